@@ -1,0 +1,1 @@
+"""Draftlane: LLM serving that makes speculative decoding pay without hand tuning."""

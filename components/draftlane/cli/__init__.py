@@ -1,0 +1,1 @@
+"""The `draftlane` command: one module for each subcommand."""

@@ -1,0 +1,1 @@
+"""What the components share: settings, messages, the bus, live policy and Dynamo's runtime."""

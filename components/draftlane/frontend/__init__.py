@@ -1,0 +1,1 @@
+"""The OpenAI-compatible HTTP edge, and Dynamo's pipeline behind it."""

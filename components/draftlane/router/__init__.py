@@ -1,0 +1,1 @@
+"""Chooses a lane for each request."""

@@ -1,0 +1,1 @@
+"""Pure logic about speculative decoding: no I/O, no vLLM, no Dynamo."""

@@ -1,0 +1,36 @@
+"""What crosses between the governor and the rest of the system: policy in, estimates out."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DepthPolicy:
+    """An operator's limits on the governor. The engine's own ceiling bounds both."""
+
+    depth: int | None = None
+    """A pinned depth. None lets the governor choose."""
+    max_depth: int | None = None
+
+
+@dataclass(frozen=True)
+class DepthEstimate:
+    """What the governor expects of one depth under the present load. None is "not measured yet"."""
+
+    depth: int
+    tokens_per_step: float | None
+    """For one request, the target's own token included."""
+    step_seconds: float | None
+
+
+@dataclass(frozen=True)
+class GovernorState:
+    mode: str
+    reason: str
+    """Why the governor is in this mode, as a sentence for an operator."""
+    depth: float
+    """The depth chosen. Where each request has its own, the mean over the batch."""
+    ceiling: int
+    batch_size: int = 0
+    acceptance: tuple[float | None, ...] = ()
+    """For each position, the chance that the draft is accepted at least that far."""
+    estimates: tuple[DepthEstimate, ...] = ()

@@ -1,0 +1,44 @@
+"""The drafting methods, and how a choice of one is spelt for vLLM."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Method(StrEnum):
+    """The values are the names that `--speculate` takes."""
+
+    NGRAM = "ngram"
+    SUFFIX = "suffix"
+    MTP = "mtp"
+    EAGLE3 = "eagle3"
+    DFLASH = "dflash"
+    DSPARK = "dspark"
+    DRAFT = "draft"
+
+    @property
+    def is_lookup(self) -> bool:
+        """Lookup drafters copy from text already seen: they load no weights and hold no KV."""
+        return self in (Method.NGRAM, Method.SUFFIX)
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """A drafter, ready to be handed to an engine."""
+
+    method: Method
+    drafter: str | None
+    """A hub name or a folder. None for lookup drafters and native MTP."""
+    max_depth: int
+    """The depth that the engine is built for. Nothing can raise it while serving."""
+    start_depth: int
+    """Where the governor begins."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of vLLM's speculative config."""
+
+    def vllm_config(self) -> dict[str, Any]:
+        config: dict[str, Any] = {"method": "draft_model" if self.method is Method.DRAFT else self.method.value}
+        if self.drafter is not None:
+            config["model"] = self.drafter
+        return {**config, **self.options, "num_speculative_tokens": self.max_depth}

@@ -1,0 +1,1 @@
+"""Measures what speculation does to a model's answers and speed."""

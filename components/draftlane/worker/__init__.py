@@ -1,0 +1,1 @@
+"""Runs one engine and serves it to the cluster."""

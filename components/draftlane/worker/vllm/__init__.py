@@ -1,0 +1,1 @@
+"""The vLLM engine. No other package imports vLLM."""
