@@ -8,3 +8,13 @@ class Hardware(StrEnum):
     MI355X = "mi355x"
     CUDA = "cuda"
     CPU = "cpu"
+
+    @property
+    def is_rocm(self) -> bool:
+        return self in (Hardware.MI300X, Hardware.MI355X)
+
+
+GIB = 2**30
+
+DEVICE_MEMORY = {Hardware.MI300X: 192 * GIB, Hardware.MI355X: 288 * GIB}
+"""For a check on another machine than the one that will serve. The other kinds come in many sizes."""

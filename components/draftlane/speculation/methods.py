@@ -22,6 +22,20 @@ class Method(StrEnum):
         """Lookup drafters copy from text already seen: they load no weights and hold no KV."""
         return self in (Method.NGRAM, Method.SUFFIX)
 
+    @property
+    def taps_layers(self) -> bool:
+        """These drafters read the hidden states of several of the target's layers."""
+        return self in (Method.EAGLE3, Method.DFLASH, Method.DSPARK)
+
+    @property
+    def drafts_blocks(self) -> bool:
+        """These drafters propose a whole block in one pass, and were trained for one block size."""
+        return self in (Method.DFLASH, Method.DSPARK)
+
+    @property
+    def vllm_name(self) -> str:
+        return "draft_model" if self is Method.DRAFT else self.value
+
 
 @dataclass(frozen=True)
 class Speculation:
@@ -38,7 +52,7 @@ class Speculation:
     """Further keys of vLLM's speculative config."""
 
     def vllm_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = {"method": "draft_model" if self.method is Method.DRAFT else self.method.value}
+        config: dict[str, Any] = {"method": self.method.vllm_name}
         if self.drafter is not None:
             config["model"] = self.drafter
         return {**config, **self.options, "num_speculative_tokens": self.max_depth}

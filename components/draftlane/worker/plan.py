@@ -24,3 +24,5 @@ class Plan:
     tool_call_parser: str | None = None
     """In Dynamo's spelling, like `reasoning_parser`: the pipeline does the parsing."""
     reasoning_parser: str | None = None
+    drafter_context: int | None = None
+    """The longest sequence that the drafter can take, where that is below the served context."""
