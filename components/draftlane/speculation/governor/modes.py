@@ -1,0 +1,72 @@
+"""How much freedom an engine leaves the governor, and what an operator's policy takes away."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from draftlane.speculation.depth import DepthPolicy, GovernorState
+
+
+class Mode(StrEnum):
+    PER_REQUEST = "per-request"
+    UNIFORM = "uniform"
+    FIXED = "fixed"
+    ASIDE = "aside"
+    PINNED = "pinned"
+
+
+@dataclass(frozen=True)
+class EngineTraits:
+    """What the engine turned out to be, once it had resolved its own defaults."""
+
+    lookup: bool = False
+    """Drafts cost next to nothing, and the scheduler sees their tokens."""
+    asynchronous: bool = False
+    full_graphs: bool = False
+    """Decode steps replay captured graphs, provided that every request has the same depth."""
+    data_parallel: bool = False
+    adaptive_verification: bool = False
+    operator_table: bool = False
+    """The operator wrote a table of depth by batch size."""
+
+
+def choose_mode(engine: EngineTraits) -> tuple[Mode, str]:
+    """The mode, and why, as a sentence for an operator."""
+    if engine.adaptive_verification:
+        return Mode.ASIDE, "vLLM's adaptive verification is on, and chooses the depth itself."
+    if engine.data_parallel:
+        return Mode.FIXED, "Data-parallel ranks deadlock when they draft to different depths."
+    if engine.operator_table:
+        return Mode.ASIDE, "The speculative config has its own table of depth by batch size."
+    if engine.asynchronous:
+        return Mode.UNIFORM, "The asynchronous scheduler plans each step before its drafts exist."
+    if engine.lookup:
+        return Mode.PER_REQUEST, "Lookup drafts are free, so each is cut to the length that pays."
+    if engine.full_graphs:
+        return Mode.UNIFORM, "Captured decode graphs need every request at the same depth."
+    return Mode.PER_REQUEST, "The batch is drafted to one depth, then each draft is cut to what pays."
+
+
+def ladder(ceiling: int, start_depth: int) -> tuple[int, ...]:
+    """The depths that a whole batch may run at. Each costs graphs to capture and steps to measure."""
+    rungs = {0, min(start_depth, ceiling), ceiling}
+    depth = 1
+    while depth < ceiling:
+        rungs.add(depth)
+        depth += max(1, depth // 3)
+    return tuple(sorted(rungs))
+
+
+def depth_limit(policy: DepthPolicy, ceiling: int) -> int:
+    """The deepest draft that the policy allows. Under a pin, that is the depth."""
+    return min(limit for limit in (ceiling, policy.max_depth, policy.depth) if limit is not None)
+
+
+def under_policy(state: GovernorState, policy: DepthPolicy) -> GovernorState:
+    """The state as the next step will find it. An idle engine takes no step, yet its policy has changed."""
+    ceiling = depth_limit(DepthPolicy(max_depth=policy.max_depth), state.ceiling)
+    if policy.depth is None:
+        return replace(state, ceiling=ceiling, depth=min(state.depth, ceiling))
+    depth = min(policy.depth, ceiling)
+    reason = f"The policy pins the depth at {policy.depth}"
+    reason += "." if depth == policy.depth else f", and the ceiling is {ceiling}."
+    return replace(state, mode=Mode.PINNED, reason=reason, ceiling=ceiling, depth=depth)

@@ -1,0 +1,72 @@
+"""What passes between the worker and the scheduler in vLLM's engine core, and the scheduler's end of it.
+
+The settings go by environment, because the worker's event loop is blocked while the core starts. After
+that a unix socket carries lines of JSON: `DepthPolicy` in, `GovernorState` out.
+"""
+
+import os
+import socket
+from dataclasses import dataclass
+
+import msgspec
+
+from draftlane.speculation.depth import DepthPolicy, GovernorState
+
+SETTINGS_VARIABLE = "DRAFTLANE_GOVERNOR"
+
+NO_DRAFTS = "draftlane_no_drafts"
+"""A request whose `SamplingParams.extra_args` has this key, set to True, gets zero drafts."""
+
+
+@dataclass(frozen=True)
+class GovernorSettings:
+    socket_path: str
+    start_depth: int
+    ladder: tuple[int, ...]
+    policy: DepthPolicy
+    operator_table: bool = False
+
+    def export(self) -> None:
+        os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_environment(cls) -> "GovernorSettings":
+        return msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=cls)
+
+
+def encode(message: DepthPolicy | GovernorState) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+class Channel:
+    """Never blocks a step and never fails one: without the worker, the last policy stays in force."""
+
+    def __init__(self, path: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        self._socket.connect(path)
+        self._socket.setblocking(False)
+        self._unread = b""
+        self._unsent = b""
+
+    def receive(self) -> DepthPolicy | None:
+        """The newest policy that arrived since the last call, if any."""
+        try:
+            while chunk := self._socket.recv(4096):
+                self._unread += chunk
+        except OSError:
+            pass
+        if not self._unread:
+            return None
+        *lines, self._unread = self._unread.split(b"\n")
+        return msgspec.json.decode(lines[-1], type=DepthPolicy) if lines else None
+
+    def send(self, state: GovernorState) -> None:
+        """Drops the state if the worker has not yet read an earlier one: a newer one will follow."""
+        self._unsent = self._unsent or encode(state)
+        try:
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except OSError:
+            return
+
+    def close(self) -> None:
+        self._socket.close()
