@@ -51,10 +51,10 @@ def _tune_openmp() -> None:
         )
     # Speculation is much slower on GNU's OpenMP. The preload takes effect in the spawned engine core.
     preloaded = os.environ.get("LD_PRELOAD", "")
-    if not any(runtime in preloaded for runtime in ("libiomp", "libgomp", "libomp")):
-        library = Path(sys.prefix, "lib", "libiomp5.so")
-        if library.exists():
-            _prepend("LD_PRELOAD", str(library))
+    if _version("intel-openmp") and not any(name in preloaded for name in ("libiomp", "libgomp", "libomp")):
+        for file in metadata.files("intel-openmp") or ():
+            if file.name == "libiomp5.so":
+                _prepend("LD_PRELOAD", str(Path(file.locate()).resolve()))
 
 
 def _hide(packages: list[str]) -> None:
