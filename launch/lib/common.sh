@@ -1,0 +1,66 @@
+# shellcheck shell=bash disable=SC2034 # the variables set here are for the scripts
+# What the launch scripts share with the scripts in dev/: messages, and finding Python.
+
+ROOT=$(dirname "$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")")
+VENV=$ROOT/.venv
+TORCH_CPU_WHEELS=https://download.pytorch.org/whl/cpu/torch/
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+usage_error() {
+    printf 'error: %s\n' "$*" >&2
+    exit 2
+}
+
+# Prints the comment at the top of the running script.
+describe_script() {
+    sed -n '1d; /^#/!q; s/^# \?//p' "$0"
+}
+
+# Reads `--flag VALUE` or `--flag=VALUE` into VALUE, and how many WORDS that took.
+take_value() {
+    if [[ $1 == *=* ]]; then
+        VALUE=${1#*=} WORDS=1
+    else
+        VALUE=${2:-} WORDS=2
+    fi
+    [[ -n $VALUE && $VALUE != --* ]] || usage_error "${1%%=*} needs a value"
+}
+
+# first_python CHECK CANDIDATE...: prints the first Python that Draftlane supports and that runs CHECK.
+first_python() {
+    local check=$1 candidate
+    shift
+    for candidate in "$@"; do
+        "$candidate" -c "import sys; assert (3, 11) <= sys.version_info < (3, 15); $check; print(sys.executable)" \
+            2>/dev/null && return
+    done
+    return 1
+}
+
+# Sets BASE_PYTHON, which runs the probe and makes .venv. $PYTHON names one.
+find_python() {
+    if [[ -n ${PYTHON:-} ]]; then
+        BASE_PYTHON=$(first_python pass "$PYTHON") || die "PYTHON=$PYTHON is not a Python from 3.11 to 3.14"
+        return
+    fi
+    BASE_PYTHON=$(first_python pass "$VENV/bin/python" python3 python3.{12,13,11,14}) ||
+        die "Draftlane needs Python 3.11 to 3.14. Install one (without root: \`uv python install 3.12\`), or set PYTHON"
+}
+
+# Asks launch/lib/probe.py what a shell cannot find out well.
+probe() {
+    "$BASE_PYTHON" "$ROOT/launch/lib/probe.py" "$@"
+}
+
+# Checks HARDWARE, or sets it from this machine.
+resolve_hardware() {
+    HARDWARE=$(probe hardware ${HARDWARE:+"$HARDWARE"}) || exit
+}

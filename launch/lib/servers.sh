@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# NATS and etcd: use those that answer, or start private ones on loopback.
+
+STATE_DIR=${DRAFTLANE_STATE_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/draftlane}
+NATS_PORT= # of a private server; empty when one answers already
+ETCD_PORT=
+MISSING_SERVERS=()
+
+# Decides where each server will be. Fails when one neither answers nor is installed.
+locate_servers() {
+    NATS_PORT=$(probe port-to-start NATS_SERVER) || exit
+    ETCD_PORT=$(probe port-to-start ETCD_ENDPOINTS) || exit
+    # Debian puts nats-server where only root's PATH looks.
+    [[ -z $NATS_PORT ]] || NATS_PROGRAM=$(PATH=$PATH:/usr/sbin command -v nats-server) || MISSING_SERVERS+=(NATS)
+    [[ -z $ETCD_PORT ]] || ETCD_PROGRAM=$(command -v etcd) || MISSING_SERVERS+=(etcd)
+    ((${#MISSING_SERVERS[@]} == 0))
+}
+
+start_servers() {
+    if [[ -n $NATS_PORT ]]; then start_nats; else say "Using the NATS that is already running"; fi
+    if [[ -n $ETCD_PORT ]]; then start_etcd; else say "Using the etcd that is already running"; fi
+    [[ -z $NATS_PORT ]] || await started NATS_SERVER
+    if [[ -n $ETCD_PORT ]]; then
+        await started ETCD_ENDPOINTS
+        # A worker that was killed in an earlier launch would get requests until its lease ran out.
+        await revoke-leases
+    fi
+}
+
+start_nats() {
+    export NATS_SERVER=nats://127.0.0.1:$NATS_PORT
+    say "Starting NATS: NATS_SERVER=$NATS_SERVER"
+    start_quietly NATS "$NATS_PROGRAM" --addr 127.0.0.1 --port "$NATS_PORT"
+}
+
+# The data outlives the launch, because live policy is kept there. Each port that was asked for has its own.
+start_etcd() {
+    local data=$STATE_DIR/etcd${ETCD_ENDPOINTS:+-$ETCD_PORT}
+    export ETCD_ENDPOINTS=http://127.0.0.1:$ETCD_PORT
+    say "Starting etcd: ETCD_ENDPOINTS=$ETCD_ENDPOINTS, data in $data"
+    [[ -n $DRY_RUN ]] || mkdir -p "$STATE_DIR" || die "cannot create $STATE_DIR; set DRAFTLANE_STATE_DIR"
+    start_quietly etcd "$ETCD_PROGRAM" --data-dir "$data" --auto-compaction-retention 1 \
+        --listen-client-urls "$ETCD_ENDPOINTS" --advertise-client-urls "$ETCD_ENDPOINTS" \
+        --listen-peer-urls http://127.0.0.1:0 --heartbeat-interval 20 --election-timeout 200
+}
