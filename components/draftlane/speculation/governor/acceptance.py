@@ -1,0 +1,56 @@
+"""How far drafts get, by position."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from draftlane.speculation.governor.kalman import Floats
+
+WINDOW = 128
+"""Steps over which evidence fades."""
+PRIOR_TRIALS = 4.0
+"""How many trials the guess "like the position before" is worth."""
+
+
+class Acceptance:
+    """For each position, the chance that it is accepted given that those before it were.
+
+    A position is tried only if it was drafted and everything before it was accepted. Otherwise the step
+    says nothing about it, so shallow drafts do not make deep positions look bad.
+    """
+
+    def __init__(self, ceiling: int) -> None:
+        self._ceiling = ceiling
+        self._passed = np.zeros(ceiling)
+        self._tried = np.zeros(ceiling)
+
+    def observe(self, drafted: Sequence[int], accepted: Sequence[int]) -> None:
+        """One step: for each request, how many tokens were verified and how many of them were accepted."""
+        self._passed *= 1 - 1 / WINDOW
+        self._tried *= 1 - 1 / WINDOW
+        reached = np.array(accepted, dtype=np.intp)
+        rejected_at = reached[reached < np.array(drafted, dtype=np.intp)]
+        passed = np.bincount(reached, minlength=self._ceiling + 1)[:0:-1].cumsum()[::-1]
+        self._passed += passed
+        self._tried += passed + np.bincount(rejected_at, minlength=self._ceiling)
+
+    def tokens_per_step(self, optimism: float = 0.0) -> Floats:
+        """Indexed by depth. `optimism` raises each position's chance by so many standard errors."""
+        tokens = [1.0]
+        chance, reach = 0.5, 1.0
+        for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
+            chance = (passed + PRIOR_TRIALS * chance) / (tried + PRIOR_TRIALS)
+            reach *= min(1.0, chance + optimism * 0.5 / (tried + 1) ** 0.5)
+            tokens.append(tokens[-1] + reach)
+        return np.array(tokens)
+
+    def by_position(self) -> tuple[float | None, ...]:
+        """The chance of getting at least that far. None from the first position not tried lately."""
+        shares: list[float | None] = []
+        reach = 1.0
+        for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
+            if tried < 0.5:
+                break
+            reach *= passed / tried
+            shares.append(reach)
+        return (*shares, *[None] * (self._ceiling - len(shares)))
