@@ -117,9 +117,8 @@ def main() -> None:
         return
     print("share  best  usual  switches  probing  sweep (simulated)")
     for r in results:
-        print(
-            f"{r.share:5.3f}  {r.best_depth:4}  {r.usual_depth:5}  {r.switches:8}  {r.probing:7.1%}  {r.sweep}"
-        )
+        depths = f"{r.best_depth:4}  {r.usual_depth:5}  {r.switches:8}"
+        print(f"{r.share:5.3f}  {depths}  {r.probing:7.1%}  {r.sweep}")
     print(f"mean {summary['mean']:.3f}, worst {summary['worst']:.3f} of the best depth's throughput")
 
 

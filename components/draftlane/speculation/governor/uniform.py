@@ -34,7 +34,7 @@ PROBE_SAVINGS = 16.0
 """How many steps' worth of that allowance a cell starts with, and can save up."""
 YIELD_WINDOW = 2048
 YIELD_PRIOR = 160.0
-"""In verified drafts: the evidence it takes to half believe that a rung departs from the pooled acceptance."""
+"""How many verified drafts it takes to half believe that a rung departs from the pooled acceptance."""
 
 
 @dataclass
