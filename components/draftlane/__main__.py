@@ -1,0 +1,3 @@
+from draftlane.cli.main import main
+
+raise SystemExit(main())

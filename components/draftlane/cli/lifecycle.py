@@ -1,0 +1,70 @@
+"""Runs a long-lived component until it is told to stop, and leaves no process behind."""
+
+import asyncio
+import os
+import resource
+import signal
+import sys
+import traceback
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import NoReturn
+
+import psutil
+import uvloop
+
+from draftlane.cli.main import report
+from draftlane.errors import DraftlaneError
+
+
+def run_until_stopped(component: AbstractAsyncContextManager[object]) -> NoReturn:
+    """The first SIGTERM or SIGINT leaves the context, which drains. A second one does not wait."""
+    with suppress(ValueError):  # Each stream takes several descriptors, and the usual soft limit is 1,024.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    uvloop.run(_supervise(component))
+    raise AssertionError("unreachable")
+
+
+async def _supervise(component: AbstractAsyncContextManager[object]) -> NoReturn:
+    stop, started = asyncio.Event(), False
+
+    async def live() -> None:
+        nonlocal started
+        async with component:
+            started = True
+            await stop.wait()
+
+    def on_signal() -> None:
+        if stop.is_set() or not started:
+            life.cancel()
+        stop.set()
+
+    life = asyncio.create_task(live())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    try:
+        await life
+    except asyncio.CancelledError:
+        pass
+    except Exception as error:
+        if not stop.is_set():  # Ctrl-C reaches the engine's process too, and its death is then no news.
+            _exit(_explain(error))
+    _exit(0)
+
+
+def _explain(error: BaseException) -> int:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, DraftlaneError):
+        return report(error)
+    traceback.print_exception(error)
+    return 1
+
+
+def _exit(status: int) -> NoReturn:
+    """An orderly interpreter exit would wait for Dynamo's threads, and for a model that is still loading."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

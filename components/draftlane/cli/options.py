@@ -1,0 +1,23 @@
+"""Flags that several commands share."""
+
+import argparse
+import os
+
+
+def add_request_plane(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--request-plane",
+        choices=("tcp", "nats"),
+        default="tcp",
+        help="what carries requests to workers; tcp (the default) rides out a NATS outage",
+    )
+
+
+def default_port() -> str:
+    return os.environ.get("DYN_HTTP_PORT") or "8000"
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

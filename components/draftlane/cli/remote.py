@@ -1,0 +1,55 @@
+"""How commands talk to a running frontend."""
+
+import argparse
+import json
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from typing import Any
+
+from draftlane.cli import options
+from draftlane.errors import DraftlaneError, UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--url",
+        default=f"http://127.0.0.1:{options.default_port()}",
+        help="the frontend; default: %(default)s",
+    )
+    parser.add_argument(
+        "--api-key",
+        default=os.environ.get("DRAFTLANE_ADMIN_KEY") or os.environ.get("DRAFTLANE_API_KEY"),
+        metavar="KEY",
+        help="default: DRAFTLANE_ADMIN_KEY, or DRAFTLANE_API_KEY",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def call(args: argparse.Namespace, method: str, path: str, body: object = None) -> Any:
+    base = (args.url if "://" in args.url else f"http://{args.url}").rstrip("/").removesuffix("/v1")
+    headers = {"content-type": "application/json"}
+    if args.api_key:
+        headers["authorization"] = f"Bearer {args.api_key}"
+    data = None if body is None else json.dumps(body).encode()
+    try:
+        try:
+            with urllib.request.urlopen(
+                urllib.request.Request(base + path, data, headers, method=method), timeout=30
+            ) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as refusal:
+            kind = UsageError if refusal.code == 400 else DraftlaneError
+            raise kind(json.load(refusal)["error"]["message"]) from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = getattr(error, "reason", error)
+        raise DraftlaneError(
+            f"No Draftlane frontend answers at {base} ({cause}). Start one, or give --url."
+        ) from None
+
+
+def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

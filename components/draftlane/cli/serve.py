@@ -1,0 +1,45 @@
+"""`draftlane serve`"""
+
+import argparse
+import json
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from draftlane.cli import frontend, worker
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    worker.add_model_arguments(parser)
+    frontend.add_http_arguments(parser)
+
+
+def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    listener, access = frontend.listen(args)
+    engine, plan, offer = worker.prepare(args, vllm_flags)
+
+    from draftlane.cli.lifecycle import run_until_stopped
+    from draftlane.cluster.connection import embed
+    from draftlane.frontend.service import run_frontend
+    from draftlane.router.service import start_router
+    from draftlane.worker.service import run_worker
+
+    @asynccontextmanager
+    async def everything() -> AsyncIterator[None]:
+        async with embed() as cluster, run_frontend(cluster, listener, access) as front:
+            await start_router(cluster.bus)
+            async with run_worker(cluster, engine, plan, offer):
+                await front.until_ready()
+                print(_ready(listener.url, offer.served_name, keyed=bool(access.api_key)), flush=True)
+                yield
+                await front.drain()
+
+    run_until_stopped(everything())
+
+
+def _ready(url: str, model: str, keyed: bool) -> str:
+    prompt = "Write a poem about why Sakura trees are beautiful."
+    body = json.dumps({"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": 250})
+    key = ' -H "Authorization: Bearer $DRAFTLANE_API_KEY"' if keyed else ""
+    curl = f"curl {url}/v1/chat/completions -H 'Content-Type: application/json'{key} -d {shlex.quote(body)}"
+    return f"\nReady: serving {model} on {url}. Try:\n\n  {curl}\n"

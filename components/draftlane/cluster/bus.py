@@ -1,0 +1,127 @@
+"""Reports and lane picks: over NATS between processes, or in memory within one."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Protocol
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from draftlane.cluster.settings import without_credentials
+from draftlane.errors import DraftlaneError
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 5
+
+
+class Bus(Protocol):
+    """Delivery is at most once. No method raises because a peer or the server is away."""
+
+    @property
+    def connected(self) -> bool: ...
+
+    async def publish(self, subject: str, data: bytes) -> None: ...
+
+    async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None: ...
+
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+        """The answer of one responder, or None if there is none in time."""
+
+    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None: ...
+
+
+class MemoryBus:
+    connected = True
+
+    def __init__(self) -> None:
+        self._receivers: defaultdict[str, list[Callable[[bytes], None]]] = defaultdict(list)
+        self._responders: dict[str, Callable[[bytes], bytes]] = {}
+
+    async def publish(self, subject: str, data: bytes) -> None:
+        for receive in self._receivers[subject]:
+            receive(data)
+
+    async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None:
+        self._receivers[subject].append(receive)
+
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+        respond = self._responders.get(subject)
+        return respond(data) if respond else None
+
+    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
+        self._responders[subject] = respond
+
+
+class NatsBus:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    async def publish(self, subject: str, data: bytes) -> None:
+        if self.connected:  # Otherwise the client would queue it, and a stale report is worse than none.
+            with suppress(nats.errors.Error):
+                await self._client.publish(subject, data)
+
+    async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None:
+        async def deliver(message: Msg) -> None:
+            receive(message.data)
+
+        await self._client.subscribe(subject, cb=deliver)
+
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+        if self.connected:
+            with suppress(nats.errors.Error):
+                return (await self._client.request(subject, data, timeout)).data
+        return None
+
+    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
+        async def reply(message: Msg) -> None:
+            await self.publish(message.reply, respond(message.data))
+
+        await self._client.subscribe(subject, queue=subject, cb=reply)
+
+
+@asynccontextmanager
+async def connect_nats(urls: tuple[str, ...]) -> AsyncIterator[NatsBus]:
+    client = Client()
+    last_error: Exception | None = None
+
+    async def on_error(error: Exception) -> None:
+        nonlocal last_error
+        last_error = error
+        log.log(logging.WARNING if client.is_connected else logging.DEBUG, "NATS: %s", error)
+
+    async def on_disconnect() -> None:
+        if not client.is_closed:
+            log.warning("Lost NATS; serving from what is already known, and reconnecting")
+
+    async def on_reconnect() -> None:
+        log.info("NATS is back")
+
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            await client.connect(
+                list(urls),
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=1,
+                error_cb=on_error,
+                disconnected_cb=on_disconnect,
+                reconnected_cb=on_reconnect,
+            )
+    except (OSError, nats.errors.Error) as error:
+        raise DraftlaneError(
+            f"Cannot reach NATS at {without_credentials(urls)} ({last_error or error}). "
+            "Start it, set NATS_SERVER, or use `draftlane serve`, which needs no servers."
+        ) from None
+    try:
+        yield NatsBus(client)
+    finally:
+        await client.close()

@@ -1,0 +1,145 @@
+"""Decides whether a request can be honoured in full, and restates it for the pipeline. Pure."""
+
+import codecs
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from draftlane.cluster.messages import Needs, RequestOptions
+from draftlane.frontend.errors import ApiError
+from draftlane.frontend.schemas import NO_EFFECT, ROUTES, CompletionRequest, Object, Request, SampledRequest
+from draftlane.speculation.opt_out import wants_drafts
+
+COMPLETION_MAX_TOKENS = 16
+"""The default of `/v1/completions`, at OpenAI and in vLLM."""
+
+_MEDIA = {"image_url", "image", "input_image", "image_embeds", "audio_url", "input_audio", "video_url"}
+_MEDIA |= {"file", "input_file", "document"}
+_EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logit_bias", "bad_words")
+
+
+@dataclass(frozen=True)
+class Admitted:
+    payload: Object
+    """The body for the pipeline, but for `model`, which depends on the lane."""
+    needs: Needs
+    report: bool
+
+
+def admit(path: str, body: bytes) -> Admitted:
+    sent = parse_object(body)
+    payload = {name: value for name, value in sent.items() if not _is_unset(name, value)}
+    try:
+        request = ROUTES[path].model_validate(payload)
+    except ValidationError as error:
+        raise ApiError.from_validation(error) from None
+    for field in ("messages", "input", "system"):
+        _refuse_media(payload.get(field), field)
+
+    asked = request.speculation
+    payload.pop("speculation", None)
+    if not request.stream:
+        payload.pop("stream_options", None)
+    if isinstance(request, SampledRequest):
+        _check_sampling(request)
+        _restate_structure(request, payload)
+    elif asked.report:
+        raise ApiError.unsupported("speculation.report", "Use /v1/chat/completions or /v1/completions.")
+    if isinstance(request, CompletionRequest) and "max_tokens" not in sent:
+        payload["max_tokens"] = max(COMPLETION_MAX_TOKENS, request.min_tokens or 0)
+
+    needs = _needs(request, payload)
+    options = RequestOptions(
+        drafts=asked.enabled,
+        report=bool(asked.report),
+        logit_bias=payload.pop("logit_bias", None),
+        bad_words=payload.pop("bad_words", None),
+    )
+    payload["nvext"] = {"annotations": [options.to_annotation()]}
+    if options.report:
+        payload["nvext"]["extra_fields"] = ["engine_data"]
+    return Admitted(payload, needs, options.report)
+
+
+def parse_object(body: bytes) -> Object:
+    try:
+        parsed = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        raise ApiError(400, f"The body is not valid JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise ApiError(400, "The body must be a JSON object.")
+    return parsed
+
+
+def _is_unset(name: str, value: Any) -> bool:
+    if name in _EMPTY_MEANS_UNSET:
+        return value in (None, "", [], {})
+    return value is None or value == NO_EFFECT.get(name)
+
+
+def _refuse_media(parts: Any, field: str) -> None:
+    for index, part in enumerate(parts if isinstance(parts, list) else ()):
+        if isinstance(part, dict):
+            if isinstance(kind := part.get("type"), str) and kind in _MEDIA:
+                message = f"`{field}.{index}` is of type `{kind}`. Only text is supported, not images or other media."
+                raise ApiError(400, message, f"{field}.{index}", "unsupported_parameter")
+            for inner in ("content", "output"):
+                _refuse_media(part.get(inner), f"{field}.{index}.{inner}")
+
+
+def _check_sampling(request: SampledRequest) -> None:
+    if request.ignore_eos and (request.stop or request.stop_token_ids):
+        # The pipeline would discard them.
+        raise ApiError(
+            400, "`ignore_eos` cannot go with `stop` or `stop_token_ids`. Use `min_tokens`.", "ignore_eos"
+        )
+    if isinstance(request, CompletionRequest) and request.speculation.report:
+        prompt = request.prompt
+        if isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int):
+            raise ApiError(
+                400, "`speculation.report` covers one prompt. Send each alone.", "speculation.report"
+            )
+
+
+def _restate_structure(request: SampledRequest, payload: Object) -> None:
+    """Spell structured output as the pipeline does. It must know of it: such a stream cannot migrate."""
+    wanted = {
+        name: value for name, value in payload.pop("structured_outputs", {}).items() if value is not None
+    }
+    if wanted.pop("json_object", False):
+        wanted["json"] = {"type": "object"}
+    if isinstance(wanted.get("json"), str):
+        try:
+            wanted["json"] = json.loads(wanted["json"])
+        except (ValueError, RecursionError):
+            raise ApiError(
+                400, "`structured_outputs.json` is not a JSON schema.", "structured_outputs.json"
+            ) from None
+    if isinstance(request, CompletionRequest):  # The pipeline takes `response_format` only in chat.
+        match payload.pop("response_format", {"type": "text"}):
+            case {"type": "text"}:
+                pass
+            case {"type": "json_object"}:
+                wanted["json"] = {"type": "object"}
+            case {"type": "json_schema", "json_schema": {"schema": schema}}:
+                wanted["json"] = schema
+            case _:
+                raise ApiError(
+                    400, "`response_format` must be text, json_object or json_schema.", "response_format"
+                )
+    for name, value in wanted.items():
+        if payload.setdefault(f"guided_{name}", value) != value:
+            raise ApiError(400, f"`guided_{name}` contradicts another field. Keep one.", f"guided_{name}")
+
+
+def _needs(request: Request, payload: Object) -> Needs:
+    fields = {name for name in ("min_p", "logit_bias") if payload.get(name)}
+    choice = payload.get("tool_choice", "auto")
+    if "tools" in payload and "auto" in (choice, isinstance(choice, dict) and choice.get("type")):
+        fields.add("tools")  # A forced call is structured output, which needs no parser.
+    # Only the worker knows the model's default temperature, and it has the last word on drafts.
+    drafts = wants_drafts(request.speculation.enabled, payload.get("seed"), payload.get("temperature", 1.0))
+    return Needs(model=request.model, lane=request.speculation.lane, drafts=drafts, fields=frozenset(fields))

@@ -1,0 +1,101 @@
+"""The ASGI application: routes, keys and errors."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import aiohttp
+
+from draftlane.cluster.policy import PolicyStore
+from draftlane.frontend.access import Access
+from draftlane.frontend.admin import Admin
+from draftlane.frontend.directory import Directory
+from draftlane.frontend.errors import ApiError
+from draftlane.frontend.exchange import ClientLeft, Exchange, Receive, Scope, Send
+from draftlane.frontend.metrics import FleetMetrics
+from draftlane.frontend.relay import Relay
+from draftlane.frontend.schemas import ROUTES
+
+log = logging.getLogger(__name__)
+
+Route = Callable[[Exchange], Awaitable[None]]
+
+_MODEL_PREFIX = "/v1/models/"
+
+
+class Edge:
+    def __init__(
+        self, directory: Directory, pipeline: aiohttp.ClientSession, policies: PolicyStore, access: Access
+    ) -> None:
+        self._directory, self._pipeline, self._access = directory, pipeline, access
+        self._started = int(time.time())
+        relay, admin = Relay(directory, pipeline), Admin(directory, policies)
+        self._routes: dict[str, dict[str, Route]] = {
+            **{path: {"POST": relay.generate} for path in ROUTES},
+            "/v1/models": {"GET": self._models},
+            _MODEL_PREFIX: {"GET": self._model},
+            "/health": {"GET": self._health},
+            "/metrics": {"GET": self._metrics},
+            "/draftlane/status": {"GET": admin.status},
+            "/draftlane/policy": {"GET": admin.get_policy, "PATCH": admin.change_policy},
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            await self._route(exchange)(exchange)
+        except ApiError as error:
+            await exchange.fail(error)
+        except ClientLeft:
+            pass
+        except Exception:
+            log.exception("%s %s failed", exchange.method, exchange.path)
+            await exchange.fail(ApiError(500, "The frontend failed. Its log has the cause."))
+
+    def _route(self, exchange: Exchange) -> Route:
+        if exchange.path != "/health":
+            self._access.check_client(exchange.headers)
+        methods = self._routes.get(
+            _MODEL_PREFIX if exchange.path.startswith(_MODEL_PREFIX) else exchange.path
+        )
+        if methods is None:
+            raise ApiError(404, f"There is no route {exchange.path}. There are: {', '.join(self._routes)}.")
+        if exchange.method not in methods:
+            exchange.set_header("allow", ", ".join(methods))
+            raise ApiError(405, f"{exchange.path} takes {' or '.join(methods)}.")
+        if exchange.method == "PATCH":
+            self._access.check_admin(exchange.headers)
+        return methods[exchange.method]
+
+    async def _health(self, exchange: Exchange) -> None:
+        ready = self._directory.is_ready()
+        await exchange.respond_json({"ready": ready}, 200 if ready else 503)
+
+    async def _models(self, exchange: Exchange) -> None:
+        await exchange.respond_json(
+            {"object": "list", "data": list(map(self._card, self._directory.models()))}
+        )
+
+    async def _model(self, exchange: Exchange) -> None:
+        await exchange.respond_json(self._card(exchange.path.removeprefix(_MODEL_PREFIX)))
+
+    def _card(self, model: str) -> dict[str, Any]:
+        longest = max(lane.context_length for lane in self._directory.lanes_of(model))
+        return {
+            "id": model,
+            "object": "model",
+            "created": self._started,
+            "owned_by": "draftlane",
+            "max_model_len": longest,
+        }
+
+    async def _metrics(self, exchange: Exchange) -> None:
+        try:
+            async with self._pipeline.get("/metrics") as response:
+                from_pipeline = await response.read()
+        except aiohttp.ClientError:
+            raise ApiError(503, "The frontend is still starting.") from None
+        reports = [report for lane in self._directory.reports().values() for report in lane]
+        body = from_pipeline.rstrip() + b"\n" + FleetMetrics(reports).render()
+        await exchange.respond(body, content_type="text/plain; version=0.0.4; charset=utf-8")

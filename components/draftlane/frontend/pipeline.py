@@ -1,0 +1,55 @@
+"""Dynamo's HTTP service, on loopback behind the edge. It templates, tokenises, picks a worker and migrates."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+from dynamo.llm import (
+    EngineType,
+    EntrypointArgs,
+    KvRouterConfig,
+    RouterConfig,
+    RouterMode,
+    make_engine,
+    run_input,
+)
+from dynamo.runtime import DistributedRuntime
+
+from draftlane.cluster.runtime import NAMESPACE_PREFIX
+from draftlane.cluster.settings import LOOPBACK
+from draftlane.cluster.tasks import background
+from draftlane.errors import DraftlaneError
+
+MIGRATION_LIMIT = 3
+
+
+@asynccontextmanager
+async def run_pipeline(runtime: DistributedRuntime) -> AsyncIterator[aiohttp.ClientSession]:
+    """Yields a client of the pipeline, which starts listening a moment later."""
+    with socket.create_server((LOOPBACK, 0)) as probe:  # Dynamo would not tell which port it took.
+        port = probe.getsockname()[1]
+    client = aiohttp.ClientSession(
+        f"http://{LOOPBACK}:{port}",
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None),
+        headers={"content-type": "application/json"},
+        skip_auto_headers=("accept-encoding", "user-agent"),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    async with client, background(serve_pipeline(runtime, port)):
+        yield client
+
+
+async def serve_pipeline(runtime: DistributedRuntime, port: int) -> None:
+    arguments = EntrypointArgs(
+        EngineType.Dynamic,
+        http_host=LOOPBACK,
+        http_port=port,
+        namespace_prefix=NAMESPACE_PREFIX,
+        router_config=RouterConfig(RouterMode.KV, KvRouterConfig()),
+        migration_limit=MIGRATION_LIMIT,
+        enable_anthropic_api=True,
+    )
+    await run_input(runtime, "http", await make_engine(runtime, arguments))
+    raise DraftlaneError("The frontend lost its etcd lease and sees no workers. Check etcd, then restart it.")

@@ -1,0 +1,80 @@
+"""The two changes that the edge makes to the pipeline's answers: the model's name, and the report. Pure."""
+
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from draftlane.cluster.messages import Lane, RequestReport
+
+_EVENT_END = b"\n\n"
+_DATA = b"data: "
+
+
+class Rewriter:
+    """Puts the served name back without parsing. Text cannot be mistaken for it: its quotes are escaped."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._address = b'"model":' + to_json(lane.address)
+        self._name = b'"model":' + to_json(lane.model)
+        self._partial = b""
+
+    def whole(self, body: bytes) -> bytes:
+        return body.replace(self._address, self._name)
+
+    def feed(self, data: bytes) -> bytes:
+        """Takes a stream cut anywhere, and returns the events that are complete."""
+        events, end, self._partial = (self._partial + data).rpartition(_EVENT_END)
+        return (events + end).replace(self._address, self._name)
+
+    def flush(self) -> bytes:
+        return self._partial
+
+
+class ReportingRewriter(Rewriter):
+    """Also moves the worker's report to a top-level `speculation` in the response, or in its last chunk."""
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(lane)
+        self._lane = lane
+        self._report: RequestReport | None = None
+        self._held: dict[str, Any] | None = None
+
+    def whole(self, body: bytes) -> bytes:
+        return to_json(self._with_report(self._take_report(super().whole(body))))
+
+    def feed(self, data: bytes) -> bytes:
+        return b"".join(map(self._pass, super().feed(data).split(_EVENT_END)[:-1]))
+
+    def flush(self) -> bytes:
+        return self._release(last=True) + super().flush()
+
+    def _pass(self, event: bytes) -> bytes:
+        if not event.startswith(_DATA + b"{"):
+            return self._release(last=event == _DATA + b"[DONE]") + event + _EVENT_END
+        released = self._release(last=False)
+        chunk = self._take_report(event.removeprefix(_DATA))
+        # Only a chunk that could be the last is held back, so no token waits for the next step.
+        if "choices" in chunk and all(choice.get("finish_reason") for choice in chunk["choices"]):
+            self._held = chunk
+            return released
+        return released + _DATA + to_json(chunk) + _EVENT_END
+
+    def _release(self, last: bool) -> bytes:
+        chunk, self._held = self._held, None
+        if chunk is None:
+            return b""
+        return _DATA + to_json(self._with_report(chunk) if last else chunk) + _EVENT_END
+
+    def _take_report(self, data: bytes) -> dict[str, Any]:
+        chunk: dict[str, Any] = from_json(data)
+        if sent := (chunk.pop("nvext", None) or {}).get("engine_data"):
+            self._report = RequestReport.model_validate(sent)
+        return chunk
+
+    def _with_report(self, chunk: dict[str, Any]) -> dict[str, Any]:
+        if self._report is None:  # Better none than one of made-up zeros.
+            return chunk | {"speculation": None}
+        report = {"lane": self._lane.name, "method": self._lane.method, **self._report.tally.summary()}
+        return chunk | {
+            "speculation": report | {"transferred_prompt_tokens": self._report.transferred_prompt_tokens}
+        }

@@ -1,0 +1,51 @@
+"""Which lanes can run a request, and in what order to try them. Pure: the frontend uses it too."""
+
+from collections.abc import Mapping, Sequence
+
+from draftlane.cluster.messages import Lane, Needs, WorkerReport
+
+PLAIN = "plain"
+
+_ADD_PLAIN_LANE = "Leave it out, or add a plain lane: a worker with `--speculate off`."
+_FIXES = {"tools": "Start the worker with `--tool-call-parser`, or name the tool in `tool_choice`."}
+
+
+class NoLane(Exception):
+    """No lane can run the request as it stands."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def eligible(needs: Needs, lanes: Sequence[Lane]) -> list[Lane]:
+    """Apply the hard limits to the lanes of the request's model. Never empty: it raises `NoLane`."""
+    if needs.lane is not None:
+        names = ", ".join(sorted(lane.name for lane in lanes))
+        lanes = [lane for lane in lanes if is_called(lane, needs.lane)]
+        if not lanes:
+            raise NoLane("speculation.lane", f"{needs.model} has no lane {needs.lane!r}. It has: {names}.")
+    for field in sorted(needs.fields):
+        names = ", ".join(sorted(lane.name for lane in lanes))
+        lanes = [lane for lane in lanes if field not in lane.refuses]
+        if not lanes:
+            raise NoLane(
+                field, f"`{field}` cannot be honoured in lane {names}. {_FIXES.get(field, _ADD_PLAIN_LANE)}"
+            )
+    return list(lanes)
+
+
+def is_called(lane: Lane, name: str) -> bool:
+    """A lane answers to its full name, and to its method's (or `plain`)."""
+    return name in (lane.name, lane.method or PLAIN)
+
+
+def rank(needs: Needs, lanes: Sequence[Lane], reports: Mapping[str, Sequence[WorkerReport]]) -> list[Lane]:
+    """Best first: lanes that are heard from, then those that draft as the request wishes, then the idlest."""
+
+    def cost(lane: Lane) -> tuple[bool, bool, float]:
+        workers = reports.get(lane.address, ())
+        requests = sum(worker.activity.running + worker.activity.waiting for worker in workers)
+        return not workers, (lane.method is not None) != needs.drafts, requests / max(len(workers), 1)
+
+    return sorted(lanes, key=cost)

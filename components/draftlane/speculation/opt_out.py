@@ -1,0 +1,8 @@
+"""Whether a request wants drafts. The edge asks in order to route, and the worker in order to obey."""
+
+
+def wants_drafts(enabled: bool | None, seed: int | None, temperature: float) -> bool:
+    """Drafts keep the sampling distribution but change what a seed produces, so seeded sampling opts out."""
+    if enabled is not None:
+        return enabled
+    return seed is None or temperature == 0

@@ -1,0 +1,90 @@
+"""The seam between the worker and whatever runs the model."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from draftlane.cluster.messages import Activity
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.tally import Tally
+
+
+class Refused(Exception):
+    """The request is at fault. The client gets this message with a 400."""
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    """What is known only once the model has loaded."""
+
+    tokenizer_folder: Path
+    context_length: int
+    block_size: int
+    kv_blocks: int
+    max_batch_size: int
+    sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """From the model's generation config."""
+    max_tokens_cap: int | None = None
+    """The operator's limit on an answer's length, whatever the request asks."""
+    refuses: frozenset[str] = frozenset()
+    """Sampling options that the engine rejects as configured."""
+    kv_events: str | None = None
+    """The ZeroMQ address on which the engine announces cached blocks, if it does."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    id: str
+    prompt: list[int]
+    sampling: Mapping[str, Any]
+    """Under the names of vLLM's `SamplingParams`, with defaults applied. It always has `max_tokens`."""
+    drafts: bool = True
+    report: bool = False
+    structure: Mapping[str, Any] | None = None
+    """Structured output: `json`, `regex`, `choice`, `grammar` or `structural_tag`."""
+    reasoning: Mapping[str, Any] = field(default_factory=dict)
+    """What the chat template says of the model's thinking, which structured output must wait for."""
+    cache_salt: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    token_id: int
+    token: str
+    logprob: float
+    rank: int
+
+
+@dataclass(slots=True)
+class Chunk:
+    """The new tokens of one choice."""
+
+    index: int
+    tokens: Sequence[int]
+    candidates: Sequence[Sequence[Candidate]] | None = None
+    """For each token, if logprobs were asked for: the likeliest tokens, the chosen one among them."""
+    cached_prompt_tokens: int = 0
+    finish_reason: str | None = None
+    tally: Tally | None = None
+    """Set on the last chunk. The engine ends a choice at a stop string, or this would come too late."""
+
+
+class Engine(Protocol):
+    name: str
+
+    async def start(self) -> EngineInfo: ...
+
+    def generate(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
+        """Raises `Refused` before the first chunk. Closing the generator frees what the request holds."""
+
+    async def abort(self, generation_id: str) -> None:
+        """End a generation from outside, even one that is still queued. An unknown id is no error."""
+
+    def set_policy(self, policy: DepthPolicy) -> None: ...
+
+    def report(self) -> Activity:
+        """Raises `DraftlaneError` once the engine has died."""
+
+    async def stop(self) -> None:
+        """Safe after a failed start, and when called again."""

@@ -1,0 +1,99 @@
+"""Translates between the pipeline's requests and chunks, and the engine seam. Pure."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from draftlane.cluster.messages import CONTEXT_EXCEEDED, RequestOptions
+from draftlane.speculation.opt_out import wants_drafts
+from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
+
+Json = Mapping[str, Any]
+
+# Where the pipeline puts each option that has the same name in vLLM.
+_SAMPLING = {
+    "sampling_options": (
+        "n",
+        "temperature",
+        "top_p",
+        "top_k",
+        "min_p",
+        "seed",
+        "presence_penalty",
+        "frequency_penalty",
+        "repetition_penalty",
+        "include_stop_str_in_output",
+    ),
+    "stop_conditions": ("max_tokens", "min_tokens", "stop", "ignore_eos"),
+    "output_options": ("logprobs", "skip_special_tokens"),
+}
+
+
+def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generation:
+    options = RequestOptions.from_annotations(request.get("annotations") or ())
+    extra = request.get("extra_args") or {}
+    stops = request["stop_conditions"]
+    asked = {name: request[group].get(name) for group, names in _SAMPLING.items() for name in names} | {
+        "stop_token_ids": [*(stops.get("stop_token_ids") or ()), *(stops.get("stop_token_ids_hidden") or ())],
+        "thinking_token_budget": stops.get("max_thinking_tokens"),
+        "allowed_token_ids": (extra.get("sampling_options") or {}).get("allowed_token_ids"),
+        "logit_bias": options.logit_bias,
+        "bad_words": options.bad_words,
+    }
+    sampling = {**engine.sampling_defaults, **_given(asked)}
+    sampling["max_tokens"] = _max_tokens(len(request["token_ids"]), asked["max_tokens"], engine)
+    return Generation(
+        id=request_id,
+        prompt=request["token_ids"],
+        sampling=sampling,
+        drafts=wants_drafts(options.drafts, sampling.get("seed"), sampling.get("temperature", 1.0)),
+        report=options.report,
+        structure=_structure(request["sampling_options"].get("guided_decoding")),
+        reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
+        cache_salt=(request.get("routing") or {}).get("cache_salt"),
+    )
+
+
+def to_pipeline(chunk: Chunk, generation: Generation, generated: int) -> dict[str, Any]:
+    """`generated` counts the tokens of all choices so far, this chunk's included."""
+    message: dict[str, Any] = {"index": chunk.index, "token_ids": chunk.tokens}
+    if chunk.candidates is not None:
+        message["log_probs"] = [
+            next(candidate.logprob for candidate in candidates if candidate.token_id == token)
+            for token, candidates in zip(chunk.tokens, chunk.candidates, strict=True)
+        ]
+        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in chunk.candidates]
+    if chunk.finish_reason is not None:
+        message["finish_reason"] = chunk.finish_reason
+        message["completion_usage"] = {
+            "prompt_tokens": len(generation.prompt),
+            "completion_tokens": generated,
+            "total_tokens": len(generation.prompt) + generated,
+            "prompt_tokens_details": {"cached_tokens": chunk.cached_prompt_tokens},
+        }
+    return message
+
+
+def _given(values: Json) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> int:
+    room = engine.context_length - prompt_tokens
+    if room < (asked or 1):
+        answer = f" and `max_tokens` asks for {asked} more" if asked else ""
+        raise Refused(
+            f"{CONTEXT_EXCEEDED} {engine.context_length} tokens, but the prompt has {prompt_tokens}{answer}. "
+            "Shorten the prompt or the answer."
+        )
+    wanted: int = asked or engine.sampling_defaults.get("max_tokens", room)
+    return min(wanted, room, engine.max_tokens_cap or room)
+
+
+def _structure(guided: Json | None) -> Json | None:
+    structure = _given(guided or {})
+    structure.pop("backend", None)
+    if isinstance(structure.get("structural_tag"), dict):
+        structure["structural_tag"] = json.dumps(structure["structural_tag"])
+    return structure or None

@@ -1,0 +1,138 @@
+"""Batches requests and steps them at a set cost, with a drafter whose acceptance is set too."""
+
+import asyncio
+import itertools
+import json
+import random
+from collections.abc import AsyncGenerator, Iterator
+
+from tokenizers import Tokenizer
+
+from draftlane.cluster.messages import Activity
+from draftlane.errors import DraftlaneError
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.governor.modes import depth_limit
+from draftlane.speculation.tally import Tally
+from draftlane.worker.engine import Chunk, EngineInfo, Generation
+from draftlane.worker.plan import Plan
+from draftlane.worker.sim.sequence import Sequence
+from draftlane.worker.sim.settings import SimSettings
+from draftlane.worker.sim.text import Author
+from draftlane.worker.tokenizer import tokenizer_folder
+
+BLOCK_SIZE = 16
+
+
+class SimEngine:
+    name = "sim"
+
+    def __init__(self, plan: Plan, settings: SimSettings) -> None:
+        self._plan, self._settings = plan, settings
+        self._max_depth = plan.speculation.max_depth if plan.speculation else 0
+        self._policy = DepthPolicy(plan.depth)
+        self._sequences: list[Sequence] = []  # In order of arrival. The first `max_num_seqs` run.
+        self._arrived = asyncio.Event()
+        self._stepping: asyncio.Task[None] | None = None
+        self._prompt_tokens = self._generated_tokens = self._drafts = self._drafted = 0
+        self._histogram = [0] * (self._max_depth + 1)
+
+    async def start(self) -> EngineInfo:
+        folder = await asyncio.to_thread(tokenizer_folder, self._plan.model)
+        try:
+            end = json.loads((folder / "config.json").read_bytes())["eos_token_id"]
+            tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+        except (OSError, KeyError, ValueError) as error:
+            raise DraftlaneError(
+                f"The simulated engine needs tokenizer.json, and config.json with eos_token_id, in {folder} ({error})."
+            ) from None
+        self._author = Author(tokenizer, end[0] if isinstance(end, list) else end)
+        self._stepping = asyncio.create_task(self._keep_stepping())
+        return EngineInfo(
+            tokenizer_folder=folder,
+            context_length=self._settings.max_model_len,
+            block_size=BLOCK_SIZE,
+            kv_blocks=self._settings.max_num_seqs * self._settings.max_model_len // BLOCK_SIZE,
+            max_batch_size=self._settings.max_num_seqs,
+            refuses=frozenset({"min_p", "logit_bias"} if self._plan.speculation else ()),  # As vLLM 0.32.
+        )
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
+        outbox: asyncio.Queue[Chunk] = asyncio.Queue()
+        unfinished = generation.sampling.get("n", 1)
+        self._sequences += [
+            Sequence(generation, index, self._author, self._luck(generation), self._max_depth, outbox)
+            for index in range(unfinished)
+        ]
+        self._arrived.set()
+        try:
+            while unfinished:
+                chunk = await outbox.get()
+                unfinished -= chunk.finish_reason is not None
+                self._generated_tokens += len(chunk.tokens)
+                yield chunk
+        finally:
+            if unfinished:
+                await self.abort(generation.id)
+
+    async def abort(self, generation_id: str) -> None:
+        for sequence in self._sequences:
+            if sequence.generation.id == generation_id:
+                sequence.cancel()
+
+    def set_policy(self, policy: DepthPolicy) -> None:
+        self._policy = policy
+
+    def report(self) -> Activity:
+        if self._stepping is not None and self._stepping.done():
+            raise DraftlaneError(f"The simulated engine has died: {self._stepping.exception()!r}")
+        limit = self._settings.max_num_seqs
+        held = sum(len(each.generation.prompt) + len(each.tokens) for each in self._sequences[:limit])
+        return Activity(
+            running=min(len(self._sequences), limit),
+            waiting=max(len(self._sequences) - limit, 0),
+            kv_usage=held / (limit * self._settings.max_model_len),
+            prompt_tokens=self._prompt_tokens,
+            generated_tokens=self._generated_tokens,
+            drafts=self._drafts,
+            tally=Tally.from_histogram(self._histogram, self._drafted),
+        )
+
+    async def stop(self) -> None:
+        if self._stepping is not None:
+            self._stepping.cancel()
+
+    async def _keep_stepping(self) -> None:
+        while True:
+            self._sequences = [sequence for sequence in self._sequences if not sequence.finished]
+            if self._sequences:
+                await self._step(self._sequences[: self._settings.max_num_seqs])
+            else:
+                self._arrived.clear()
+                await self._arrived.wait()
+
+    async def _step(self, batch: list[Sequence]) -> None:
+        depth = depth_limit(self._policy, self._max_depth)
+        depths = [depth if sequence.tokens and sequence.generation.drafts else 0 for sequence in batch]
+        await asyncio.sleep(
+            (self._settings.sim_step_ms + self._settings.sim_token_ms * (len(batch) + sum(depths))) / 1000
+        )
+        for sequence, drafted in zip(batch, depths, strict=True):
+            if sequence.finished:
+                continue
+            if not sequence.tokens:
+                self._prompt_tokens += len(sequence.generation.prompt)
+                sequence.prefill()
+                continue
+            self._histogram[sequence.decode(drafted)] += 1
+            self._drafts += drafted > 0
+            self._drafted += drafted
+
+    def _luck(self, generation: Generation) -> Iterator[int]:
+        if self._settings.sim_accepted:
+            yield from itertools.cycle(self._settings.sim_accepted)
+        chance = random.Random(generation.sampling.get("seed"))
+        while True:
+            right = 0
+            while right < self._max_depth and chance.random() < self._settings.sim_acceptance:
+                right += 1
+            yield right

@@ -1,0 +1,76 @@
+"""One choice of one request in the simulated engine."""
+
+import asyncio
+from collections.abc import Iterator
+
+from draftlane.speculation.tally import Tally
+from draftlane.worker.engine import Candidate, Chunk, Generation
+from draftlane.worker.sim.text import Author
+
+
+class Sequence:
+    def __init__(
+        self,
+        generation: Generation,
+        index: int,
+        author: Author,
+        luck: Iterator[int],
+        max_depth: int,
+        outbox: asyncio.Queue[Chunk],
+    ) -> None:
+        """`luck` gives, for each step, how many tokens of an endless draft would be right."""
+        self.generation = generation
+        self.finished = False
+        self.tokens: list[int] = []
+        self._index, self._author, self._luck, self._outbox = index, author, luck, outbox
+        self._source = author.continue_from(generation.prompt, index)
+        self._histogram = [0] * (max_depth + 1)
+        self._drafted = 0
+
+    def prefill(self) -> None:
+        self._emit(1)
+
+    def decode(self, depth: int) -> int:
+        """Returns how many draft tokens were accepted."""
+        accepted = min(next(self._luck), depth)
+        self._histogram[accepted] += 1
+        self._drafted += depth
+        self._emit(1 + accepted)
+        return accepted
+
+    def cancel(self) -> None:
+        if not self.finished:
+            self._send(Chunk(self._index, [], finish_reason="cancelled"))
+
+    def _emit(self, count: int) -> None:
+        start, reason = len(self.tokens), None
+        while reason is None and len(self.tokens) < start + count:
+            self.tokens.append(next(self._source))
+            reason = self._finish_reason()
+        chunk = Chunk(self._index, self.tokens[start:], finish_reason=reason)
+        if (alternatives := self.generation.sampling.get("logprobs")) is not None:
+            chunk.candidates = [self._candidates(token, alternatives) for token in chunk.tokens]
+        self._send(chunk)
+
+    def _send(self, chunk: Chunk) -> None:
+        if chunk.finish_reason is not None:
+            self.finished = True
+            chunk.tally = Tally.from_histogram(self._histogram, self._drafted)
+        self._outbox.put_nowait(chunk)
+
+    def _finish_reason(self) -> str | None:
+        sampling = self.generation.sampling
+        if len(self.tokens) > sampling.get("min_tokens", 0):
+            if self.tokens[-1] in sampling["stop_token_ids"]:
+                return "stop"
+            if stops := sampling.get("stop"):
+                before, text = self._author.spell(self.tokens[:-1]), self._author.spell(self.tokens)
+                if any(text.count(stop) > before.count(stop) for stop in stops):
+                    return "stop"
+        return "length" if len(self.tokens) >= sampling["max_tokens"] else None
+
+    def _candidates(self, token: int, count: int) -> list[Candidate]:
+        return [
+            Candidate(token + rank, self._author.spell([token + rank]), -(1 + token % 7) / 8 - rank, rank + 1)
+            for rank in range(max(count, 1))
+        ]

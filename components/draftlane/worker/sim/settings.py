@@ -1,0 +1,53 @@
+"""The flags of the simulated engine, which take the place of vLLM's."""
+
+import argparse
+from typing import Annotated, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+
+from draftlane.errors import UsageError
+
+
+class SimSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sim_acceptance: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """The chance that a draft token is right, given that those before it were."""
+    sim_accepted: tuple[NonNegativeInt, ...] = ()
+    """In place of chance: how many tokens each request accepts at each step, round and round."""
+    sim_step_ms: NonNegativeFloat = 10.0
+    sim_token_ms: NonNegativeFloat = 0.05
+    """What each token that a step verifies adds to it."""
+    max_model_len: PositiveInt = 8192
+    max_num_seqs: PositiveInt = 1024
+
+    @classmethod
+    def from_flags(cls, flags: list[str]) -> Self:
+        parser = argparse.ArgumentParser(
+            add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+        for name in cls.model_fields:
+            parser.add_argument(
+                _flag(name), type=(lambda text: text.split(",")) if name == "sim_accepted" else str
+            )
+        given, unknown = parser.parse_known_args(flags)
+        if unknown:
+            known = ", ".join(map(_flag, cls.model_fields))
+            raise UsageError(f"The simulated engine does not take {unknown[0]}. It takes {known}.")
+        try:
+            return cls(**vars(given))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UsageError(f"{_flag(str(problem['loc'][0]))}: {problem['msg']}.") from None
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,34 @@
+"""What the simulated model says. Each token follows from those before it, so any worker can resume a stream."""
+
+import re
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
+
+from tokenizers import Tokenizer
+
+_SCRIPT = re.compile(r"<say>(.*?)</say>", re.DOTALL)
+
+
+class Author:
+    """Writes endless filler words or, for a prompt that holds `<say>TEXT</say>`, exactly that text."""
+
+    def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
+        self._tokenizer = tokenizer
+        self._end_token = end_token
+        spelt = tokenizer.decode_batch([[token] for token in range(min(tokenizer.get_vocab_size(), 2000))])
+        self._words = [token for token, text in enumerate(spelt) if re.fullmatch(r" ?[a-z]\w+", text)]
+
+    def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
+        if script := _SCRIPT.search(self.spell(prompt)):
+            yield from self._tokenizer.encode(script[1], add_special_tokens=False).ids
+            yield self._end_token
+        state = zlib.crc32(array("I", prompt), choice)
+        while True:
+            token = self._words[state % len(self._words)]
+            yield token
+            state = zlib.crc32(array("I", [token]), state)
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(list(tokens))
+        return text

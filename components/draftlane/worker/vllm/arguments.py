@@ -1,0 +1,38 @@
+"""Turns a plan into vLLM's engine arguments."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+from vllm.config import KVEventsConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.reasoning import ReasoningParserManager
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from draftlane.errors import UsageError
+from draftlane.worker.plan import Plan
+
+
+def engine_arguments(plan: Plan, directory: Path) -> Any:
+    """Everything but the drafter, which the governor's link sets. Sockets go in `directory`."""
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(add_help=False, allow_abbrev=False))
+    parser.error = _wrong_call
+    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", plan.model, *plan.vllm_flags]))
+    if arguments.disable_log_stats:
+        raise UsageError(
+            "--disable-log-stats would blind routing and metrics, and no stats are logged. Drop it."
+        )
+    if arguments.kv_events_config is not None:
+        raise UsageError("--kv-events-config is set by Draftlane, which routes by those events. Drop it.")
+    # vLLM can give data-parallel ranks an address each only over TCP on every interface.
+    if arguments.data_parallel_size == 1 and arguments.enable_prefix_caching is not False:
+        arguments.kv_events_config = KVEventsConfig(
+            enable_kv_cache_events=True, publisher="zmq", endpoint=f"ipc://{directory}/kv-events"
+        )
+    # The pipeline parses reasoning. vLLM needs the parser only to hold a grammar back until thinking ends.
+    if plan.reasoning_parser in ReasoningParserManager.list_registered():
+        arguments.reasoning_parser = plan.reasoning_parser
+    return arguments
+
+
+def _wrong_call(message: str) -> NoReturn:
+    raise UsageError(f"{message}. Flags that `--help` does not list must be vLLM engine arguments.")

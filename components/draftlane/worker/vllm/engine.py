@@ -1,0 +1,159 @@
+"""vLLM's `AsyncLLM` behind the engine seam. Import this only after `environment.prepare`."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from vllm.exceptions import VLLMClientError
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from draftlane.cluster.messages import Activity
+from draftlane.errors import DraftlaneError
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.tally import Tally
+from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
+from draftlane.worker.plan import Plan
+from draftlane.worker.tokenizer import tokenizer_folder
+from draftlane.worker.vllm import convert
+from draftlane.worker.vllm.arguments import engine_arguments
+from draftlane.worker.vllm.link import GovernorLink
+from draftlane.worker.vllm.stats import Totals
+
+log = logging.getLogger(__name__)
+
+_SOMETIMES_REFUSED: dict[str, Any] = {"min_p": 0.5, "logit_bias": {0: 1.0}}
+"""Options that some releases reject while speculating, each with a value to ask about."""
+
+
+class VllmEngine:
+    name = "vllm"
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._sockets = TemporaryDirectory(prefix="draftlane-")
+        self._totals = Totals()
+        self._llm: Any = None
+        self._governor: GovernorLink | None = None
+
+    async def start(self) -> EngineInfo:
+        directory = Path(self._sockets.name)
+        arguments = engine_arguments(self._plan, directory)
+        if self._plan.speculation is not None:
+            self._governor = GovernorLink(self._plan.speculation, DepthPolicy(self._plan.depth), directory)
+            self._governor.configure(arguments)
+            await self._governor.start()
+        try:
+            # In a thread, so that `/health` answers and Ctrl-C works while the weights load.
+            self._llm = await asyncio.to_thread(self._load, arguments)
+        except (ValueError, RuntimeError, OSError, VLLMClientError) as error:
+            log.debug("vLLM's traceback", exc_info=True)
+            raise DraftlaneError(f"vLLM could not start: {error}") from None
+        info = await self._describe()
+        await self._warm_up()
+        return info
+
+    def _load(self, arguments: Any) -> Any:
+        config = arguments.create_engine_config()
+        return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
+
+    async def _describe(self) -> EngineInfo:
+        config, model = self._llm.vllm_config, self._llm.model_config
+        defaults = model.get_diff_sampling_param()
+        # As in `vllm serve`, a length that the operator set is a limit; the model's own is only a default.
+        from_operator = model.generation_config not in ("auto", "vllm")
+        cap = (
+            defaults.get("max_tokens")
+            if from_operator
+            else model.override_generation_config.get("max_new_tokens")
+        )
+        events = config.kv_events_config if config.cache_config.enable_prefix_caching else None
+        if events is None:
+            log.info("No KV events without prefix caching or with data parallelism; routing is by load alone")
+        return EngineInfo(
+            tokenizer_folder=await asyncio.to_thread(
+                tokenizer_folder, model.tokenizer, model.tokenizer_revision
+            ),
+            context_length=min(model.max_model_len, self._plan.drafter_context or model.max_model_len),
+            block_size=await self._attention_block_size(),
+            kv_blocks=config.cache_config.num_gpu_blocks or 0,
+            max_batch_size=config.scheduler_config.max_num_seqs,
+            sampling_defaults=defaults,
+            max_tokens_cap=cap,
+            refuses=frozenset(
+                name for name, value in _SOMETIMES_REFUSED.items() if self._refuses(name, value)
+            ),
+            kv_events=events.endpoint if events else None,
+        )
+
+    async def _attention_block_size(self) -> int:
+        """The size in KV events. In a hybrid model it is not the configured one."""
+        groups = await self._llm.engine_core.call_utility_async("get_kv_cache_group_metadata")
+        sizes = [
+            group["block_size"]
+            for group in groups
+            if group["kind"].endswith(("full_attention", "mla_attention"))
+        ]
+        return int(sizes[0] if sizes else self._llm.vllm_config.cache_config.block_size)
+
+    def _refuses(self, option: str, value: Any) -> bool:
+        config = self._llm.vllm_config
+        try:
+            SamplingParams(**{option: value}).verify(
+                config.model_config, config.speculative_config, None, None
+            )
+        except (VLLMClientError, ValueError):
+            return True
+        return False
+
+    async def _warm_up(self) -> None:
+        """The first steps compile the drafter's kernels, for seconds. No client should wait for that."""
+        sampling = {"max_tokens": 4, "temperature": 0.0, "ignore_eos": True}
+        async for _ in self.generate(Generation("warm-up", [0, 1] * 4, sampling)):
+            pass
+        self._totals.reset()
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
+        generated: Counter[int] = Counter()
+        try:
+            params = convert.sampling_params(generation)
+            results = self._llm.generate(
+                convert.prompt(generation), params, generation.id, **generation.reasoning
+            )
+            async with aclosing(results):
+                async for result in results:
+                    for output in result.outputs:
+                        if output.finish_reason == "error":
+                            raise RuntimeError(f"vLLM failed request {generation.id}")
+                        chunk = convert.chunk(output, result.num_cached_tokens or 0)
+                        generated[chunk.index] += len(chunk.tokens)
+                        if chunk.finish_reason and chunk.tally is None:  # No drafter: a step is a token.
+                            chunk.tally = Tally(steps=max(generated[chunk.index] - 1, 0))
+                        yield chunk
+        except (VLLMClientError, ValueError) as error:
+            raise Refused(str(error)) from None
+
+    async def abort(self, generation_id: str) -> None:
+        await self._llm.abort(generation_id)
+
+    def set_policy(self, policy: DepthPolicy) -> None:
+        if self._governor is not None:
+            self._governor.set_policy(policy)
+
+    def report(self) -> Activity:
+        if self._llm.errored:
+            raise DraftlaneError("vLLM's engine core has died. Its own error, if it left one, is above.")
+        return self._totals.activity(self._governor.state if self._governor else None)
+
+    async def stop(self) -> None:
+        llm, self._llm = self._llm, None
+        if llm is not None:
+            llm.shutdown()
+        if self._governor is not None:
+            self._governor.close()
+        self._sockets.cleanup()

@@ -1,0 +1,184 @@
+"""Real Draftlane, NATS and etcd processes on free loopback ports."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DRAFTLANE = (sys.executable, "-m", "draftlane")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=60):
+    """Returns the condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def http(method, url, body=None, headers=None):
+    """Status, headers and body, whatever the status."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, headers or {}, method=method)
+    try:
+        response = urllib.request.urlopen(request, timeout=300)
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        return response.status, response.headers, response.read()
+
+
+def draftlane(*arguments, env=None):
+    """Run a command to its end."""
+    command = [*DRAFTLANE, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300)
+
+
+class Process:
+    """A child whose output is kept. Leaving the context kills it and its descendants."""
+
+    def __init__(self, *command, env=None):
+        self._output = tempfile.NamedTemporaryFile(prefix="draftlane-test-")  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+        )
+
+    @property
+    def log(self):
+        return Path(self._output.name).read_text(errors="replace")
+
+    def assert_alive(self):
+        assert self.popen.poll() is None, f"exited with {self.popen.returncode}:\n{self.log}"
+
+    def stop(self):
+        """SIGTERM, as an operator would. Returns the exit status."""
+        self.popen.terminate()
+        return self.popen.wait(60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.popen.poll() is None:
+            family = psutil.Process(self.popen.pid).children(recursive=True)
+            self.popen.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.popen.wait(3)
+            for process in (self.popen, *family):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.popen.wait()
+        print(f"--- {' '.join(self.popen.args)}\n{self.log[-6000:]}")  # pytest shows it when a test fails.
+        self._output.close()
+
+
+class Frontend(Process):
+    """`draftlane frontend` or `draftlane serve`."""
+
+    def __init__(self, *arguments, env=None):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__(*DRAFTLANE, *arguments, "--http-port", port, env=env)
+
+    def is_ready(self):
+        self.assert_alive()
+        try:
+            return http("GET", f"{self.url}/health")[0] == 200
+        except OSError:
+            return False
+
+    def lanes(self):
+        return json.loads(http("GET", f"{self.url}/draftlane/status")[2])["lanes"]
+
+    def workers(self):
+        return [worker for lane in self.lanes() for worker in lane["workers"]]
+
+
+@contextmanager
+def serve(model, *flags, env=None):
+    with Frontend("serve", model, *flags, env=env) as server:
+        wait_for(server.is_ready, "draftlane serve", seconds=600)
+        yield server
+
+
+class Cluster(ExitStack):
+    """NATS and etcd of its own, and the components that a test starts on them."""
+
+    def __init__(self):
+        super().__init__()
+        self._nats_port, self.etcd_port, self._peer_port = free_port(), free_port(), free_port()
+        self.env = {
+            "NATS_SERVER": f"nats://127.0.0.1:{self._nats_port}",
+            "ETCD_ENDPOINTS": f"http://127.0.0.1:{self.etcd_port}",
+        }
+        self._workers = []
+
+    def __enter__(self):
+        super().__enter__()
+        self._data = self.enter_context(tempfile.TemporaryDirectory(prefix="draftlane-etcd-"))
+        self.start_nats()
+        self.start_etcd()
+        return self
+
+    def start_nats(self):
+        self.nats = self._server(self._nats_port, "nats-server", "-a", "127.0.0.1", "-p", self._nats_port)
+
+    def start_etcd(self):
+        client, peer = self.env["ETCD_ENDPOINTS"], f"http://127.0.0.1:{self._peer_port}"
+        self.etcd = self._server(
+            self.etcd_port,
+            *("etcd", "--data-dir", self._data, "--logger", "zap", "--log-level", "error"),
+            *("--listen-client-urls", client, "--advertise-client-urls", client),
+            *("--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer),
+            *("--initial-cluster", f"default={peer}"),
+        )
+
+    def frontend(self, *flags):
+        return self.enter_context(Frontend("frontend", *flags, env=self.env))
+
+    def router(self):
+        return self.enter_context(Process(*DRAFTLANE, "router", env=self.env))
+
+    def worker(self, *flags, model=SMALL_MODEL, env=None):
+        worker = self.enter_context(Process(*DRAFTLANE, "worker", model, *flags, env=self.env | (env or {})))
+        self._workers.append(worker)
+        return worker
+
+    def wait_for_workers(self, frontend, count):
+        def joined():
+            for worker in self._workers:
+                assert worker.popen.poll() in (None, 0), worker.log
+            return frontend.is_ready() and len(frontend.workers()) == count
+
+        wait_for(joined, f"{count} workers", seconds=600)
+
+    def _server(self, port, *command):
+        server = self.enter_context(Process(*command))
+
+        def listening():
+            server.assert_alive()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_for(listening, command[0])
+        return server
