@@ -25,16 +25,16 @@ attempt() {
     return "$status"
 }
 
-# Shows the log's last line: every second in place on a terminal, every 15 seconds elsewhere.
+# Shows what pip is doing: every second in place on a terminal, every 15 seconds elsewhere.
 tick() {
     local seconds=0 latest
     while sleep 1 >/dev/null 2>&1 && kill -0 $$ 2>/dev/null; do
         seconds=$((seconds + 1))
-        latest=$(tail -n 1 "$SETUP_LOG")
+        latest=$(grep -Eo '^ *(Collecting|Downloading|Building|Installing collected) [^:]*' "$SETUP_LOG" | tail -n 1) || true
         if [[ -t 2 ]]; then
-            printf '\r\e[K    %3d s  %.68s' "$seconds" "$latest" >&2
+            printf '\r\e[K    %3d s  %.68s' "$seconds" "${latest#  }" >&2
         elif ((seconds % 15 == 0)); then
-            printf '    %3d s  %.68s\n' "$seconds" "$latest" >&2
+            printf '    %3d s  %.68s\n' "$seconds" "${latest#  }" >&2
         fi
     done
 }

@@ -14,7 +14,7 @@ source "$ROOT/launch/lib/supervise.sh"
 serve_aggregated() {
     local frontend_flags=(--http-host "$HTTP_HOST" --http-port "$HTTP_PORT" "${SHARED_FLAGS[@]}")
     # Checked first, or whatever holds the port could pass for our frontend.
-    [[ -n $DRY_RUN ]] || probe can-listen "$HTTP_HOST" "$HTTP_PORT"
+    if [[ -n $DRY_RUN ]]; then say "Dry run: nothing is started"; else probe can-listen "$HTTP_HOST" "$HTTP_PORT"; fi
     set_up
     say "Serving $MODEL on $HARDWARE"
     if ! locate_servers; then
