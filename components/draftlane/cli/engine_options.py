@@ -1,13 +1,23 @@
 """The flags that choose a model and its drafter, shared by every command that plans an engine."""
 
 import argparse
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from draftlane.errors import UsageError
-from draftlane.speculation.ask import Ask
-from draftlane.speculation.flags import VllmFlags, json_object
+from draftlane.errors import DraftlaneError, UsageError
 from draftlane.speculation.hardware import Hardware
 from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.planning.ask import Ask
+from draftlane.speculation.planning.flags import VllmFlags, json_object
 from draftlane.worker.plan import Plan
+
+if TYPE_CHECKING:
+    from draftlane.worker.preflight.review import Review
+
+logger = logging.getLogger(__name__)
+
+_SPECULATIVE_KEYS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,39 +59,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> Plan:
     """Resolve `auto`, and check the result unless `--skip-check`. Warnings go to the log."""
-    from draftlane.worker.preflight import hardware, parsers
+    result = review_from(args, vllm_flags)
+    for finding in result.findings:
+        if finding not in result.errors:
+            logger.log(logging.WARNING if finding.severity == "warning" else logging.INFO, "%s", finding)
+    if len(result.errors) == 1:
+        raise DraftlaneError(f"{result.errors[0]} (--skip-check starts anyway)")
+    if result.errors:
+        listed = "".join(f"\n  {error}" for error in result.errors)
+        raise DraftlaneError(f"{len(result.errors)} checks failed (--skip-check starts anyway):{listed}")
+    return result.plan
 
-    speculation, depth = speculation_from(args)
-    kind = Hardware(args.hardware) if args.hardware else hardware.detect()
-    cpu = ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.1"]
-    flags = VllmFlags.parse(vllm_flags).without("enable-auto-tool-choice")
-    return Plan(
-        args.model,
-        kind,
-        speculation,
-        f"--speculate is {args.speculate or 'auto'}",
-        depth,
-        flags.over(cpu if kind is Hardware.CPU else []).argv,
-        tool_call_parser=parsers.tool_call_parser(args.tool_call_parser),
-        reasoning_parser=parsers.reasoning_parser(args.reasoning_parser),
+
+def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "Review":
+    """The plan together with every finding, errors included."""
+    from draftlane.worker.preflight import parsers
+    from draftlane.worker.preflight.review import review
+
+    flags = VllmFlags.parse(vllm_flags)
+    _refuse_misplaced(args.model, flags)
+    ask = _ask(args, flags)
+    tools = parsers.tool_call_parser(args.tool_call_parser)
+    reasoning = parsers.reasoning_parser(args.reasoning_parser)
+
+    # With a parser, the pipeline always allows automatic tool choice.
+    flags = flags.without("speculative-config", *_SPECULATIVE_KEYS, "enable-auto-tool-choice")
+    result = review(args.model, ask, flags, args.hardware and Hardware(args.hardware), args.skip_check)
+    plan = replace(
+        result.plan,
+        tool_call_parser=tools if args.tool_call_parser else result.plan.tool_call_parser,
+        reasoning_parser=reasoning if args.reasoning_parser else result.plan.reasoning_parser,
     )
+    return replace(result, plan=plan)
 
 
 def speculation_from(args: argparse.Namespace) -> tuple[Speculation | None, int | None]:
     """The drafter and the pinned depth from the flags alone. With no files to read, auto is n-gram."""
-    if args.speculate and args.speculative_config:
-        raise UsageError("--speculate and --speculative-config both choose the drafter; drop one")
-    if args.speculative_config:
-        ask = Ask.from_vllm_config(json_object("--speculative-config", args.speculative_config))
-    else:
-        ask = Ask.parse(args.speculate or "auto")
-    ask = ask.with_depths(args.depth, args.max_depth)
+    from draftlane.speculation.planning.sizing import size
+
+    ask = _ask(args, VllmFlags())
     if ask.method == "off":
         return None, None
-    method = Method.NGRAM if ask.method == "auto" else ask.method
-    ceiling = ask.max_depth or max(8, ask.depth or 0)
-    lookup = {"prompt_lookup_min": 2, "prompt_lookup_max": 4} if method is Method.NGRAM else {}
-    return Speculation(method, ask.drafter, ceiling, min(4, ceiling), ask.options or lookup), ask.depth
+    unread = Method.DRAFT if ask.drafter else Method.NGRAM
+    return size(unread if ask.method == "auto" else ask.method, ask), ask.depth
+
+
+def _ask(args: argparse.Namespace, flags: VllmFlags) -> Ask:
+    """vLLM has four spellings of its speculative config: JSON, `-sc`, dotted keys and `--spec-*`."""
+    config = flags.mapping("speculative-config")
+    config |= {key: flags.text(name) for name, key in _SPECULATIVE_KEYS.items() if name in flags}
+    if args.speculative_config is not None:
+        config = json_object("--speculative-config", args.speculative_config) | config
+    elif not config and "speculative-config" not in flags:
+        speculate = "auto" if args.speculate is None else args.speculate
+        return Ask.parse(speculate).with_depths(args.depth, args.max_depth)
+    if args.speculate is not None:
+        raise UsageError("--speculate and --speculative-config both choose the drafter; drop one")
+    return Ask.from_vllm_config(config).with_depths(args.depth, args.max_depth)
+
+
+def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
+    if "model" in flags:
+        raise UsageError("the model is the first argument here; drop --model")
+    if "config" in flags:
+        raise UsageError("--config files are not read; pass the flags that it holds on the command line")
+    # argparse cannot know that a flag of vLLM's takes a value, and so takes that value for the model.
+    if model.replace(".", "").isdecimal() and flags.flags:
+        raise UsageError(f"the model would be {model!r}; put MODEL before vLLM's flags")
 
 
 def _depth(text: str) -> int | None:

@@ -1,5 +1,6 @@
 """The kinds of hardware that Draftlane tells apart."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -18,3 +19,12 @@ GIB = 2**30
 
 DEVICE_MEMORY = {Hardware.MI300X: 192 * GIB, Hardware.MI355X: 288 * GIB}
 """For a check on another machine than the one that will serve. The other kinds come in many sizes."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    hardware: Hardware
+    count: int | None = None
+    """How many the engine may use. None where it is not known, or sets no limit, as on a CPU."""
+    memory: int | None = None
+    """Bytes on each."""

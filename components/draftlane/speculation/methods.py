@@ -33,6 +33,11 @@ class Method(StrEnum):
         return self in (Method.DFLASH, Method.DSPARK)
 
     @property
+    def drafts_to_the_ceiling(self) -> bool:
+        """On GPUs these always draft `max_depth` tokens, so a ceiling that is never used still costs time."""
+        return self.drafts_blocks or self is Method.DRAFT
+
+    @property
     def vllm_name(self) -> str:
         return "draft_model" if self is Method.DRAFT else self.value
 

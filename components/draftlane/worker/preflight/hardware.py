@@ -3,25 +3,15 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import psutil
 
-from draftlane.speculation.hardware import DEVICE_MEMORY, Hardware
+from draftlane.speculation.hardware import DEVICE_MEMORY, Devices, Hardware
 
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _GFX950 = 90500
-
-
-@dataclass(frozen=True)
-class Devices:
-    hardware: Hardware
-    count: int | None
-    """None where it is not known, or where it sets no limit, as on a CPU."""
-    memory: int | None
-    """Bytes on each."""
 
 
 def detect() -> Hardware:
@@ -42,15 +32,16 @@ def find_devices(hardware: Hardware | None = None) -> Devices:
 def amd_devices(nodes: Path) -> Devices | None:
     """From the kernel driver's topology. Every AMD GPU before gfx950 takes MI300X's settings."""
     gpus = [node for node in sorted(nodes.glob("*")) if _properties(node).get("gfx_target_version")]
-    if not gpus or _hidden("HIP_VISIBLE_DEVICES"):
+    count = _visible(len(gpus), "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+    if not count:
         return None
     is_gfx950 = _properties(gpus[0])["gfx_target_version"] >= _GFX950
     memory = sum(_properties(bank).get("size_in_bytes", 0) for bank in gpus[0].glob("mem_banks/*"))
-    return Devices(Hardware.MI355X if is_gfx950 else Hardware.MI300X, len(gpus), memory or None)
+    return Devices(Hardware.MI355X if is_gfx950 else Hardware.MI300X, count, memory or None)
 
 
 def nvidia_devices() -> Devices | None:
-    if shutil.which("nvidia-smi") is None or _hidden("CUDA_VISIBLE_DEVICES"):
+    if shutil.which("nvidia-smi") is None:
         return None
     command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
@@ -58,10 +49,10 @@ def nvidia_devices() -> Devices | None:
     except (OSError, subprocess.SubprocessError):
         return None  # the tool is installed, but no driver answers
     sizes = [line.strip() for line in lines.splitlines() if line.strip()]
-    if not sizes:
+    if not (count := _visible(len(sizes), "CUDA_VISIBLE_DEVICES")):
         return None
     mebibytes = [int(size) for size in sizes if size.isdecimal()]  # unified memory shows as [N/A]
-    return Devices(Hardware.CUDA, len(sizes), max(mebibytes) * 2**20 if mebibytes else None)
+    return Devices(Hardware.CUDA, count, max(mebibytes) * 2**20 if mebibytes else None)
 
 
 def _properties(folder: Path) -> dict[str, int]:
@@ -72,8 +63,10 @@ def _properties(folder: Path) -> dict[str, int]:
         return {}  # a container may not read the nodes of GPUs that it was not given
 
 
-def _hidden(variable: str) -> bool:
-    return os.environ.get(variable) in ("", "-1")
+def _visible(count: int, *variables: str) -> int:
+    for listed in (os.environ[name] for name in variables if name in os.environ):
+        count = min(count, sum(entry.strip() not in ("", "-1") for entry in listed.split(",")))
+    return count
 
 
 def _vllm_is_a_cpu_build() -> bool:

@@ -13,6 +13,10 @@ from typing import Any, Self
 from draftlane.errors import UsageError
 
 _SHORT_NAMES = {
+    "--kv-cache-memory": "kv-cache-memory-bytes",
+    "--pipeline-parallel": "pipeline-parallel-size",
+    "--tensor-parallel": "tensor-parallel-size",
+    **{f"-O{level}": "optimization-level" for level in ("", 0, 1, 2, 3)},
     "-ac": "attention-config",
     "-cc": "compilation-config",
     "-dp": "data-parallel-size",
@@ -29,7 +33,7 @@ _SAME_SETTING = {
 """Flags that are shorthand for one key of a JSON flag."""
 
 _FLAG = re.compile(r"--?[A-Za-z]")
-_SIZE = re.compile(r"(-?\d+(?:\.\d+)?)([kmgtKMGT]?)")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgtKMGT]?)")
 _UNITS = {"": 1} | {
     unit: base**power
     for base, units in ((1000, "kmgt"), (1024, "KMGT"))
@@ -51,7 +55,8 @@ class Flag:
     def parse(cls, tokens: Sequence[str]) -> Self:
         spelling, equals, inline = tokens[0].partition("=")
         name, *keys = spelling.split(".")
-        name = _SHORT_NAMES.get(name) or name.lstrip("-").replace("_", "-")
+        name = name.replace("_", "-")
+        name = _SHORT_NAMES.get(name) or name.lstrip("-")
         value = inline if equals else tokens[1] if len(tokens) > 1 else not name.startswith("no-")
         return cls(name.removeprefix("no-"), tuple(keys), value, tuple(tokens))
 
@@ -83,6 +88,9 @@ class VllmFlags:
     def __contains__(self, name: str) -> bool:
         return self._value(name) is not None
 
+    def has_value(self, name: str) -> bool:
+        return isinstance(self._value(name), str)
+
     def without(self, *names: str) -> Self:
         return type(self)(tuple(flag for flag in self.flags if flag.name not in names))
 
@@ -102,14 +110,15 @@ class VllmFlags:
             raise UsageError(f"--{name} needs a value")
         return value
 
-    def integer(self, name: str) -> int | None:
-        """Also vLLM's sizes: 8k is 8,000 and 8K is 8,192."""
+    def count(self, name: str) -> int | None:
+        """A whole number from 1 up. As in vLLM, 8k is 8,000 and 8K is 8,192."""
         if (text := self.text(name)) is None:
             return None
         size = _SIZE.fullmatch(text.strip())
-        if size is None or ("." in size[1] and not size[2]):
-            raise UsageError(f"--{name} is {text!r}; give a whole number")
-        return int(Decimal(size[1]) * _UNITS[size[2]])
+        count = Decimal(size[1]) * _UNITS[size[2]] if size else 0
+        if count < 1 or count % 1:
+            raise UsageError(f"--{name} is {text!r}; give a whole number from 1 up")
+        return int(count)
 
     def number(self, name: str) -> float | None:
         text = self.text(name)

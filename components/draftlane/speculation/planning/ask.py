@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 from draftlane.errors import UsageError
 from draftlane.speculation.methods import Method
-from draftlane.speculation.options import validated
-from draftlane.speculation.spelling import suggest
+from draftlane.speculation.planning.options import validated
+from draftlane.speculation.planning.spelling import suggest
 
 _NEEDS_DRAFTER = (Method.EAGLE3, Method.DFLASH, Method.DRAFT)
 """MTP and DeepSeek's DSpark may ship inside the target's checkpoint."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftlane.errors import UsageError
-from draftlane.speculation.spelling import suggest
+from draftlane.speculation.planning.spelling import suggest
 
 
 @dataclass(frozen=True)
