@@ -12,21 +12,23 @@ source "$ROOT/launch/lib/servers.sh"
 source "$ROOT/launch/lib/supervise.sh"
 
 serve_aggregated() {
-    local frontend_flags=(--http-host "$HTTP_HOST" --http-port "$HTTP_PORT" "${SHARED_FLAGS[@]}")
+    local listen=(--http-host "$HTTP_HOST" --http-port "$HTTP_PORT") plane=(--request-plane "$REQUEST_PLANE")
     # Checked first, or whatever holds the port could pass for our frontend.
     if [[ -n $DRY_RUN ]]; then say "Dry run: nothing is started"; else probe can-listen "$HTTP_HOST" "$HTTP_PORT"; fi
     set_up
     say "Serving $MODEL on $HARDWARE"
     if ! locate_servers; then
+        [[ $REQUEST_PLANE == tcp ]] ||
+            die "--request-plane nats needs NATS and etcd; start them with \`docker compose -f $ROOT/dev/docker-compose.yml up -d\`"
         say "Not running and not on PATH: ${MISSING_SERVERS[*]}. Using \`draftlane serve\`, which embeds everything"
-        become "$DRAFTLANE" serve "$MODEL" "${frontend_flags[@]}" "${WORKER_FLAGS[@]}"
+        become "$DRAFTLANE" serve "$MODEL" "${listen[@]}" "${WORKER_FLAGS[@]}"
     fi
 
     begin_supervision
     start_servers
-    start worker "$DRAFTLANE" worker "$MODEL" "${SHARED_FLAGS[@]}" "${WORKER_FLAGS[@]}"
+    start worker "$DRAFTLANE" worker "$MODEL" "${plane[@]}" "${WORKER_FLAGS[@]}"
     start router "$DRAFTLANE" router
-    start frontend "$DRAFTLANE" frontend "${frontend_flags[@]}"
+    start frontend "$DRAFTLANE" frontend "${listen[@]}" "${plane[@]}"
     [[ -z $DRY_RUN ]] || return 0
     announce_when_ready
     supervise
@@ -59,7 +61,7 @@ show_command() {
         for name in NATS_SERVER ETCD_ENDPOINTS; do
             [[ -z ${!name:-} ]] || words+=("$name=$(sed -E "s|$credentials|***@|g" <<<"${!name}")")
         done
-        for name in DRAFTLANE_API_KEY HF_TOKEN HUGGING_FACE_HUB_TOKEN; do
+        for name in DRAFTLANE_API_KEY DRAFTLANE_ADMIN_KEY HF_TOKEN HUGGING_FACE_HUB_TOKEN; do
             [[ -z ${!name:-} ]] || words+=("$name=***")
         done
     fi

@@ -9,7 +9,7 @@ DRY_RUN=
 SERVED_NAME=
 ENGINE=vllm
 DRAFTER_FLAG= # the flag with which the operator chose a drafter, if any
-SHARED_FLAGS=() # for the frontend and the worker
+REQUEST_PLANE=tcp
 WORKER_FLAGS=()
 
 show_help() {
@@ -24,6 +24,7 @@ Options:
   --http-host HOST          default 127.0.0.1
   --http-port PORT          default 8000 [$DYN_HTTP_PORT]
   --api-key KEY             require this key of clients [$DRAFTLANE_API_KEY]
+  --admin-key KEY           require this key to change policy [$DRAFTLANE_ADMIN_KEY]
   --request-plane tcp|nats  what carries token streams; default tcp
   --dry-run                 print each command with its environment, and run none
   -h, --help
@@ -42,6 +43,7 @@ hide_secrets() {
     while (($#)); do
         case ${1%%=*} in
             --api-key | --api_key) variable=DRAFTLANE_API_KEY ;;
+            --admin-key | --admin_key) variable=DRAFTLANE_ADMIN_KEY ;;
             --hf-token | --hf_token) variable=HF_TOKEN ;;
             *) kept+=("$1") && shift && continue ;;
         esac
@@ -65,7 +67,7 @@ parse_options() {
             --model) take_value "$@" && MODEL=$VALUE ;;
             --http-host) take_value "$@" && HTTP_HOST=$VALUE ;;
             --http-port) take_value "$@" && HTTP_PORT=$VALUE ;;
-            --request-plane) take_value "$@" && SHARED_FLAGS+=(--request-plane "$VALUE") ;;
+            --request-plane) take_value "$@" && REQUEST_PLANE=$VALUE ;;
             # The rest are the worker's, though some matter here too.
             --hardware) take_value "$@" && HARDWARE=$VALUE ;;&
             --engine) take_value "$@" && ENGINE=$VALUE ;;&
@@ -78,6 +80,7 @@ parse_options() {
     if [[ ! $HTTP_PORT =~ ^[1-9][0-9]{0,4}$ ]] || ((HTTP_PORT > 65535)); then
         usage_error "the HTTP port is '$HTTP_PORT'; give --http-port a number from 1 to 65535"
     fi
+    [[ $REQUEST_PLANE == @(tcp|nats) ]] || usage_error "--request-plane is '$REQUEST_PLANE'; use tcp or nats"
     find_python
     resolve_hardware
     choose_model

@@ -1,0 +1,244 @@
+"""The launch scripts, run as a user runs them, with real servers and the simulated engine."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.processes import SMALL_MODEL, free_port, http
+
+ROOT = Path(__file__).parents[2]
+SPECULATING = str(ROOT / "launch/agg_spec_decoding.sh")
+PLAIN = str(ROOT / "launch/agg.sh")
+SIMULATED = ("--engine", "sim", "--model", SMALL_MODEL)
+
+
+class Machine:
+    """A user's shell whose ports and state folder are this test's own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.env = os.environ | {
+            "DRAFTLANE_COMMAND": str(Path(sys.executable).with_name("draftlane")),
+            "DRAFTLANE_STATE_DIR": str(folder / "state"),
+            "DYN_HTTP_PORT": str(free_port()),
+            "NATS_SERVER": f"nats://127.0.0.1:{free_port()}",
+            "ETCD_ENDPOINTS": f"http://127.0.0.1:{free_port()}",
+        }
+
+    def run(self, *words: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            ["bash", *words], env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=60
+        )
+
+    def launch(self, *words: str, cwd: Path | None = None) -> tuple[subprocess.Popen[bytes], str]:
+        """Returns the launcher and its output, the moment that it has printed a curl line."""
+        log = self.folder / f"{time.monotonic_ns()}.log"
+        with log.open("w") as output:
+            launcher = subprocess.Popen(
+                ["bash", *words],
+                env=self.env,
+                cwd=cwd or self.folder,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        deadline = time.monotonic() + 60
+        while "max_tokens" not in log.read_text():
+            assert launcher.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.005)
+        return launcher, log.read_text()
+
+    def chat(self) -> dict:
+        body = {"model": SMALL_MODEL, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 20}
+        url = f"http://127.0.0.1:{self.env['DYN_HTTP_PORT']}/v1/chat/completions"
+        return post(url, body | {"speculation": {"report": True}})
+
+    def etcd(self, path: str, **body: str) -> dict:
+        return post(f"{self.env['ETCD_ENDPOINTS']}/v3/{path}", body)
+
+    def processes(self) -> dict[psutil.Process, list[str]]:
+        """All that this shell started, with their arguments. The environment still marks an orphan."""
+        mark = self.env["DRAFTLANE_STATE_DIR"]
+        return {
+            process: process.info["cmdline"]
+            for process in psutil.process_iter(["environ", "cmdline"])
+            if (process.info["environ"] or {}).get("DRAFTLANE_STATE_DIR") == mark
+        }
+
+    def components(self) -> dict[str, psutil.Process]:
+        command = self.env["DRAFTLANE_COMMAND"]
+        return {words[2]: process for process, words in self.processes().items() if words[1:2] == [command]}
+
+
+def post(url: str, body: dict) -> dict:
+    status, _, answer = http("POST", url, body, {"Content-Type": "application/json"})
+    assert status == 200, answer
+    return json.loads(answer)
+
+
+def press_ctrl_c(launcher: subprocess.Popen[bytes]) -> int:
+    os.killpg(launcher.pid, signal.SIGINT)
+    return launcher.wait(20)
+
+
+@pytest.fixture
+def machine(tmp_path: Path) -> Iterator[Machine]:
+    machine = Machine(tmp_path)
+    yield machine
+    for process in machine.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def test_private_servers_from_dynamos_folder_with_a_key(machine):
+    launcher, output = machine.launch(
+        "launch/agg_spec_decoding.sh",
+        *SIMULATED,
+        "--api-key",
+        "open-sesame",
+        cwd=ROOT / "examples/backends/vllm",
+    )
+    (curl,) = (line for line in output.splitlines() if line.startswith("curl "))
+    answer = machine.run("-c", f"DRAFTLANE_API_KEY=open-sesame; {curl}")
+    assert json.loads(answer.stdout)["choices"][0]["message"]["content"]
+    assert "error" in json.loads(machine.run("-c", f"DRAFTLANE_API_KEY=wrong; {curl}").stdout)
+
+    assert machine.components().keys() == {"frontend", "router", "worker"}
+    assert "open-sesame" not in output + str(list(machine.processes().values()))
+    pids = {process.pid for process in machine.processes()}
+    sockets = [each for each in psutil.net_connections() if each.pid in pids]
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+    assert press_ctrl_c(launcher) == 0
+    assert machine.processes() == {}
+
+
+def test_running_servers_are_used_and_left_running(machine):
+    owner, _ = machine.launch(SPECULATING, *SIMULATED, "--served-model-name", "other")
+    machine.env["DYN_HTTP_PORT"] = str(free_port())
+    before = machine.components().values()
+
+    # The first model makes this frontend healthy before its own worker is up.
+    launcher, output = machine.launch(PLAIN, *SIMULATED)
+    assert machine.chat()["speculation"]["drafted"] == 0
+    assert "NATS that is already running" in output
+    assert "etcd that is already running" in output
+
+    assert press_ctrl_c(launcher) == 0
+    assert owner.poll() is None
+    assert set(machine.components().values()) == set(before)
+    assert press_ctrl_c(owner) == 0
+
+
+def test_without_servers_everything_is_embedded(machine):
+    programs = machine.folder / "bin"
+    programs.mkdir()
+    for name in ("bash", "dirname", "readlink"):
+        (programs / name).symlink_to(shutil.which(name))
+    machine.env |= {"PATH": str(programs), "PYTHON": sys.executable}
+
+    launcher, output = machine.launch(SPECULATING, *SIMULATED, "--speculate", "ngram")
+    assert machine.chat()["speculation"]["drafted"] > 0
+    assert "Using `draftlane serve`" in output
+    assert machine.components().keys() == {"serve"}
+
+    assert press_ctrl_c(launcher) == 0
+    assert machine.processes() == {}
+
+
+def test_killed_processes_leave_nothing_that_spoils_a_relaunch(machine):
+    launcher, _ = machine.launch(SPECULATING, *SIMULATED)
+    machine.etcd("kv/put", key="a2V5", value="a2VwdA==")
+    old_leases = machine.etcd("lease/leases")["leases"]
+    machine.components()["worker"].kill()
+    assert launcher.wait(10) == 128 + signal.SIGKILL
+    assert machine.processes() == {}
+
+    launcher, _ = machine.launch(SPECULATING, *SIMULATED)
+    assert machine.chat()["choices"]
+    assert not any(lease in old_leases for lease in machine.etcd("lease/leases")["leases"])
+    assert machine.etcd("kv/range", key="a2V5")["kvs"][0]["value"] == "a2VwdA=="
+
+    started = list(machine.processes())
+    launcher.kill()
+    launcher.wait()
+    psutil.wait_procs(started, timeout=10)
+    assert machine.processes() == {}
+
+
+def test_a_component_that_fails_at_start_ends_the_launch_with_its_error(machine):
+    result = machine.run(SPECULATING, *SIMULATED, "--speculate", "clairvoyance")
+    assert result.returncode == 2
+    assert "clairvoyance" in result.stderr
+    assert result.stderr.splitlines()[-1].startswith("error: worker exited with status 2")
+    assert "Ready" not in result.stdout
+    assert machine.processes() == {}
+
+
+@pytest.mark.parametrize("variable", ["DYN_HTTP_PORT", "NATS_SERVER"])
+def test_a_busy_port_is_named(machine, variable):
+    port = machine.env[variable].rpartition(":")[2]
+    with socket.create_server(("127.0.0.1", int(port))):
+        result = machine.run(SPECULATING, *SIMULATED)
+    assert result.returncode == 1
+    assert f"port {port}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("hardware", "ending"),
+    [
+        ("cpu", "HuggingFaceTB/SmolLM2-360M-Instruct --request-plane tcp --hardware cpu --speculate ngram"),
+        *(
+            (
+                gpu,
+                f"meta-llama/Meta-Llama-3.1-8B-Instruct --request-plane tcp --hardware {gpu} "
+                "--speculate eagle3:yuhuili/EAGLE3-LLaMA3.1-Instruct-8B",
+            )
+            for gpu in ("mi300x", "mi355x", "cuda")
+        ),
+    ],
+)
+def test_a_dry_run_shows_the_defaults_and_no_secret(machine, hardware, ending):
+    result = machine.run(SPECULATING, "--dry-run", "--hardware", hardware, "--hf-token=open-sesame")
+    assert f"draftlane worker {ending}\n" in result.stdout
+    assert "HF_TOKEN=***" in result.stdout
+    assert "open-sesame" not in result.stdout + result.stderr
+    assert list(machine.folder.iterdir()) == []
+
+
+def test_a_chosen_drafter_and_vllms_flags_reach_the_worker(machine):
+    flags = ["--speculative_config", '{"method": "ngram"}', "--max-model-len=512"]
+    result = machine.run(SPECULATING, "--dry-run", *flags)
+    assert """ --speculative_config '{"method": "ngram"}' --max-model-len=512\n""" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ((SPECULATING, "--model"), "--model needs a value"),
+        ((SPECULATING, SMALL_MODEL), f"--model {SMALL_MODEL}"),
+        ((SPECULATING, "--http-port", "70000"), "1 to 65535"),
+        ((SPECULATING, "--hardware", "tpu"), "mi300x, mi355x, cuda, cpu"),
+        ((PLAIN, "--speculate", "ngram"), "agg_spec_decoding.sh"),
+    ],
+)
+def test_a_wrong_call_is_told_the_fix(machine, words, advice):
+    result = machine.run(*words)
+    assert result.returncode == 2
+    assert advice in result.stderr
+
+
+def test_hardware_is_detected_before_anything_is_installed():
+    without_packages = [sys.executable, "-S", ROOT / "launch/lib/probe.py", "hardware"]
+    assert subprocess.check_output(without_packages, text=True).strip() in {"cpu", "cuda", "mi300x", "mi355x"}
