@@ -76,7 +76,7 @@ def _candidates(plain: Setup) -> Iterator[tuple[Method, str | None, str]]:
         published, lack = None, "this model's published drafters were measured on GPUs only"
     elif published:
         lack = "no published drafter can be used"
-        for recipe in published.recipes:
+        for recipe in filter(lambda recipe: recipe.always_paid, published.recipes):
             speedup = "{:.2f}-{:.2f}x on AMD GPUs, ".format(*recipe.speedup) if recipe.speedup else ""
             yield recipe.method, recipe.drafter, f"the best usable recipe ({speedup}{published.source})"
     is_tried = published is not None and published.recipe(Method.MTP, None) is not None

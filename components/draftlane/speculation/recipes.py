@@ -21,6 +21,11 @@ class Recipe:
     """The attention backend of both target and drafter."""
     rocm_options: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def always_paid(self) -> bool:
+        """It was not slower than plain decoding on any dataset."""
+        return self.speedup is None or self.speedup[0] >= 1
+
 
 @dataclass(frozen=True)
 class Target:

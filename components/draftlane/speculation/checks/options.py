@@ -21,10 +21,10 @@ def flags_exist(setup: Setup) -> Findings:
     known = setup.software.flags
     for flag in setup.flags.flags if known else ():
         spelling = flag.tokens[0].partition("=")[0]
-        if not spelling.startswith("--") or any(name.startswith(flag.name) for name in known):
-            continue  # argparse takes a prefix, and vLLM's short flags are not listed
+        if not spelling.startswith("--") or flag.name in known:
+            continue  # vLLM's short flags are not listed
         problem = "the installed vLLM's engine has no such flag"
-        if nearest := get_close_matches(flag.name, known | {"speculate", "max-depth"}, n=1, cutoff=0.85):
+        if nearest := get_close_matches(flag.name, known | {"speculate", "max-depth"}, n=1, cutoff=0.83):
             yield error(spelling, problem, f"did you mean --{nearest[0]}?")
         else:
             yield warning(spelling, problem, "drop it, unless it is for `draftlane serve` or a vLLM plugin")

@@ -75,7 +75,7 @@ def model_runner(setup: Setup) -> Findings:
     elif feature and not setup.uses_runner_v2:
         problem = f"{feature} needs Model Runner V2"
         if setup.env.get(variable):
-            yield error(variable, f"it is 0, and {problem}", "unset it")
+            yield error(variable, f"{problem}, and {variable} is 0", "unset it")
         elif setup.hardware is Hardware.CPU:
             fix = "use a GPU, or another method, such as eagle3"
             yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
@@ -102,7 +102,7 @@ def suffix_is_installed(setup: Setup) -> Findings:
         yield error(
             "--speculate",
             "suffix decoding needs the package arctic-inference, which is not installed",
-            "install the extra `suffix` (pip install 'draftlane[suffix]'), or use --speculate ngram",
+            "install Draftlane's extra `suffix` (in a checkout, `bash dev/install_suffix.sh`), or use ngram",
         )
 
 

@@ -13,9 +13,6 @@ from typing import Any, Self
 from draftlane.errors import UsageError
 
 _SHORT_NAMES = {
-    "--kv-cache-memory": "kv-cache-memory-bytes",
-    "--pipeline-parallel": "pipeline-parallel-size",
-    "--tensor-parallel": "tensor-parallel-size",
     **{f"-O{level}": "optimization-level" for level in ("", 0, 1, 2, 3)},
     "-ac": "attention-config",
     "-cc": "compilation-config",

@@ -30,12 +30,12 @@ def find_devices(hardware: Hardware | None = None) -> Devices:
 
 
 def amd_devices(nodes: Path) -> Devices | None:
-    """From the kernel driver's topology. Every AMD GPU before gfx950 takes MI300X's settings."""
+    """From the kernel driver's topology. Every AMD GPU but gfx950 takes MI300X's settings."""
     gpus = [node for node in sorted(nodes.glob("*")) if _properties(node).get("gfx_target_version")]
     count = _visible(len(gpus), "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
     if not count:
         return None
-    is_gfx950 = _properties(gpus[0])["gfx_target_version"] >= _GFX950
+    is_gfx950 = _properties(gpus[0])["gfx_target_version"] == _GFX950
     memory = sum(_properties(bank).get("size_in_bytes", 0) for bank in gpus[0].glob("mem_banks/*"))
     return Devices(Hardware.MI355X if is_gfx950 else Hardware.MI300X, count, memory or None)
 

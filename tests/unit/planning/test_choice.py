@@ -1,0 +1,249 @@
+"""What `auto` picks, how deep it may draft, and which defaults come with it."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.errors import DraftlaneError
+from draftlane.speculation import recipes
+from draftlane.speculation.checkpoints.checkpoint import Checkpoint
+from draftlane.speculation.checks import check
+from draftlane.speculation.hardware import GIB, Devices, Hardware
+from draftlane.speculation.methods import Method
+from draftlane.speculation.planning.ask import Ask
+from draftlane.speculation.planning.memory import kv_bytes_per_token
+from tests.unit.planning.specimens import (
+    CPU,
+    CUDA,
+    MI300X,
+    MI355X,
+    assistant,
+    chosen,
+    deepseek,
+    dflash,
+    dspark,
+    eagle3,
+    edited,
+    hybrid,
+    model,
+    small_model,
+    speculator,
+)
+
+QWEN = model("Qwen/Qwen3-8B")
+DSPARK, DFLASH = dspark("deepseek-ai/dspark_qwen3_8b_block7"), dflash("z-lab/Qwen3-8B-DFlash-b16")
+QUICK = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+
+def test_the_book_holds_the_published_pairs():
+    pairs = [(target.source, recipe) for target in recipes.targets() for recipe in target.recipes]
+    measured = [recipe for source, recipe in pairs if "amd" in source]
+    assert (len(pairs), len(measured)) == (22, 21)
+    assert all(0 < recipe.speedup[0] <= recipe.speedup[1] for recipe in measured)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["qwen/qwen3-8b", "/models/Qwen3-8B/", "/cache/models--Qwen--Qwen3-8B/snapshots/b968"],
+)
+def test_a_copy_of_a_model_finds_its_recipes(name):
+    assert recipes.find(name).names == ["Qwen/Qwen3-8B"]
+
+
+@pytest.mark.parametrize("name", ["Qwen/Qwen3-8B-Base", "/models/Qwen3-8B/tuned", "."])
+def test_a_relative_finds_none(name):
+    assert recipes.find(name) is None
+
+
+def test_auto_takes_the_recipe_with_the_best_worst_case():
+    choice = chosen(QWEN, Ask(), [DSPARK, DFLASH], on=MI300X)
+    assert choice.setup.speculation.vllm_config() == {
+        "method": "dspark",
+        "model": DSPARK.name,
+        "num_speculative_tokens": 7,
+    }
+    assert "1.15-1.63x" in choice.why
+
+
+def test_auto_passes_over_a_recipe_that_fails_its_checks_and_says_why():
+    choice = chosen(QWEN, Ask(), [DSPARK, DFLASH], env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
+    assert (choice.setup.method, choice.setup.speculation.max_depth) == (Method.DFLASH, 11)
+    assert f"Passed over dspark:{DSPARK.name}: DSpark needs Model Runner V2" in choice.why
+
+
+def test_auto_falls_back_when_no_drafter_can_be_fetched():
+    choice = chosen(QWEN, Ask(), [])
+    assert choice.setup.method is Method.NGRAM
+    assert choice.why.count("cannot be fetched") == 2
+
+
+def test_auto_never_takes_a_recipe_that_was_slower_than_no_drafter():
+    slower = eagle3("RedHatAI/Qwen3-8B-Thinking-speculator.eagle3")
+    assert chosen(QWEN, Ask(), [slower]).setup.method is Method.NGRAM
+
+
+def test_a_fault_of_the_target_does_not_change_the_choice():
+    assert chosen(QWEN, Ask(), [DSPARK], "--max-model-len 100k").setup.method is Method.DSPARK
+
+
+@pytest.mark.parametrize(
+    ("target", "on", "method"),
+    [
+        (QWEN, CPU, Method.NGRAM),
+        (model(), CUDA, Method.NGRAM),
+        (deepseek(), CUDA, Method.MTP),
+        (hybrid(), CUDA, Method.MTP),
+        (edited(deepseek(), {"model.layers.36.mlp.up_proj.weight": None}), CUDA, Method.NGRAM),
+        (Checkpoint("acme/pickled", deepseek().config), CUDA, Method.NGRAM),
+        (hybrid(with_mtp=False), CUDA, None),
+        (hybrid("Qwen/Qwen3.5-27B", with_mtp=False), CUDA, None),
+    ],
+)
+def test_auto_without_a_usable_recipe(target, on, method):
+    assert chosen(target, Ask(), [DSPARK], on=on).setup.method is method
+
+
+def test_auto_says_when_it_leaves_a_depth_unused():
+    why = chosen(hybrid(with_mtp=False), Ask(depth=3), []).why
+    assert "hybrid" in why and "no effect" in why
+
+
+@pytest.mark.parametrize(
+    ("drafter", "method"),
+    [
+        (eagle3(), Method.EAGLE3),
+        (dflash(), Method.DFLASH),
+        (dspark(), Method.DSPARK),
+        (speculator("dspark"), Method.DSPARK),
+        (assistant(), Method.MTP),
+        (small_model(), Method.DRAFT),
+        (Checkpoint("s3://bucket/my-eagle3"), Method.EAGLE3),
+    ],
+)
+def test_a_drafter_alone_tells_its_method(drafter, method):
+    assert chosen(model(), Ask("auto", drafter.name), [drafter]).setup.method is method
+
+
+@pytest.mark.parametrize(
+    ("method", "drafter", "ask", "depths"),
+    [
+        (Method.DSPARK, dspark(block_size=5), {}, (5, 5)),
+        (Method.DSPARK, speculator("dspark"), {}, (3, 7)),
+        (Method.DFLASH, dflash(), {}, (7, 15)),
+        (Method.DFLASH, dflash(), {"depth": 3}, (3, 3)),
+        (Method.DFLASH, dflash(), {"depth": 3, "max_depth": 9}, (3, 9)),
+        (Method.EAGLE3, eagle3(), {"depth": 2}, (2, 7)),
+        (Method.EAGLE3, eagle3(), {"depth": 9}, (9, 9)),
+        (Method.EAGLE3, eagle3(), {"max_depth": 2}, (2, 2)),
+    ],
+)
+def test_first_depth_and_ceiling(method, drafter, ask, depths):
+    speculation = chosen(model(), Ask(method, drafter.name, **ask), [drafter]).setup.speculation
+    assert (speculation.start_depth, speculation.max_depth) == depths
+
+
+@QUICK
+@given(modules=st.integers(1, 9), depth=st.none() | st.integers(0, 20))
+def test_a_ceiling_of_our_own_is_one_that_vllm_takes(modules, depth):
+    setup = chosen(deepseek(modules), Ask(Method.MTP, depth=depth), []).setup
+    assert (depth or 1) <= setup.speculation.start_depth <= setup.speculation.max_depth
+    assert [finding for finding in check(setup) if finding.severity == "error"] == []
+
+
+def test_one_end_of_the_lookup_range_keeps_vllms_meaning():
+    ask = Ask(Method.NGRAM, options={"prompt_lookup_max": 1})
+    assert chosen(model(), ask, []).setup.options == {"prompt_lookup_max": 1}
+
+
+def test_a_short_drafter_leaves_room_for_its_block():
+    short = dflash(max_position_embeddings=2048)
+    ask = Ask(Method.DFLASH, short.name)
+    assert chosen(model(), ask, [short]).setup.drafter_context == 2048 - 16
+    assert chosen(model(), ask, [short], "--max-model-len 2048").setup.drafter_context is None
+
+
+class TestRecipeSettings:
+    target, head = model("MiniMaxAI/MiniMax-M3-MXFP8"), eagle3("Inferact/MiniMax-M3-EAGLE3")
+
+    def test_rocm_gets_all_but_the_lossy_ones(self):
+        setup = chosen(self.target, Ask(), [self.head], on=MI355X).setup
+        assert (setup.tensor_parallel, setup.flags.text("attention-backend")) == (8, "TRITON_ATTN")
+        assert setup.options == {"attention_backend": "TRITON_ATTN"}
+        assert setup.env["VLLM_ROCM_USE_AITER"] == "1"
+        assert "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION" not in setup.env
+        assert "fp8" not in setup.flags.argv
+
+    def test_cuda_gets_none_of_rocms(self):
+        setup = chosen(self.target, Ask(), [self.head], on=Devices(Hardware.CUDA, 3, 80 * GIB)).setup
+        assert setup.flags.argv == (
+            "--language-model-only",
+            "--block-size",
+            "128",
+            "--tensor-parallel-size",
+            "2",
+        )
+        assert not setup.options and not setup.env
+
+    def test_the_operator_wins_in_every_spelling(self):
+        flags = "-tp 4 --block_size=64 --no-language-model-only -ac.backend FLASH_ATTN --linear-backend auto"
+        ask = Ask(Method.EAGLE3, self.head.name, options={"attention_backend": "FLASH_ATTN"})
+        setup = chosen(self.target, ask, [self.head], flags, MI355X, {"VLLM_ROCM_USE_AITER": "0"}).setup
+        assert setup.flags.argv == tuple(flags.split())
+        assert (setup.options["attention_backend"], setup.env["VLLM_ROCM_USE_AITER"]) == ("FLASH_ATTN", "0")
+
+
+@QUICK
+@given(
+    layers=st.integers(1, 80),
+    context=st.integers(16, 2**20),
+    memory=st.integers(4, 512),
+    dtype=st.sampled_from(["auto", "float32"]),
+)
+def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers, context, memory, dtype):
+    target = model(num_hidden_layers=layers, max_position_embeddings=context, num_key_value_heads=2)
+    choice = chosen(target, Ask(), [], f"--dtype {dtype}", Devices(Hardware.CPU, None, memory * GIB))
+    setup = choice.setup
+    size = setup.flags.count("kv-cache-memory-bytes")
+    assert setup.context * kv_bytes_per_token(setup) < size <= memory * GIB / 4 + 2**20
+    assert ("context is cut" in choice.why) == (setup.context < context)
+
+
+@pytest.mark.parametrize(
+    ("flags", "absent"),
+    [
+        ("--gpu_memory_utilization=0.5", "kv-cache-memory-bytes"),
+        ("-O3", "enforce-eager"),
+        ("-cc.mode 3", "enforce-eager"),
+    ],
+)
+def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
+    assert absent in chosen(small_model(), Ask(), [], on=CPU).setup.flags
+    assert absent not in chosen(small_model(), Ask(), [], flags, CPU).setup.flags
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 5000) | st.floats() | st.text("ab(", max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["factor", "exclude"]), inner)
+    ),
+    max_leaves=3,
+)
+PAIRS = [
+    (model(rope_scaling={}, layer_types=[]), eagle3(eagle_config={})),
+    (hybrid(quantization_config={"quant_method": "quark"}), dspark()),
+    (deepseek(), speculator("dflash")),
+    (model(), assistant()),
+]
+
+
+@settings(QUICK, max_examples=600)
+@given(st.data())
+def test_no_value_in_a_config_causes_a_traceback(data):
+    pair = list(data.draw(st.sampled_from(PAIRS)))
+    side = data.draw(st.integers(0, 1))
+    pair[side] = edited(pair[side], **{data.draw(st.sampled_from(list(pair[side].config))): data.draw(JSON)})
+    ask = data.draw(st.sampled_from([Ask(), Ask("auto", pair[1].name), Ask(Method.MTP)]))
+    with suppress(DraftlaneError):
+        check(chosen(pair[0], ask, pair[1:], "-tp 2", data.draw(st.sampled_from([CPU, MI300X]))).setup)

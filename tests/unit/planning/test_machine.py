@@ -1,0 +1,81 @@
+"""Detection of devices and of the installed vLLM, on stand-ins for the drivers' files and for its source."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from draftlane.speculation.hardware import GIB, Devices, Hardware
+from draftlane.worker.preflight.hardware import amd_devices, nvidia_devices
+from draftlane.worker.preflight.software import find_software
+
+
+@pytest.fixture(autouse=True)
+def all_devices_visible(monkeypatch):
+    for vendor in ("ROCR", "HIP", "CUDA"):
+        monkeypatch.delenv(f"{vendor}_VISIBLE_DEVICES", raising=False)
+
+
+def topology(root: Path, *versions: int) -> Path:
+    for index, version in enumerate(versions):
+        bank = root / str(index) / "mem_banks" / "0"
+        bank.mkdir(parents=True)
+        (bank / "properties").write_text(f"heap_type 1\nsize_in_bytes {192 * GIB}\n")
+        (root / str(index) / "properties").write_text(f"simd_count 1216\ngfx_target_version {version}\n")
+    return root
+
+
+@pytest.mark.parametrize(("version", "hardware"), [(90402, Hardware.MI300X), (90500, Hardware.MI355X)])
+def test_amd_gpus_are_counted_without_the_cpu_node(tmp_path, version, hardware):
+    assert amd_devices(topology(tmp_path, 0, version, version)) == Devices(hardware, 2, 192 * GIB)
+
+
+def test_only_visible_gpus_count(tmp_path, monkeypatch):
+    nodes = topology(tmp_path, 90402, 90402, 90402)
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0,2")
+    assert amd_devices(nodes).count == 2
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+    assert amd_devices(nodes) is None
+
+
+@pytest.mark.parametrize(
+    ("script", "devices"),
+    [
+        ("echo 81920; echo 81920", Devices(Hardware.CUDA, 2, 80 * GIB)),
+        ("echo '[N/A]'", Devices(Hardware.CUDA, 1, None)),
+        ("echo 'could not communicate with the driver'; exit 9", None),
+    ],
+)
+def test_nvidia_gpus(tmp_path, monkeypatch, script, devices):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text(f"#!/bin/sh\n{script}\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert nvidia_devices() == devices
+
+
+SOURCES = {
+    "__init__.py": "raise ImportError('vLLM must not be imported')",
+    "engine/arg_utils.py": 'group.add_argument("--max-model-len")',
+    "model_executor/models/registry.py": "MODELS = {\n"
+    + "".join(f'    "{name}": (\n"{name.lower()}", "{name}"),\n' for name in ("Able", "Heir", "Old", "Odd"))
+    + "}",
+    "model_executor/models/able.py": "class Able(nn.Module, SupportsEagle3): ...",
+    "model_executor/models/heir.py": "from .able import Able\nclass Heir(Able): ...",
+    "model_executor/models/old.py": "from .interfaces import HasPP\nclass Old(nn.Module, HasPP): ...",
+    "model_executor/models/odd.py": "class Odd(make_base()): ...",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "untappable"), [("Able", False), ("Heir", False), ("Old", True), ("Odd", False)]
+)
+def test_vllms_source_is_read_and_doubt_refuses_nothing(tmp_path, monkeypatch, name, untappable):
+    for file, source in SOURCES.items():
+        (tmp_path / "vllm" / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "vllm" / file).write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "vllm", raising=False)
+    software = find_software(name)
+    assert (software.architectures, software.flags) == ({"Able", "Heir", "Old", "Odd"}, {"max-model-len"})
+    assert (name in software.untappable) == untappable
