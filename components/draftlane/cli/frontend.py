@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from draftlane.cli import options
+from draftlane.cli import chatter, options
 from draftlane.cluster.settings import LOOPBACK, Servers
 from draftlane.frontend.listener import Listener
 
@@ -51,6 +51,7 @@ def listen(args: argparse.Namespace) -> tuple[Listener, "Access"]:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    chatter.mute()
     listener, access = listen(args)
 
     from draftlane.cli.lifecycle import run_until_stopped

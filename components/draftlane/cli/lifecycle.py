@@ -12,6 +12,7 @@ from typing import NoReturn
 import psutil
 import uvloop
 
+from draftlane.cli import chatter
 from draftlane.cli.main import report
 from draftlane.errors import DraftlaneError
 
@@ -66,5 +67,5 @@ def _exit(status: int) -> NoReturn:
         with suppress(psutil.NoSuchProcess):
             child.kill()
     sys.stdout.flush()
-    sys.stderr.flush()
+    chatter.flush()
     os._exit(status)

@@ -20,4 +20,5 @@ def configure() -> None:
     os.environ.setdefault("DYN_LOG", "info" if level == "debug" else quiet)
     os.environ.setdefault("DYN_SDK_DISABLE_ANSI_LOGGING", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

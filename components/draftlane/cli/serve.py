@@ -6,7 +6,7 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from draftlane.cli import frontend, worker
+from draftlane.cli import chatter, frontend, worker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    chatter.mute()
     listener, access = frontend.listen(args)
     engine, plan, offer = worker.prepare(args, vllm_flags)
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from draftlane.cli import engine_options, options
+from draftlane.cli import chatter, engine_options, options
 from draftlane.cluster.settings import Servers
 from draftlane.errors import UsageError
 from draftlane.worker.plan import Plan
@@ -88,6 +88,7 @@ def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Pl
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    chatter.mute()
     engine, plan, offer = prepare(args, vllm_flags)
 
     from draftlane.cli.lifecycle import run_until_stopped

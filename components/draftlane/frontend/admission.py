@@ -84,7 +84,9 @@ def _refuse_media(parts: Any, field: str) -> None:
     for index, part in enumerate(parts if isinstance(parts, list) else ()):
         if isinstance(part, dict):
             if isinstance(kind := part.get("type"), str) and kind in _MEDIA:
-                message = f"`{field}.{index}` is of type `{kind}`. Only text is supported, not images or other media."
+                message = (
+                    f"`{field}.{index}` is `{kind}`. Images and other media are not supported; send text."
+                )
                 raise ApiError(400, message, f"{field}.{index}", "unsupported_parameter")
             for inner in ("content", "output"):
                 _refuse_media(part.get(inner), f"{field}.{index}.{inner}")

@@ -22,7 +22,7 @@ ROUTER_SECONDS = 0.05
 class Directory:
     """Workers' reports say what a lane is; the pipeline says whether it can be reached.
 
-    A lane therefore outlives its reports for as long as the pipeline lists it, and requests flow without NATS.
+    A lane outlives its reports for as long as the pipeline lists it, so requests flow without NATS.
     """
 
     def __init__(self, bus: Bus, pipeline: aiohttp.ClientSession) -> None:
@@ -61,7 +61,7 @@ class Directory:
         raise ApiError(404, message, "model", "model_not_found")
 
     async def choose(self, needs: Needs) -> list[Lane]:
-        """The lanes that can run the request, the best first. The router is asked only if there is a choice."""
+        """The lanes that can run the request, best first. The router is asked only if there is a choice."""
         try:
             lanes = eligible(needs, self.lanes_of(needs.model))
         except NoLane as refusal:

@@ -1,4 +1,4 @@
-"""Dynamo's HTTP service, on loopback behind the edge. It templates, tokenises, picks a worker and migrates."""
+"""Dynamo's HTTP service, behind the edge on loopback. It renders, tokenises, picks a worker and migrates."""
 
 import socket
 from collections.abc import AsyncIterator

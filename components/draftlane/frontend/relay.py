@@ -59,7 +59,8 @@ class Relay:
                         response.status, error.replace(lane.address.encode(), lane.model.encode())
                     )
                 if response.content_type != EVENT_STREAM:
-                    return await exchange.respond(rewriter.whole(await response.read()))
+                    await exchange.respond(rewriter.whole(await response.read()))
+                    return
                 exchange.set_header("cache-control", "no-cache")
                 await exchange.start(200, EVENT_STREAM)
                 while data := await response.content.readany():

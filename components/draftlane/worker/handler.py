@@ -5,13 +5,12 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from dynamo.llm.exceptions import InvalidArgument
 from dynamo.runtime import Context
 
 from draftlane.cluster.messages import RequestReport
 from draftlane.speculation.tally import Tally
 from draftlane.worker.engine import Engine, EngineInfo, Refused
-from draftlane.worker.protocol import Json, to_generation, to_pipeline
+from draftlane.worker.protocol import Json, refusal, to_generation, to_pipeline
 
 
 class Handler:
@@ -36,7 +35,7 @@ class Handler:
                         message["engine_data"] = RequestReport(tally=tally).model_dump(mode="json")
                     yield message
         except Refused as error:
-            raise InvalidArgument(str(error)) from None
+            yield refusal(str(error))
         finally:
             abandoned.cancel()
             self.in_flight -= 1

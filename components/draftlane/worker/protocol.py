@@ -75,6 +75,12 @@ def to_pipeline(chunk: Chunk, generation: Generation, generated: int) -> dict[st
     return message
 
 
+def refusal(message: str) -> dict[str, Any]:
+    """Becomes a 400. So would raising `InvalidArgument`, but Dynamo logs that, and it can quote a request."""
+    error = {"error_type": {"Backend": "InvalidArgument"}, "public": {"type": "message", "message": message}}
+    return {"_dynamo_annotated": True, "event": "error", "error": error}
+
+
 def _given(values: Json) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from draftlane.errors import DraftlaneError
 
@@ -14,7 +15,10 @@ def tokenizer_folder(model: str, revision: str | None = None) -> Path:
     if Path(model).is_dir():
         return Path(model).absolute()
     try:
-        return Path(snapshot_download(model, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*"))
+        with disable_progress_bars():
+            return Path(
+                snapshot_download(model, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*")
+            )
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise DraftlaneError(

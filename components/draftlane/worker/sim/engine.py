@@ -11,7 +11,9 @@ from tokenizers import Tokenizer
 from draftlane.cluster.messages import Activity
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.governor.modes import depth_limit
+from draftlane.speculation.governor.load import Load
+from draftlane.speculation.governor.modes import ladder, under_policy
+from draftlane.speculation.governor.uniform import UniformGovernor
 from draftlane.speculation.tally import Tally
 from draftlane.worker.engine import Chunk, EngineInfo, Generation
 from draftlane.worker.plan import Plan
@@ -30,6 +32,11 @@ class SimEngine:
         self._plan, self._settings = plan, settings
         self._max_depth = plan.speculation.max_depth if plan.speculation else 0
         self._policy = DepthPolicy(plan.depth)
+        self._governor = None
+        if plan.speculation is not None:
+            start = plan.speculation.start_depth
+            self._governor = UniformGovernor(ladder(self._max_depth, start), start)
+        self._load = Load(1, 0)
         self._sequences: list[Sequence] = []  # In order of arrival. The first `max_num_seqs` run.
         self._arrived = asyncio.Event()
         self._stepping: asyncio.Task[None] | None = None
@@ -43,7 +50,7 @@ class SimEngine:
             tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         except (OSError, KeyError, ValueError) as error:
             raise DraftlaneError(
-                f"The simulated engine needs tokenizer.json, and config.json with eos_token_id, in {folder} ({error})."
+                f"The simulated engine needs tokenizer.json and an eos_token_id in {folder} ({error})."
             ) from None
         self._author = Author(tokenizer, end[0] if isinstance(end, list) else end)
         self._stepping = asyncio.create_task(self._keep_stepping())
@@ -86,7 +93,7 @@ class SimEngine:
         if self._stepping is not None and self._stepping.done():
             raise DraftlaneError(f"The simulated engine has died: {self._stepping.exception()!r}")
         limit = self._settings.max_num_seqs
-        held = sum(len(each.generation.prompt) + len(each.tokens) for each in self._sequences[:limit])
+        held = sum(each.length for each in self._sequences[:limit])
         return Activity(
             running=min(len(self._sequences), limit),
             waiting=max(len(self._sequences) - limit, 0),
@@ -95,6 +102,7 @@ class SimEngine:
             generated_tokens=self._generated_tokens,
             drafts=self._drafts,
             tally=Tally.from_histogram(self._histogram, self._drafted),
+            governor=under_policy(self._governor.state(self._load), self._policy) if self._governor else None,
         )
 
     async def stop(self) -> None:
@@ -111,11 +119,15 @@ class SimEngine:
                 await self._arrived.wait()
 
     async def _step(self, batch: list[Sequence]) -> None:
-        depth = depth_limit(self._policy, self._max_depth)
+        self._load = load = Load(len(batch), sum(sequence.length for sequence in batch) // len(batch))
+        depth = self._governor.choose(load, self._policy) if self._governor else 0
         depths = [depth if sequence.tokens and sequence.generation.drafts else 0 for sequence in batch]
-        await asyncio.sleep(
-            (self._settings.sim_step_ms + self._settings.sim_token_ms * (len(batch) + sum(depths))) / 1000
-        )
+        seconds = (
+            self._settings.sim_step_ms + self._settings.sim_token_ms * (len(batch) + sum(depths))
+        ) / 1000
+        await asyncio.sleep(seconds)
+
+        outcomes = []
         for sequence, drafted in zip(batch, depths, strict=True):
             if sequence.finished:
                 continue
@@ -123,9 +135,15 @@ class SimEngine:
                 self._prompt_tokens += len(sequence.generation.prompt)
                 sequence.prefill()
                 continue
-            self._histogram[sequence.decode(drafted)] += 1
-            self._drafts += drafted > 0
-            self._drafted += drafted
+            accepted = sequence.decode(drafted)
+            self._histogram[accepted] += 1
+            if drafted:
+                outcomes.append(accepted)
+        self._drafts += len(outcomes)
+        self._drafted += depth * len(outcomes)
+        if self._governor:
+            timed = seconds if seconds and min(depths) == depth else None
+            self._governor.observe(load, depth, timed, [depth] * len(outcomes), outcomes)
 
     def _luck(self, generation: Generation) -> Iterator[int]:
         if self._settings.sim_accepted:

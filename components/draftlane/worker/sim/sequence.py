@@ -27,6 +27,10 @@ class Sequence:
         self._histogram = [0] * (max_depth + 1)
         self._drafted = 0
 
+    @property
+    def length(self) -> int:
+        return len(self.generation.prompt) + len(self.tokens)
+
     def prefill(self) -> None:
         self._emit(1)
 

@@ -1,5 +1,6 @@
-"""What the simulated model says. Each token follows from those before it, so any worker can resume a stream."""
+"""What the simulated model says. Each token follows from those before, so any worker can resume a stream."""
 
+import html
 import re
 import zlib
 from array import array
@@ -11,7 +12,7 @@ _SCRIPT = re.compile(r"<say>(.*?)</say>", re.DOTALL)
 
 
 class Author:
-    """Writes endless filler words or, for a prompt that holds `<say>TEXT</say>`, exactly that text."""
+    """Writes endless filler words or, for a prompt that holds `<say>TEXT</say>`, that text HTML-unescaped."""
 
     def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
         self._tokenizer = tokenizer
@@ -21,7 +22,7 @@ class Author:
 
     def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
         if script := _SCRIPT.search(self.spell(prompt)):
-            yield from self._tokenizer.encode(script[1], add_special_tokens=False).ids
+            yield from self._tokenizer.encode(html.unescape(script[1]), add_special_tokens=False).ids
             yield self._end_token
         state = zlib.crc32(array("I", prompt), choice)
         while True:

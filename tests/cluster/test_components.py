@@ -1,0 +1,121 @@
+"""Frontend, router and simulated workers as separate processes, on real NATS and etcd."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import aetcd
+import nats
+import pytest
+
+from draftlane.cluster.messages import PICKS, Pick
+from tests.support.api import CHAT, COMPLETIONS, answer, post, user
+from tests.support.processes import Cluster, draftlane, free_port, http, wait_for
+
+
+def sim(name, *flags):
+    return ("--engine", "sim", "--served-model-name", name, *flags)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as cluster:
+        cluster.front, cluster.lane_router = cluster.frontend(), cluster.router()
+        cluster.worker(*sim("a", "--speculate", "ngram", "--max-depth", "8", "--max-model-len", "200"))
+        cluster.worker(*sim("a", "--speculate", "off"))
+        cluster.worker(*sim("b", "--speculate", "ngram"))
+        cluster.wait_for_workers(cluster.front, 3)
+        yield cluster
+
+
+def method_for(server, **body):
+    status, headers, _ = post(server, CHAT, **{"model": "a", "messages": user("hi"), "max_tokens": 4} | body)
+    assert status == 200
+    return headers["x-draftlane-lane"].split("-")[0]
+
+
+def test_one_frontend_serves_several_models(cluster):
+    models = json.loads(http("GET", f"{cluster.front.url}/v1/models")[2])["data"]
+    assert [model["id"] for model in models] == ["a", "b"]
+    assert answer(cluster.front, COMPLETIONS, model="b", prompt="hi")["model"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("body", "method"),
+    [
+        ({}, "ngram"),
+        ({"min_p": 0.05}, "plain"),
+        ({"logit_bias": {"5": 1}}, "plain"),
+        ({"speculation": {"enabled": False}}, "plain"),
+        ({"speculation": {"lane": "plain"}}, "plain"),
+        ({"seed": 1}, "plain"),
+        ({"seed": 1, "speculation": {"enabled": True}}, "ngram"),
+        ({"messages": user("too long for one lane " * 100)}, "plain"),
+        ({"model": "b", "speculation": {"enabled": False}}, "ngram"),
+    ],
+)
+def test_a_request_goes_where_it_can_run(cluster, body, method):
+    assert method_for(cluster.front, **body) == method
+
+
+async def test_policy_is_stored_in_etcd_and_reaches_present_and_future_workers(cluster):
+    def policies():
+        lane = next(
+            lane for lane in cluster.front.lanes() if (lane["model"], lane["method"]) == ("a", "ngram")
+        )
+        return [worker["policy"] for worker in lane["workers"]]
+
+    url = ("--url", cluster.front.url)
+    assert "Several lanes match" in draftlane("policy", "--depth", "2", *url).stderr
+    (lane,) = json.loads(draftlane("policy", "a", "--depth", "2", "--max-depth", "5", "--json", *url).stdout)[
+        "lanes"
+    ]
+    wait_for(lambda: policies() == [{"depth": 2, "max_depth": 5}], "the policy")
+    async with aetcd.Client("127.0.0.1", cluster.etcd_port) as etcd:
+        record = await etcd.get(f"draftlane/policy/a@{lane['lane']}".encode())
+    assert json.loads(record.value) == {"version": 1, "depth": 2, "auto": False, "max_depth": 5}
+
+    late = cluster.worker(
+        *sim("a", "--speculate", "ngram", "--max-depth", "8", "--max-model-len", "200", "--depth", "4")
+    )
+    wait_for(lambda: policies() == [{"depth": 2, "max_depth": 5}] * 2, "the late worker")
+    assert draftlane("policy", "a", "--depth", "auto", *url).returncode == 0
+    wait_for(lambda: policies() == [{"depth": None, "max_depth": 5}] * 2, "auto")
+    assert late.stop() == 0
+
+
+async def test_the_router_is_obeyed_and_the_edge_decides_without_it(cluster):
+    async def prefer_plain(message):
+        lanes = sorted((lane["name"] for lane in json.loads(message.data)["among"]), reverse=True)
+        await message.respond(Pick(lanes=lanes).model_dump_json().encode())
+
+    assert cluster.lane_router.stop() == 0
+    assert (method_for(cluster.front), method_for(cluster.front, seed=1)) == ("ngram", "plain")
+
+    contrary = await nats.connect(cluster.env["NATS_SERVER"])
+    await contrary.subscribe(PICKS, cb=prefer_plain)
+    await contrary.flush()
+    await asyncio.to_thread(wait_for, lambda: method_for(cluster.front) == "plain", "the other router's pick")
+    await contrary.close()
+
+
+def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
+    with Cluster() as cluster, ThreadPoolExecutor() as pool:
+        front = cluster.frontend("--request-plane", "nats")
+        wait_for(lambda: "listening" in front.log, "the frontend")
+        assert http("GET", f"{front.url}/health")[0] == 503
+        worker = cluster.worker(*sim("a", "--speculate", "off", "--request-plane", "nats"))
+        wait_for(front.is_ready, "health")
+        pending = pool.submit(answer, front, COMPLETIONS, model="a", prompt="hi", max_tokens=300)
+        wait_for(lambda: front.workers()[0]["running"], "the request")
+        assert worker.stop() == 0
+        assert pending.result()["usage"]["completion_tokens"] == 300
+        assert not front.is_ready()
+        assert post(front, COMPLETIONS, model="a", prompt="hi")[0] == 503
+        assert front.stop() == 0
+
+
+def test_an_absent_etcd_is_named(cluster):
+    env = cluster.env | {"ETCD_ENDPOINTS": f"http://127.0.0.1:{free_port()}"}
+    result = draftlane("frontend", "--http-port", "0", env=env)
+    assert (result.returncode, "ETCD_ENDPOINTS" in result.stderr) == (1, True)

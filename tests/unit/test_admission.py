@@ -1,0 +1,133 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.cluster.messages import RequestOptions
+from draftlane.frontend.admission import admit
+from draftlane.frontend.errors import ApiError
+from draftlane.frontend.schemas import ROUTES
+from tests.support.api import CHAT, COMPLETIONS, user
+
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
+LEAST = {
+    CHAT: {"messages": user("hi")},
+    COMPLETIONS: {"prompt": "hi"},
+    RESPONSES: {"input": "hi"},
+    MESSAGES: {"messages": user("hi"), "max_tokens": 5},
+}
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+
+
+def admitted(path=CHAT, **fields):
+    return admit(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode())
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        (CHAT, {"prediction": {"type": "content", "content": "x"}}, "prediction"),
+        (CHAT, {"modalities": ["audio"]}, "modalities"),
+        (CHAT, {"web_search_options": {}}, "web_search_options"),
+        (CHAT, {"functions": [{"name": "f"}]}, "functions"),
+        (CHAT, {"temprature": 1}, "temprature"),
+        (CHAT, {"temperature": "hot"}, "temperature"),
+        (CHAT, {"stop": 3}, "stop"),
+        (CHAT, {"n": 0}, "n"),
+        (CHAT, {"nvext": {"backend_instance_id": 1}}, "nvext"),
+        (CHAT, {"speculation": {"enable": False}}, "speculation.enable"),
+        (CHAT, {"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
+        (CHAT, {"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+        (CHAT, {"structured_outputs": {"regex": "a"}, "guided_regex": "b"}, "guided_regex"),
+        (CHAT, {"ignore_eos": True, "stop": "x"}, "ignore_eos"),
+        (CHAT, {"messages": user([{"type": "image_url", "image_url": {}}])}, "messages.0.content.0"),
+        (COMPLETIONS, {"echo": True}, "echo"),
+        (COMPLETIONS, {"best_of": 3}, "best_of"),
+        (COMPLETIONS, {"suffix": "end"}, "suffix"),
+        (COMPLETIONS, {"prompt": ["a", "b"], "speculation": {"report": True}}, "speculation.report"),
+        (RESPONSES, {"speculation": {"report": True}}, "speculation.report"),
+        (RESPONSES, {"conversation": "c"}, "conversation"),
+        (RESPONSES, {"input": user([{"type": "input_image"}])}, "input.0.content.0"),
+        (
+            MESSAGES,
+            {"messages": user([{"type": "tool_result", "content": [{"type": "image"}]}])},
+            "messages.0.content.0.content.0",
+        ),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(path, fields, named):
+    with pytest.raises(ApiError) as refusal:
+        admitted(path, **fields)
+    assert (refusal.value.status, refusal.value.param) == (400, named)
+    assert named in refusal.value.message
+
+
+def test_values_that_ask_for_nothing_are_accepted():
+    idle = {
+        "echo": False,
+        "best_of": 1,
+        "suffix": None,
+        "stop": [],
+        "logit_bias": {},
+        "seed": None,
+        "n": None,
+    }
+    assert admitted(COMPLETIONS, **idle) == admitted(COMPLETIONS)
+
+
+def test_a_byte_order_mark_is_accepted():
+    assert admit(COMPLETIONS, b'\xef\xbb\xbf{"model": "m", "prompt": "hi"}') == admitted(COMPLETIONS)
+
+
+def test_what_the_pipeline_would_drop_travels_as_an_annotation():
+    payload = admitted(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
+    options = RequestOptions.from_annotations(payload["nvext"]["annotations"])
+    assert options == RequestOptions(drafts=False, logit_bias={7: -5}, bad_words=["no"])
+    assert payload.keys() == {"model", "messages", "nvext"}
+
+
+def test_completions_default_to_16_tokens_unless_the_limit_is_null():
+    assert admitted(COMPLETIONS).payload["max_tokens"] == 16
+    assert "max_tokens" not in admitted(COMPLETIONS, max_tokens=None).payload
+
+
+@pytest.mark.parametrize(
+    ("fields", "drafts", "needed"),
+    [
+        ({}, True, set()),
+        ({"seed": 1}, False, set()),
+        ({"seed": 1, "temperature": 0}, True, set()),
+        ({"seed": 1, "speculation": {"enabled": True}}, True, set()),
+        ({"speculation": {"enabled": False}}, False, set()),
+        ({"min_p": 0}, True, set()),
+        ({"min_p": 0.1, "logit_bias": {"1": 1}}, True, {"min_p", "logit_bias"}),
+        ({"tools": TOOLS}, True, {"tools"}),
+        ({"tools": TOOLS, "tool_choice": "required"}, True, set()),
+    ],
+)
+def test_needs(fields, drafts, needed):
+    needs = admitted(**fields).needs
+    assert (needs.drafts, needs.fields) == (drafts, needed)
+
+
+KEYS = sorted(
+    {name for schema in ROUTES.values() for name in schema.model_fields} | {"type", "json", "content"}
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4) | st.just("auto"),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=2),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.sampled_from(sorted(LEAST)), st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2))
+def test_any_body_is_admitted_or_gets_a_400(path, fields):
+    try:
+        request = admitted(path, **fields)
+    except ApiError as refusal:
+        assert refusal.status == 400
+    else:
+        assert "speculation" not in request.payload
+        assert None not in request.payload.values()
