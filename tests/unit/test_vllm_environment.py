@@ -70,3 +70,12 @@ def test_only_a_cuda_torchvision_beside_a_cpu_torch_is_hidden(tmp_path, torch, t
     in_child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {FINDS_TORCHVISION!r}])"
     printed = run(tmp_path, f"{in_child}\n{FINDS_TORCHVISION}").stdout.split()
     assert printed == ["customized", str(visible), str(visible)]
+
+
+@pytest.mark.parametrize(("variables", "shown"), [({}, False), ({"DRAFTLANE_LOG": "debug"}, True)])
+def test_routine_warnings_show_only_when_debugging(tmp_path, variables, shown):
+    install(tmp_path, vllm="0.32.0")
+    warn = "import logging; warn = logging.getLogger('vllm.config.vllm').warning"
+    logged = run(tmp_path, f"{warn}; warn('Enforce eager set'); warn('Out of memory')", **variables).stderr
+    assert "Out of memory" in logged
+    assert ("Enforce eager set" in logged) == shown

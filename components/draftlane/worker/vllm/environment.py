@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from draftlane.errors import DraftlaneError
+from draftlane.worker.vllm import each_process
 
 _MEDIA_PACKAGES = ("torchvision", "torchaudio", "torchcodec")
 
@@ -27,6 +28,7 @@ def prepare(defaults: Mapping[str, str]) -> None:
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": "127.0.0.1",
             "VLLM_LOGGING_LEVEL": "DEBUG" if _debugging() else "WARNING",
+            "TORCH_CPP_LOG_LEVEL": "WARNING" if _debugging() else "ERROR",
             "VLLM_LOGGING_STREAM": "ext://sys.stderr",
             # A fork would copy Dynamo's runtime without its threads.
             "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
@@ -34,10 +36,13 @@ def prepare(defaults: Mapping[str, str]) -> None:
     )
     if _is_cpu_build("torch"):
         _tune_openmp()
-        _hide([name for name in _MEDIA_PACKAGES if _version(name) and not _is_cpu_build(name)])
+        _hide_cuda_media_packages()
+    each_process.begin()
+    _prepend("PYTHONPATH", str(Path(__file__).with_name("startup")))
 
 
 def _tune_openmp() -> None:
+    os.environ.setdefault("KMP_WARNINGS", "0")
     # vLLM's own binding reserves a core and adds a process. Whoever asks for it gets it undisturbed.
     if os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind") == "nobind":
         allowed = len(os.sched_getaffinity(0))
@@ -57,17 +62,10 @@ def _tune_openmp() -> None:
                 _prepend("LD_PRELOAD", str(Path(file.locate()).resolve()))
 
 
-def _hide(packages: list[str]) -> None:
-    """Make `packages` look absent, here and in every Python process started from here.
-
-    PyPI's builds of torch's media packages need CUDA, and crash vLLM's import beside a CPU torch.
-    Serving text needs none of them.
-    """
-    if not packages:
-        return
-    sys.modules.update(dict.fromkeys(packages))  # type: ignore[arg-type]
-    os.environ["DRAFTLANE_HIDDEN_PACKAGES"] = ",".join(packages)
-    _prepend("PYTHONPATH", str(Path(__file__).with_name("startup")))
+def _hide_cuda_media_packages() -> None:
+    """PyPI's builds of these crash vLLM's import beside a CPU torch. Serving text needs none of them."""
+    unfit = [name for name in _MEDIA_PACKAGES if _version(name) and not _is_cpu_build(name)]
+    os.environ.setdefault(each_process.HIDDEN_PACKAGES, ",".join(unfit))
 
 
 def _debugging() -> bool:

@@ -1,19 +1,21 @@
-"""Hides the packages that `environment.prepare` hid, in the processes that vLLM starts.
+"""Calls `each_process.begin` in the processes that vLLM starts.
 
 Some of those are plain `python -m` commands, so the only hook that reaches them all is Python's own:
-it imports `sitecustomize` at start-up, and this folder is first on their PYTHONPATH.
+it imports `sitecustomize` at start-up, and `environment.prepare` puts this folder first on their PYTHONPATH.
 """
 
-import os
 import sys
 from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
 
-for name in filter(None, os.environ.get("DRAFTLANE_HIDDEN_PACKAGES", "").split(",")):
-    sys.modules[name] = None  # type: ignore[assignment]
+if find_spec("draftlane"):  # A compiler's helper may run on another Python.
+    from draftlane.worker.vllm import each_process
+
+    each_process.begin()
 
 # Python imports one sitecustomize only: run the one that this file shadows.
-here = os.path.dirname(__file__)  # noqa: PTH120
-shadowed = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != here])
+later = sys.path[sys.path.index(str(Path(__file__).parent)) + 1 :]
+shadowed = PathFinder.find_spec("sitecustomize", later)
 if shadowed and shadowed.loader:
     shadowed.loader.exec_module(module_from_spec(shadowed))
