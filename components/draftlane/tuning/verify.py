@@ -1,0 +1,56 @@
+"""Answers the same prompts with and without the drafter, one engine at a time, and compares the answers."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from draftlane.speculation.governor.modes import Mode
+from draftlane.tuning.client import Client
+from draftlane.tuning.compare import Answer
+from draftlane.tuning.prompts import Prompt
+from draftlane.tuning.server import Launch, serving
+from draftlane.tuning.verdict import Round, Verdict
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workload:
+    prompts: Sequence[Prompt]
+    max_tokens: int
+    batch_size: int
+
+
+async def verify(speculating: Launch, plain: Launch, workload: Workload, tolerance: float) -> Verdict:
+    batch = min(workload.batch_size, len(workload.prompts))
+    loads = sorted({1, batch})
+    # The drafter goes first: it is the likelier to fail.
+    log.info("Starting %s with the drafter", speculating.model)
+    async with serving(speculating) as client:
+        lane = await client.lane()
+        governor = lane["workers"][0]["governor"]
+        depth = f"{governor['depth']:g}" if governor["mode"] != Mode.ASIDE else "vLLM's"
+        drafted = {}
+        if governor["mode"] in (Mode.PER_REQUEST, Mode.UNIFORM):
+            drafted["auto", batch] = await _answers(client, workload, batch)
+            # Left to itself, the governor may never draft, and would then prove nothing.
+            depth = str(governor["ceiling"])
+            await client.pin_depth(governor["ceiling"])
+        for at_once in loads:
+            drafted[depth, at_once] = await _answers(client, workload, at_once)
+
+    log.info("Starting %s without it", plain.model)
+    async with serving(plain) as client:
+        reference = {at_once: await _answers(client, workload, at_once) for at_once in loads}
+
+    def judged(depth: str | None, at_once: int, expected: list[Answer], got: list[Answer]) -> Round:
+        return Round.of(depth, at_once, workload.prompts, expected, got, tolerance)
+
+    rounds = [judged(depth, at_once, reference[at_once], got) for (depth, at_once), got in drafted.items()]
+    control = judged(None, batch, reference[1], reference[batch]) if batch > 1 else None
+    return Verdict(speculating.model, lane["method"], lane["drafter"], tolerance, tuple(rounds), control)
+
+
+async def _answers(client: Client, workload: Workload, at_once: int) -> list[Answer]:
+    log.info("Answering %d prompts, %d at a time", len(workload.prompts), at_once)
+    return await client.answer_greedily(workload.prompts, workload.max_tokens, at_once)
