@@ -41,10 +41,11 @@ def _choose(ask: Ask, plain: Setup, read: Reader) -> Choice:
     if ask.method == "off":
         return Choice(_without_drafter(plain), "No drafter, as asked.")
     if ask.method != "auto":
-        return Choice(_with_drafter(ask.method, ask, plain, read), f"{_name(ask.method, ask)}, as asked.")
+        why = f"Drafting with {_name(ask.method, ask)}, as asked."
+        return Choice(_with_drafter(ask.method, ask, plain, read), why)
     if ask.drafter:
         method = _infer_method(read(ask.drafter))
-        why = f"{_name(method, ask)}, going by the drafter's checkpoint."
+        why = f"Drafting with {_name(method, ask)}, the method that its checkpoint shows."
         return Choice(_with_drafter(method, ask, plain, read), why)
     return _auto(ask, plain, read)
 
@@ -52,7 +53,7 @@ def _choose(ask: Ask, plain: Setup, read: Reader) -> Choice:
 def _auto(ask: Ask, plain: Setup, read: Reader) -> Choice:
     fallback = _without_drafter(plain)
     broken_anyway = {finding.field for finding in check(fallback) if finding.severity is Severity.ERROR}
-    passed_over = []
+    passed_over: list[str] = []
     for method, drafter, reason in _candidates(plain):
         candidate = replace(ask, drafter=drafter)
         try:
@@ -104,11 +105,8 @@ def _without_drafter(plain: Setup) -> Setup:
 
 def _infer_method(drafter: Checkpoint) -> Method:
     """By its files, or failing that by its name, as vLLM does."""
-    method = drafters.trained_method(drafter)
-    if method is Method.DRAFT and mtp.is_mtp_family(drafter):
-        return Method.MTP
     named = (method for method in Method if method.taps_layers and method in drafter.name.lower())
-    return method or next(named, Method.DRAFT)
+    return drafters.runs_as(drafter) or next(named, Method.DRAFT)
 
 
 def _name(method: Method, ask: Ask) -> str:

@@ -6,15 +6,15 @@ import logging
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from draftlane.cli import check, engine_options
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.speculation.checkpoints.checkpoint import Checkpoint
 from tests.support.checkpoints import METHODS, write_pair
-from tests.unit.planning.specimens import dflash, model, small_model, speculator, write
+from tests.unit.planning.specimens import dflash, model, small_model, speculator, tensor, write
 
 
 def parse(*argv: str) -> tuple[argparse.Namespace, list[str]]:
@@ -55,11 +55,12 @@ def test_it_is_quick_and_imports_no_engine(root):
     folders = write(root / "target", model()), write(root / "block", dflash())
     argv = ["check", folders[0], "--speculate", f"dflash:{folders[1]}", "--hardware", "mi300x", "--json"]
     script = "import sys; from draftlane.cli.main import main; sys.exit(main())"
-    started = time.monotonic()
+    started = os.times()
     done = subprocess.run(
         [sys.executable, "-Ximporttime", "-c", script, *argv], capture_output=True, text=True
     )
-    assert time.monotonic() - started < 3
+    ended = os.times()
+    assert ended.children_user + ended.children_system - started.children_user - started.children_system < 3
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "draftlane.errors" in imported and not imported & {"torch", "vllm", "transformers"}
     result = json.loads(done.stdout)
@@ -166,6 +167,7 @@ DAMAGE = {
     "hidden_size in config.json is '1024'": lambda at: rewrite(
         at / CONFIG, lambda d: d.replace(b"1024", b'"1024"')
     ),
+    "or a decimal point": lambda at: rewrite(at / CONFIG, lambda data: data.replace(b"1024", b"1024.0")),
     "has no config.json": lambda at: (at / CONFIG).unlink(),
     "is truncated: 1,000,000 bytes": lambda at: os.truncate(at / WEIGHTS, 10**6),
     "is truncated: 20 bytes": lambda at: os.truncate(at / WEIGHTS, 20),
@@ -189,6 +191,15 @@ def test_a_damaged_checkpoint_gets_one_line(target, message):
 def test_skipping_the_check_lets_vllm_try_a_checkpoint_that_we_cannot_read(target):
     os.truncate(Path(target, WEIGHTS), 20)
     assert plan(target, "--skip-check").model == target
+
+
+def test_the_estimate_counts_every_expert_at_the_served_dtype(root, capsys):
+    experts = {
+        f"model.layers.0.mlp.experts.{n}.up_proj.weight": tensor(64, 64, dtype="F32") for n in range(12)
+    }
+    folder = write(root / "experts", Checkpoint("", model(num_hidden_layers=1).config, experts))
+    check.run(*parse(folder, "--hardware", "cuda", "-tp", "2", "--json"))
+    assert json.loads(capsys.readouterr().out)["weight_bytes_per_device"] == 12 * 64 * 64 * 2 // 2
 
 
 def test_files_that_vllm_ignores_are_ignored(target):

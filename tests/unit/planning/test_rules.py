@@ -309,6 +309,10 @@ FAULTY = {
     "another method's drafter": (Case("eagle3", dflash()), "error --speculate", "dflash:acme/block"),
     "a whole model as a head": (Case("eagle3", model("acme/other")), "error --speculate", "draft:acme/other"),
     "a draft model that vLLM takes for MTP": (Case("draft", hybrid()), "error --speculate", "mtp"),
+    "a head of the first EAGLE": (
+        Case("draft", edited(small_model(), {"fc.weight": tensor(1024, 2048)})),
+        "error --speculate",
+    ),
     "a path that overrules the method": (
         Case("draft", model("/runs/eagle3/small")),
         "error model",

@@ -1,6 +1,5 @@
 """What a checkpoint says about itself: its config, and the names and shapes of its tensors."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from draftlane.errors import DraftlaneError
 
 _DECODER_KEYS = ("transformer_layer_config", "thinker_config", "text_config", "llm_config", "language_config")
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_LENGTH_KEYS = (*_CONTEXT_KEYS, "model_max_length")
 _ROPE_ALREADY_SCALED = ("su", "longrope", "llama3", "yarn", "deepseek_yarn", "deepseek_llama_scaling")
 _RECURRENT_KEYS = (
     "full_attention_interval",
@@ -22,6 +22,7 @@ _RECURRENT_KEYS = (
     "ssm_state_size",
     "state_size",
 )
+_PLAIN_WIDTHS = {"F32": 4, "F16": 2, "BF16": 2}
 _RECURRENT_LAYER = re.compile("linear|mamba|conv")
 
 
@@ -30,16 +31,16 @@ class Tensor(NamedTuple):
     """As safetensors spells it: BF16, F8_E4M3, U8."""
     shape: tuple[int, ...]
     size: int
-    """Bytes on disk."""
+    """Bytes on disk. Where one tensor stands for its like in every expert of a layer, their sum."""
 
     @property
     def is_plain(self) -> bool:
         """Not quantised: its shape is the layer's, and the engine casts it to the model's dtype."""
-        return self.dtype in ("F32", "F16", "BF16")
+        return self.dtype in _PLAIN_WIDTHS
 
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
+    def loaded_size(self, width: int) -> int:
+        """Bytes in memory, where a plain element takes `width`."""
+        return self.size * width // _PLAIN_WIDTHS[self.dtype] if self.is_plain else self.size
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,10 @@ class Checkpoint:
             value = self.get(key)
             if value is None or isinstance(value, list):
                 continue
-            if isinstance(value, bool) or not isinstance(value, int | float) or value % 1 != 0:
-                raise self.malformed(key, value, "a whole number, without quotes")
+            # Models with config classes of their own get away with a length such as 1e6.
+            is_length = isinstance(value, float) and value.is_integer() and key in _LENGTH_KEYS
+            if type(value) is not int and not is_length:
+                raise self.malformed(key, value, "a whole number, without quotes or a decimal point")
             return int(value)
         return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftlane.speculation.checkpoints.checkpoint import Checkpoint
+from draftlane.speculation.checkpoints.mtp import is_mtp_family
 from draftlane.speculation.methods import Method
 
 _SPECULATORS_TYPES = {
@@ -69,6 +70,12 @@ def trained_method(drafter: Checkpoint) -> Method | None:
     if drafter.get("draft_vocab_size") or any(".hidden_norm." in name for name in names if "mtp" not in name):
         return Method.EAGLE3
     return Method.DRAFT if names and "fc.weight" not in names else None
+
+
+def runs_as(drafter: Checkpoint) -> Method | None:
+    """Likewise, except that of a whole model in an MTP family vLLM will run only the MTP layers."""
+    method = trained_method(drafter)
+    return Method.MTP if method in (Method.DRAFT, None) and is_mtp_family(drafter) else method
 
 
 def verifier(drafter: Checkpoint) -> str | None:

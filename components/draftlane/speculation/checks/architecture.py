@@ -1,6 +1,6 @@
 """Does the method suit the kinds of model that it is given?"""
 
-from draftlane.speculation.checkpoints import drafters, mtp
+from draftlane.speculation.checkpoints import drafters
 from draftlane.speculation.checks.finding import Findings, error, note, warning
 from draftlane.speculation.methods import Method
 from draftlane.speculation.planning.setup import Setup
@@ -49,10 +49,11 @@ def target_is_a_model(setup: Setup) -> Findings:
 def drafter_suits_method(setup: Setup) -> Findings:
     if (drafter := setup.drafter) is None:
         return
-    trained = drafters.trained_method(drafter)
-    if trained is Method.DRAFT and mtp.is_mtp_family(drafter):
-        trained = Method.MTP
-    if trained is None and setup.method is not Method.DRAFT and drafter.config:
+    trained = drafters.runs_as(drafter)
+    if trained is None and setup.method is Method.DRAFT and "fc.weight" in (drafter.tensors or ()):
+        problem = f"{drafter.name} is a head for the first EAGLE, not a whole model"
+        yield error("--speculate", problem, "use an EAGLE-3 head, as in eagle3:DRAFTER")
+    elif trained is None and setup.method is not Method.DRAFT and drafter.config:
         yield warning(
             "--speculate",
             f"nothing in {drafter.name} shows that it was trained for {setup.method}",

@@ -15,16 +15,18 @@ def weights_per_device(setup: Setup) -> int | None:
     width = _dtype_bytes(setup)
     is_quantised_on_load = "quantization" in setup.flags and setup.target.quantization is None
     total = sum(
-        tensor.elements * (1 if is_quantised_on_load else width) if tensor.is_plain else tensor.size
+        tensor.loaded_size(1 if is_quantised_on_load else width)
         for name, tensor in setup.target.tensors.items()
         if name not in unused
     )
     if setup.drafter and setup.drafter.tensors:
-        total += sum(t.elements * width if t.is_plain else t.size for t in setup.drafter.tensors.values())
-    devices = setup.tensor_parallel * setup.pipeline_parallel
+        total += sum(tensor.loaded_size(width) for tensor in setup.drafter.tensors.values())
     if setup.hardware is Hardware.CPU:
         return total
-    return total // (devices * (setup.flags.count("data-parallel-size") or 1 if _has_experts(setup) else 1))
+    devices = setup.tensor_parallel * setup.pipeline_parallel
+    if _has_experts(setup):
+        devices *= setup.flags.count("data-parallel-size") or 1
+    return total // devices
 
 
 def kv_bytes_per_token(setup: Setup) -> int | None:

@@ -30,6 +30,8 @@ def read_checkpoint(
         raise AccessError(
             f"there is no folder {name}; check the path, or give a hub name such as owner/model"
         )
+    if os.environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+        return Checkpoint(name)  # a name on another hub
 
     from draftlane.worker.preflight.hub import read_repository  # its client takes a second to import
 

@@ -1,7 +1,9 @@
 """Reads a checkpoint from a folder. The hub's repositories have the same layout."""
 
 import json
-from collections.abc import Callable, Collection
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from draftlane.worker.preflight.safetensors import read_header
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
+_EXPERT = re.compile(r"\.experts\.\d+\.")
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf", ".tensors")
 _OTHER_CONFIGS = ("params.json", ".gguf")
 
@@ -21,19 +24,18 @@ class AccessError(DraftlaneError):
 
 def read_folder(name: str, folder: Path, with_tensors: bool) -> Checkpoint:
     files = [path.name for path in folder.iterdir()]
-    return read_files(
-        name,
-        files,
-        folder.joinpath,
-        (lambda shards: [read_header(folder / shard) for shard in shards]) if with_tensors else None,
-    )
+
+    def headers(shards: list[str]) -> Iterable[dict[str, Tensor]]:
+        return (read_header(folder / shard) for shard in shards)
+
+    return read_files(name, files, folder.joinpath, headers if with_tensors else None)
 
 
 def read_files(
     name: str,
     files: Collection[str],
     local_path: Callable[[str], Path],
-    read_headers: Callable[[list[str]], list[dict[str, Tensor]]] | None,
+    read_headers: Callable[[list[str]], Iterable[dict[str, Tensor]]] | None,
 ) -> Checkpoint:
     """`local_path` is asked only for JSON files. Without `read_headers` the weights are not looked at."""
     if CONFIG not in files:
@@ -56,7 +58,7 @@ def read_files(
         shards = sorted(file for file in files if file.endswith(".safetensors") and _is_loaded(file))
     if not shards and any(file.endswith(_OTHER_WEIGHTS) for file in files):
         return Checkpoint(name, config)
-    return Checkpoint(name, config, {k: v for header in read_headers(shards) for k, v in header.items()})
+    return Checkpoint(name, config, _fold_experts(read_headers(shards)))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -80,6 +82,18 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise DraftlaneError(f"{path} holds no JSON object; download it again")
     return value
+
+
+def _fold_experts(headers: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Expert 0 stands for all of its layer. No rule tells them apart, and a model may have 200,000."""
+    tensors: dict[str, Tensor] = {}
+    sizes: Counter[str] = Counter()
+    for header in headers:
+        for name, tensor in header.items():
+            folded = _EXPERT.sub(".experts.0.", name)
+            tensors[folded] = tensor
+            sizes[folded] += tensor.size
+    return {name: tensor._replace(size=sizes[name]) for name, tensor in tensors.items()}
 
 
 def _indexed_shards(index: Path) -> list[str]:

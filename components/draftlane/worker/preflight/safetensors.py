@@ -1,13 +1,23 @@
 """The header of a safetensors file: eight bytes of length, then JSON that places every tensor."""
 
-import json
 from pathlib import Path
+
+import msgspec
 
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.checkpoints.checkpoint import Tensor
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _LFS_POINTER = b"version "
+
+
+class _Entry(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+_decode_entry = msgspec.json.Decoder(_Entry).decode
 
 
 def read_header(path: Path) -> dict[str, Tensor]:
@@ -24,17 +34,14 @@ def read_header(path: Path) -> dict[str, Tensor]:
             raise _truncated(path, size, 8 + length)
         header = file.read(length)
     try:
-        tensors = {
-            name: Tensor(
-                str(entry["dtype"]),
-                tuple(map(int, entry["shape"])),
-                int(entry["data_offsets"][1] - entry["data_offsets"][0]),
-            )
-            for name, entry in json.loads(header).items()
-            if name != "__metadata__"
-        }
-    except (ValueError, TypeError, LookupError, AttributeError):
+        raw = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
+        entries = {name: _decode_entry(text) for name, text in raw.items() if name != "__metadata__"}
+    except (msgspec.DecodeError, UnicodeError):
         raise _not_safetensors(path) from None
+    tensors = {
+        name: Tensor(entry.dtype, entry.shape, entry.data_offsets[1] - entry.data_offsets[0])
+        for name, entry in entries.items()
+    }
     if size < (promised := 8 + length + sum(tensor.size for tensor in tensors.values())):
         raise _truncated(path, size, promised)
     return tensors

@@ -1,0 +1,121 @@
+"""`draftlane check` restates conditions from vLLM's source. This holds it to what vLLM really does."""
+
+import argparse
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from draftlane.cli import engine_options
+from draftlane.speculation import recipes
+from draftlane.speculation.planning.options import KEYS
+from tests.support.checkpoints import write_pair
+from tests.support.vllm_verdicts import ask_vllm
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+VARIANTS = {
+    "wide": ("draft", {"vocab_size": 4096}),
+    "linear": (
+        "llama",
+        {"max_position_embeddings": 512, "rope_scaling": {"rope_type": "linear", "factor": 4.0}},
+    ),
+    "yarn": ("llama", {"max_position_embeddings": 512, "rope_scaling": YARN}),
+    "triple": ("mimo", {"num_nextn_predict_layers": 3}),
+    "small-dflash-run": ("draft", {}),
+}
+ACCEPTED = [
+    "{llama}",
+    "{llama} --speculate off --max-model-len auto",
+    "{llama} --speculate draft:{draft} --max-num-batched-tokens 2 --max-num-seqs 1",
+    "{llama} --speculate dflash:{dflash} --max-num-batched-tokens 8 --max-num-seqs 1",
+    "{llama} --speculate dflash:{dflash} --max-depth 12",
+    "{llama} --speculate eagle3:{eagle3}",
+    "{llama} --spec-method draft_model --spec-model {wide} -sc.use_heterogeneous_vocab true",
+    "{linear}",
+    "{yarn}",
+    "{triple} --speculate mtp",
+    "{triple} --speculate mtp --max-depth 2",
+]
+REFUSED = [
+    "{llama} --speculate draft:{wide}",
+    "{llama} --speculate draft:{draft} --max-num-batched-tokens 1 --max-num-seqs 1",
+    "{llama} --speculate dflash:{dflash} --max-num-batched-tokens 7 --max-num-seqs 1",
+    "{llama} --speculate dspark:{dspark}",
+    "{llama} --speculate mtp",
+    "{llama} --speculate ngram --async-scheduling",
+    "{llama} --speculate off -tp 3",
+    "{llama} --max-num-batched-tokens 8 --max-num-seqs 16",
+    "{llama} -sc.method ngram -sc.prompt_lookup_min 4 -sc.prompt_lookup_max 2",
+    "{llama} -sc.method ngram -sc.use_heterogeneous_vocab true",
+    "{llama} -sc.model {draft} -sc.draft_tensor_parallel_size 2",
+    "{llama} -sc.model {draft} -sc.max_model_len 1000000",
+    "{linear} --max-model-len 2049",
+    "{yarn} --max-model-len 2048",
+    "{triple} --speculate mtp --max-depth 4",
+]
+OVERRULED = ["{llama} --speculate draft:{mimo}", "{llama} --speculate draft:{small-dflash-run}"]
+
+
+@pytest.fixture(scope="module")
+def reviews(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    folders = {method: write_pair(method, root).drafter for method in ("draft", "eagle3", "dflash", "dspark")}
+    folders |= {"llama": write_pair("ngram", root).target, "mimo": write_pair("native_mtp", root).target}
+    for name, (original, changes) in VARIANTS.items():
+        folders[name] = shutil.copytree(folders[original], root / name)
+        config = Path(folders[name], "config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    engine_options.add_arguments(parser)
+    # The variants' configs no longer match their weights, which vLLM does not read at this stage.
+    common = ["--hardware", "cpu", "--load-format", "dummy"]
+    return {
+        line: engine_options.review_from(
+            *parser.parse_known_args(shlex.split(line.format(**folders)) + common)
+        )
+        for line in ACCEPTED + REFUSED + OVERRULED
+    }
+
+
+@pytest.fixture(scope="module")
+def vllm(reviews, tmp_path_factory):
+    def argv(plan):
+        drafter = ["-sc", json.dumps(plan.speculation.vllm_config())] if plan.speculation else []
+        return ["--model", plan.model, *plan.vllm_flags, *drafter]
+
+    launches = {line: argv(review.plan) for line, review in reviews.items()}
+    flags = [[*target.flags, *target.rocm_flags] for target in recipes.targets()]
+    return ask_vllm(launches, flags, tmp_path_factory.mktemp("vllm"))
+
+
+@pytest.mark.parametrize("line", ACCEPTED)
+def test_both_accept(line, reviews, vllm):
+    setup = reviews[line].setup
+    assert reviews[line].errors == []
+    assert vllm["launches"][line] == {
+        "method": setup.method and setup.method.vllm_name,
+        "context": setup.context,
+    }
+
+
+@pytest.mark.parametrize("line", REFUSED)
+def test_both_refuse(line, reviews, vllm):
+    assert reviews[line].errors and "refusal" in vllm["launches"][line]
+
+
+@pytest.mark.parametrize("line", OVERRULED)
+def test_we_refuse_where_vllm_would_not_run_the_method_asked_for(line, reviews, vllm):
+    assert reviews[line].errors and vllm["launches"][line].get("method") != "draft_model"
+
+
+def test_we_know_every_key_of_the_speculative_config(vllm):
+    internal = {f"{side}_{part}_config" for side in ("target", "draft") for part in ("model", "parallel")}
+    assert set(KEYS) == set(vllm["keys"]) - internal - {"tensor_parallel_size"}  # which exists to be refused
+
+
+def test_vllm_knows_every_flag_and_variable_of_the_recipes(vllm):
+    assert vllm["unparsed"] == []
+    assert {name for target in recipes.targets() for name in target.rocm_env} <= set(vllm["variables"])

@@ -1,0 +1,49 @@
+"""Asks the installed vLLM, in a process of its own, which command lines it accepts. No engine starts."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def ask_vllm(launches: dict[str, list[str]], flags: list[list[str]], scratch: Path) -> dict[str, Any]:
+    """Each of `launches` becomes a whole engine config. Each of `flags` is only parsed."""
+    answer = scratch / "verdicts.json"
+    question = json.dumps([launches, flags, str(answer)])
+    subprocess.run([sys.executable, __file__], input=question, text=True, check=True, timeout=600)
+    return json.loads(answer.read_text())
+
+
+def _answer(launches: dict[str, list[str]], flags: list[list[str]], answer: str) -> None:
+    from draftlane.worker.vllm import environment
+
+    environment.prepare({})
+    from dataclasses import fields
+
+    from vllm import envs
+    from vllm.config import SpeculativeConfig
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(allow_abbrev=False))
+
+    def verdict(argv: list[str]) -> dict[str, Any]:
+        try:
+            config = AsyncEngineArgs.from_cli_args(parser.parse_args(argv)).create_engine_config()
+        except Exception as error:
+            return {"refusal": repr(error)}
+        method = config.speculative_config and config.speculative_config.method
+        return {"method": method, "context": config.model_config.max_model_len}
+
+    result = {
+        "launches": {name: verdict(argv) for name, argv in launches.items()},
+        "unparsed": [word for argv in flags for word in parser.parse_known_args(argv)[1]],
+        "keys": [field.name for field in fields(SpeculativeConfig)],
+        "variables": list(envs.environment_variables),
+    }
+    Path(answer).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    _answer(*json.load(sys.stdin))
