@@ -61,7 +61,7 @@ def _auto(ask: Ask, plain: Setup, read: Reader) -> Choice:
             errors = [finding for finding in check(setup) if finding.severity is Severity.ERROR]
             objection = next((error.problem for error in errors if error.field not in broken_anyway), None)
         except DraftlaneError as error:
-            objection = str(error)
+            objection = str(error).partition("; ")[0]  # the cause, without the fix
         if objection is None:
             return Choice(setup, " ".join([f"Chose {_name(method, candidate)}: {reason}.", *passed_over]))
         passed_over.append(f"Passed over {_name(method, candidate)}: {objection}.")

@@ -115,6 +115,12 @@ def test_an_unknown_name(run):
     assert "acme/absent is no folder here, and no model that the hub shows" in run("acme/absent").stderr
 
 
+def test_a_misspelt_relative_folder_is_called_one(run, tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert run("models/typo").stderr.startswith("there is no folder models/typo")
+
+
 def cache(home: Path) -> Path:
     repository = home / "hub" / "models--acme--gated"
     snapshot = write(repository / "snapshots" / COMMIT, small_model())

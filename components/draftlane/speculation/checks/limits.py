@@ -19,7 +19,7 @@ def block_size(setup: Setup) -> Findings:
             "block_size",
             f"a block of {drafters.block_size(source)} drafts {trained} tokens, and the depth may reach "
             f"{speculation.max_depth}",
-            f"acceptance can fall by half, so keep the depth at {trained} or less",
+            f"acceptance may drop sharply, so keep the depth at {trained} or less",
         )
 
 

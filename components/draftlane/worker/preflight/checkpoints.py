@@ -35,4 +35,11 @@ def read_checkpoint(
 
     from draftlane.worker.preflight.hub import read_repository  # its client takes a second to import
 
-    return read_repository(name, revision, token, with_tensors)
+    try:
+        return read_repository(name, revision, token, with_tensors)
+    except AccessError as error:
+        if "/" in name and path.parent.is_dir():  # far likelier a misspelt folder than a hub name
+            raise AccessError(
+                f"there is no folder {name}, nor does the hub serve it; check the path"
+            ) from error
+        raise

@@ -82,9 +82,9 @@ def _explained(name: str, revision: str | None, error: Exception, has_token: boo
             "or set HF_TOKEN if it is private"
         )
     if status in (401, 403):
-        lack = "to the token in use" if has_token else "and no token is set"
+        lack = "to the token in use" if has_token else "without a token"
         return AccessError(
-            f"the hub refused {name} (HTTP {status}) {lack}; "
+            f"{name} is no folder here, and the hub refused it (HTTP {status}) {lack}; "
             f"if the model is gated, {licence}, and {set_token}"
         )
     if hub.constants.HF_HUB_OFFLINE:
