@@ -6,7 +6,7 @@ import numpy as np
 
 from draftlane.speculation.governor.kalman import Floats
 
-WINDOW = 128
+WINDOW = 256
 """Steps over which evidence fades."""
 PRIOR_TRIALS = 4.0
 """How many trials the guess "like the position before" is worth."""
@@ -33,6 +33,12 @@ class Acceptance:
         passed = np.bincount(reached, minlength=self._ceiling + 1)[:0:-1].cumsum()[::-1]
         self._passed += passed
         self._tried += passed + np.bincount(rejected_at, minlength=self._ceiling)
+
+    def forget(self, keep: float) -> None:
+        """Leaves no position with more than `keep` trials."""
+        share = keep / np.maximum(self._tried, keep)
+        self._passed *= share
+        self._tried *= share
 
     def tokens_per_step(self, optimism: float = 0.0) -> Floats:
         """Indexed by depth. `optimism` raises each position's chance by so many standard errors."""

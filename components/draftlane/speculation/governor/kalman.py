@@ -19,7 +19,6 @@ class KalmanFit:
     def __init__(self, mean: Floats, covariance: Floats) -> None:
         self.mean = mean
         self.covariance = covariance.copy()
-        self._prior = covariance
         self._noise = 0.1**2
         self._surprises = 0
 
@@ -27,8 +26,11 @@ class KalmanFit:
         """Time has passed, and the coefficients may have moved by this much."""
         self.covariance += covariance
 
-    def observe(self, x: Floats, y: float, unit: float = 1.0) -> None:
-        """The noise is learnt as a multiple of `unit`."""
+    def observe(self, x: Floats, y: float, unit: float = 1.0) -> bool:
+        """Returns False if the fit has lost track, which its owner must then put right.
+
+        The noise is learnt as a multiple of `unit`.
+        """
         spread = self.covariance @ x
         doubt = float(spread @ x)
         noise = self._noise * unit**2
@@ -42,11 +44,11 @@ class KalmanFit:
             self._surprises = direction + (self._surprises if self._surprises * direction > 0 else 0)
             if abs(self._surprises) == PERSISTENCE:
                 self._surprises = 0
-                self.covariance += self._prior + np.outer(x, x) * (error / float(x @ x)) ** 2
-                return
+                return False
 
         gain = spread / max(doubt + noise, error**2 / SURPRISE**2)
         self.mean += gain * error
         self.covariance -= gain[:, None] * spread
         self._noise *= 1 + (min(surprise, SURPRISE**2) - 1) / NOISE_WINDOW
         self._noise = max(self._noise, MIN_NOISE**2)
+        return True

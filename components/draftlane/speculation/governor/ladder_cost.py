@@ -31,9 +31,9 @@ class LadderCost:
         # The last coefficient is the exponent of the batch size, which varies within a cell.
         widths = np.append(np.log1p(depths), 0.0)
         level = np.append(np.ones(self._rungs), 0.0)
-        prior = np.outer(level, level) + SLOPE_DOUBT**2 * np.outer(widths, widths)
-        prior += np.diag(RUNG_DOUBT**2 * level + 0.5**2 * (1 - level))
-        self._fit = KalmanFit(0.3 * widths + 0.5 * (1 - level), prior)
+        self._prior = np.outer(level, level) + SLOPE_DOUBT**2 * np.outer(widths, widths)
+        self._prior += np.diag(RUNG_DOUBT**2 * level + 0.5**2 * (1 - level))
+        self._fit = KalmanFit(0.3 * widths + 0.5 * (1 - level), self._prior)
         self._drift = LEVEL_DRIFT**2 * np.outer(level, level) + RUNG_DRIFT**2 * np.eye(self._rungs + 1)
         self._warm: set[int] = set()
 
@@ -43,20 +43,23 @@ class LadderCost:
             return
         x = np.zeros(self._rungs + 1)
         x[rung], x[-1] = 1.0, self._batch_offset(load)
-        if not any(self.timings):
-            self._fit.mean[:-1] += math.log(seconds) - self._fit.mean @ x
-        self.timings[rung] += 1
         self._fit.drift(self._drift)
-        self._fit.observe(x, math.log(seconds))
+        if not any(self.timings) or not self._fit.observe(x, math.log(seconds)):
+            # Take it that every rung has moved alike, and be ready to learn otherwise.
+            self._fit.mean[:-1] += math.log(seconds) - self._fit.mean @ x
+            self._fit.covariance = self._prior.copy()
+            self._fit.observe(x, math.log(seconds))
+        self.timings[rung] += 1
 
     def seconds(self, load: Load) -> Floats:
         """By rung. Until something is timed, only the ratios mean anything."""
-        return np.exp(self._fit.mean[:-1] + self._fit.mean[-1] * self._batch_offset(load))
+        return np.exp(self._fit.mean[:-1] + float(self._fit.mean[-1]) * self._batch_offset(load))
 
     def doubt(self, rung: int) -> Floats:
         """The variance of the log of each rung's time over this rung's."""
         covariance = self._fit.covariance[:-1, :-1]
-        return np.maximum(covariance.diagonal() + covariance[rung, rung] - 2 * covariance[rung], 0.0)
+        variance: Floats = covariance.diagonal() + covariance[rung, rung] - 2 * covariance[rung]
+        return np.maximum(variance, 0.0)
 
     def _batch_offset(self, load: Load) -> float:
         return math.log(load.batch_size / self._batch_size)

@@ -19,7 +19,9 @@ class EngineTraits:
     """What the engine turned out to be, once it had resolved its own defaults."""
 
     lookup: bool = False
-    """Drafts cost next to nothing, and the scheduler sees their tokens."""
+    """Drafts cost next to nothing."""
+    sees_drafts: bool = True
+    """The scheduler is given the drafted tokens, rather than placeholders for them."""
     asynchronous: bool = False
     full_graphs: bool = False
     """Decode steps replay captured graphs, provided that every request has the same depth."""
@@ -52,7 +54,7 @@ def ladder(ceiling: int, start_depth: int) -> tuple[int, ...]:
     depth = 1
     while depth < ceiling:
         rungs.add(depth)
-        depth += max(1, depth // 3)
+        depth += max(1, depth // 2)
     return tuple(sorted(rungs))
 
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from draftlane.speculation.depth import DepthEstimate, DepthPolicy, GovernorState
-from draftlane.speculation.governor.acceptance import Acceptance
 from draftlane.speculation.governor.kalman import Floats
 from draftlane.speculation.governor.ladder_cost import LadderCost
 from draftlane.speculation.governor.load import Cell, Load, distance
 from draftlane.speculation.governor.modes import Mode, depth_limit
+from draftlane.speculation.governor.yields import Yields
 
 ROUND = 4
 """Timed steps between decisions, and so the length of a probe."""
@@ -32,9 +32,6 @@ MIN_REGRET = 0.08
 """A probe is charged at least this share of each step, so that near ties do not make the depth wander."""
 PROBE_SAVINGS = 16.0
 """How many steps' worth of that allowance a cell starts with, and can save up."""
-YIELD_WINDOW = 2048
-YIELD_PRIOR = 160.0
-"""How many verified drafts it takes to half believe that a rung departs from the pooled acceptance."""
 
 
 @dataclass
@@ -50,15 +47,10 @@ class UniformGovernor:
     def __init__(self, depths: Sequence[int], start_depth: int | None = None) -> None:
         """With no `start_depth` it starts in the middle of the ladder."""
         self.depths = tuple(sorted(depths))
-        self.acceptance = Acceptance(self.depths[-1])
+        self._yields = Yields(self.depths)
         self._rung_of = {depth: rung for rung, depth in enumerate(self.depths)}
         self._start = len(self.depths) // 2 if start_depth is None else self._rung_below(start_depth)
         self._standings: dict[Cell, _Standing] = {}
-
-        # A block drafter's early positions get worse as its block grows, which pooling would hide.
-        self._pooled = self.acceptance.tokens_per_step()[list(self.depths)]
-        self._excess = np.zeros(len(self.depths))
-        self._drafts = np.zeros(len(self.depths))
 
         self._rung = self._start
         self._decided_for: tuple[Cell, int] | None = None
@@ -86,14 +78,11 @@ class UniformGovernor:
 
         `seconds` is None if the step did other work too: a prefill, or drafting to another depth.
         """
-        self.acceptance.observe(drafted, accepted)
         rung = self._rung_of.get(depth)
-        if rung is None:
-            return
-        if accepted and sum(drafted) == depth * len(drafted):
-            self._excess[rung] += (len(accepted) + sum(accepted)) / self._pooled[rung] - len(accepted)
-            self._drafts[rung] += len(accepted)
-        if seconds is not None:
+        if self._yields.observe(rung, drafted, accepted):
+            standing = self._standing(load)
+            standing.allowance = max(standing.allowance, PROBE_SAVINGS / 4)
+        if rung is not None and seconds is not None:
             self._standing(load).cost.observe(rung, load, seconds)
             self._timed += rung == self._rung
 
@@ -109,14 +98,14 @@ class UniformGovernor:
             depth=self.settled_depth(load),
             ceiling=self.depths[-1],
             batch_size=load.batch_size,
-            acceptance=self.acceptance.by_position(),
+            acceptance=self._yields.acceptance.by_position(),
             estimates=self._estimates(load),
         )
 
     def _estimates(self, load: Load) -> tuple[DepthEstimate, ...]:
         cost = self._standing(load).cost
-        known = [True, *(share is not None for share in self.acceptance.by_position())]
-        tokens = self.acceptance.tokens_per_step()[list(self.depths)] * self._yield()
+        known = [True, *(share is not None for share in self._yields.acceptance.by_position())]
+        tokens = self._yields.hoped_for(optimism=0.0)
         return tuple(
             DepthEstimate(depth, count if known[depth] else None, seconds if timings else None)
             for depth, count, seconds, timings in zip(
@@ -126,18 +115,15 @@ class UniformGovernor:
 
     def _decide(self, standing: _Standing, load: Load, top: int) -> None:
         """Replaces the incumbent if it is beaten, then runs either it or the most promising probe."""
-        fade = 1 - self._steps / YIELD_WINDOW
-        self._excess *= fade
-        self._drafts *= fade
+        self._yields.refresh(self._steps)
         self._steps = self._timed = 0
         after_probe, self._regret = self._regret > 0, 0.0
         self._rung = standing.incumbent = min(standing.incumbent, top)
-        self._pooled = self.acceptance.tokens_per_step()[list(self.depths)]
         if standing.cost.timings[standing.incumbent] < ROUND - 1:
             return
 
-        per_token = self._yield() / standing.cost.seconds(load)
-        rates = np.log(self._pooled * per_token)
+        seconds = standing.cost.seconds(load)
+        rates = np.log(self._yields.expected() / seconds)
         proven = rates - self._doubt(standing) - MARGIN
         proven[np.array(standing.cost.timings) == 0] = -np.inf
         challenger = int(proven[: top + 1].argmax())
@@ -146,8 +132,7 @@ class UniformGovernor:
 
         # Probes alternate with the incumbent, or a drift in the machine's speed would pass for a difference.
         if standing.allowance > 0 and not after_probe:
-            hopeful = self.acceptance.tokens_per_step(OPTIMISM)[list(self.depths)]
-            hopes = np.log(hopeful * per_token) + OPTIMISM * self._doubt(standing)
+            hopes = np.log(self._yields.hoped_for(OPTIMISM) / seconds) + OPTIMISM * self._doubt(standing)
             hopes[standing.incumbent] += MARGIN
             self._rung = self._next_probe(standing, hopes[: top + 1])
             if self._rung != standing.incumbent:
@@ -159,12 +144,9 @@ class UniformGovernor:
         first = max(0, int(timed[0]) - 2)
         return first + int(hopes[first : int(timed[-1]) + 3].argmax())
 
-    def _yield(self) -> Floats:
-        return 1 + self._excess / (self._drafts + YIELD_PRIOR)
-
     def _doubt(self, standing: _Standing) -> Floats:
         """The standard error of each rung's log rate over the incumbent's."""
-        variance = standing.cost.doubt(standing.incumbent) + 0.25 / (self._drafts + YIELD_PRIOR)
+        variance = standing.cost.doubt(standing.incumbent) + self._yields.doubt()
         variance[standing.incumbent] = 0.0
         return np.sqrt(variance)
 

@@ -25,6 +25,8 @@ class GovernorSettings:
     ladder: tuple[int, ...]
     policy: DepthPolicy
     operator_table: bool = False
+    data_parallel: bool = False
+    """As the operator asked: a rank of a dense model is told that it is alone."""
 
     def export(self) -> None:
         os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(self).decode()

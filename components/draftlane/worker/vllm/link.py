@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 SCHEDULER = "draftlane.worker.vllm.scheduler.governed_scheduler"
 DEPTH_TABLE = "num_speculative_tokens_per_batch_size"
+DEFAULT_MAX_BATCHES = (128, 256, 1024)
 
 
 class GovernorLink:
@@ -30,7 +30,7 @@ class GovernorLink:
         self._policy = policy
         self._path = directory / "governor.sock"
         self._server: asyncio.Server | None = None
-        self._cores: set[asyncio.StreamWriter] = set()
+        self._cores: set[asyncio.WriteTransport] = set()
         self._reported: GovernorState | None = None
         self._logged: tuple[str, str, int] | None = None
 
@@ -55,17 +55,17 @@ class GovernorLink:
 
         governed = not (data_parallel or operator_table or config.get("enable_adaptive_verification"))
         if governed and not speculation.method.is_lookup and not engine_args.enforce_eager:
-            config[DEPTH_TABLE] = capture_table(rungs, speculation.start_depth)
+            config[DEPTH_TABLE] = capture_table(rungs, speculation.start_depth, engine_args.max_num_seqs)
 
         engine_args.speculative_config = config
         engine_args.scheduler_cls = SCHEDULER
         engine_args.per_request_spec_decode_metrics = "summary"
         GovernorSettings(
-            str(self._path), speculation.start_depth, rungs, self._policy, operator_table
+            str(self._path), speculation.start_depth, rungs, self._policy, operator_table, data_parallel
         ).export()
 
     async def start(self) -> None:
-        self._server = await asyncio.start_unix_server(self._serve_core, self._path)
+        self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Core(self), self._path)
 
     def set_policy(self, policy: DepthPolicy) -> None:
         """Applies from the engine's next step. Call it on the loop that `start` ran on."""
@@ -81,17 +81,13 @@ class GovernorLink:
             core.close()
         self._path.unlink(missing_ok=True)
 
-    async def _serve_core(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._cores.add(writer)
-        writer.write(encode(self._policy))
-        try:
-            with suppress(ConnectionError, asyncio.IncompleteReadError):
-                while True:
-                    self._reported = msgspec.json.decode(await reader.readuntil(b"\n"), type=GovernorState)
-                    self._log_mode()
-        finally:
-            self._cores.discard(writer)
-            writer.close()
+    def _connected(self, core: asyncio.WriteTransport) -> None:
+        self._cores.add(core)
+        core.write(encode(self._policy))
+
+    def _heard(self, state: GovernorState) -> None:
+        self._reported = state
+        self._log_mode()
 
     def _log_mode(self) -> None:
         state = self.state
@@ -100,10 +96,35 @@ class GovernorLink:
             logger.info("Depth is %s, at most %d. %s", state.mode, state.ceiling, state.reason)
 
 
-def capture_table(rungs: tuple[int, ...], start_depth: int) -> list[tuple[int, int, int]]:
-    """A batch-size table that names every rung, because vLLM captures graphs only for depths in one.
+class _Core(asyncio.Protocol):
+    """The connection from one engine core. Under data parallelism there are several."""
 
-    The scheduler never follows it. The last row extends to the largest batch, so it gets the likeliest depth.
+    def __init__(self, link: GovernorLink) -> None:
+        self._link = link
+        self._unread = b""
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._link._connected(transport)
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        if lines:
+            self._link._heard(msgspec.json.decode(lines[-1], type=GovernorState))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._link._cores.discard(self._transport)
+
+
+def capture_table(rungs: tuple[int, ...], start_depth: int, max_batch: int | None) -> list[list[int]]:
+    """A batch-size table for vLLM to capture graphs by. The scheduler never follows it.
+
+    vLLM captures a depth only if the table names it, and only up to the largest batch that it is named for.
+    So the rungs take the last rows before the largest batch, or before each that vLLM may default to.
     """
-    depths = sorted(rungs, key=lambda depth: (depth == start_depth, -depth))
-    return [(batch, batch, depth) for batch, depth in enumerate(depths, start=1)]
+    start = min(start_depth, max(rungs))
+    depths = [start, *(depth for depth in rungs if depth != start)]
+    table = {1: start}
+    for top in (max_batch,) if max_batch else DEFAULT_MAX_BATCHES:
+        table |= zip(range(top, 0, -1), depths, strict=False)
+    return [[batch, batch, depth] for batch, depth in sorted(table.items())]

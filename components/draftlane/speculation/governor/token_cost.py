@@ -1,0 +1,136 @@
+"""What a step costs when every request has its own depth."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from draftlane.speculation.governor.kalman import Floats, KalmanFit
+from draftlane.speculation.governor.load import Cell, Load, distance
+
+# Standard deviations per step, as shares. They say how fast things may change, not what any machine is like.
+SPEED_DRIFT = 0.01
+STEP_DRIFT = 0.002
+TOKEN_DRIFT = 0.02
+HALF_LIFE = 64
+"""In steps that verify nothing. A price too high to be paid is never measured, so it decays until it is."""
+BASELINE_EVERY = 256
+"""In timed steps. The first few come sooner."""
+
+
+class Prices(NamedTuple):
+    """In seconds."""
+
+    step: float
+    """A step that verifies nothing."""
+    entry: float
+    """Verifying at all: a rejection sampler, and perhaps slower kernels for the whole batch."""
+    token: float
+    """Each token verified."""
+
+
+class TokenCost:
+    """A straight line for each cell of load, so it is the tangent to the true curve where the engine runs."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Cell, _Line] = {}
+        self._warm: set[tuple[Cell, bool]] = set()
+        self.abstained = 0
+        """How many timed steps in a row have verified nothing."""
+        self.verifications = 0
+        """How many of the timed steps verified something."""
+
+    def observe(self, load: Load, verified: int, drafter_depth: int, seconds: float) -> None:
+        """`verified` counts the batch's draft tokens. `drafter_depth` is 0 if drafting is free."""
+        self.abstained = 0 if verified else self.abstained + 1
+        self.verifications += verified > 0
+        cell = load.cell
+        if (cell, verified > 0) not in self._warm:  # The first step of a new kind may compile kernels.
+            self._warm.add((cell, verified > 0))
+            return
+        if cell not in self._lines:
+            known = self.prices(load, drafter_depth)
+            self._lines[cell] = _Line(load.batch_size, verified, drafter_depth, seconds, known)
+        self._lines[cell].observe(load.batch_size, verified, drafter_depth, seconds)
+
+    def wants_baseline(self, load: Load) -> bool:
+        """Whether the next step should verify nothing: only such steps show what verifying at all costs."""
+        line = self._lines.get(load.cell)
+        if line is None or line.since_baseline < min(BASELINE_EVERY, 8 << min(line.baselines, 8)):
+            return False
+        line.since_baseline = 0
+        return True
+
+    def timings(self, load: Load) -> int:
+        line = self._lines.get(load.cell)
+        return line.timings if line else 0
+
+    def prices(self, load: Load, drafter_depth: int) -> Prices | None:
+        """From the nearest cell that has been timed. None if there is none."""
+        cell = load.cell
+        if cell in self._lines:
+            return self._lines[cell].prices(load.batch_size, drafter_depth)
+        if not self._lines:
+            return None
+        line = self._lines[min(self._lines, key=lambda other: distance(cell, other))]
+        step, entry, token = line.prices(line.batch_size, drafter_depth)
+        growth = load.batch_size / line.batch_size
+        step = max(step + token * (load.batch_size - line.batch_size), step * min(growth, 1.0))
+        return Prices(step, entry, token)
+
+    def tempting_prices(self, load: Load, drafter_depth: int) -> Prices | None:
+        """The prices to decide by: verification is marked down for as long as none has been timed."""
+        prices = self.prices(load, drafter_depth)
+        if prices is None:
+            return None
+        discount = 0.5 ** (self.abstained / HALF_LIFE)
+        return Prices(prices.step, prices.entry * discount, prices.token * discount)
+
+
+class _Line:
+    """Seconds = base + per request + entry + per token verified + per position drafted."""
+
+    def __init__(
+        self, batch_size: int, verified: int, drafter_depth: int, seconds: float, known: Prices | None
+    ) -> None:
+        self.batch_size = batch_size
+        self._drafter_depth = drafter_depth
+        dearest = seconds / (batch_size + verified)
+        token = min(known.token, dearest) if known else dearest / 4
+        entry = min(known.entry, seconds / 4) if known else 0.0
+        position = seconds / (drafter_depth + 1)
+        base = seconds - token * verified - entry * (verified > 0)
+        mean = np.array([base, token, entry, token, position / 4 if drafter_depth else 0.0])
+        doubt = np.array([seconds, seconds / batch_size / 2, seconds / 4, dearest / 2, position / 2])
+        self._prior = np.diag(doubt**2)
+        self._fit = KalmanFit(mean, self._prior)
+        self._typical = seconds
+        self.timings = self.baselines = self.since_baseline = 0
+
+    def observe(self, batch_size: int, verified: int, drafter_depth: int, seconds: float) -> None:
+        x = self._features(batch_size, verified, drafter_depth)
+        mean = self._fit.mean
+        expected = max(float(mean @ x), seconds / 4)
+        token = max(abs(mean[3]), expected / (batch_size + verified) / 100)
+        drift: Floats = SPEED_DRIFT**2 * mean[:, None] * mean
+        drift[0, 0] += (STEP_DRIFT * expected) ** 2
+        drift[2, 2] += (STEP_DRIFT * expected) ** 2 + (TOKEN_DRIFT * mean[2]) ** 2
+        drift[3, 3] += (TOKEN_DRIFT * token) ** 2
+        self._fit.drift(drift)
+        if not self._fit.observe(x, seconds, unit=expected):
+            # Take it that every price has moved alike, and be ready to learn otherwise.
+            speed = seconds / expected
+            self._prior = self._prior * speed**2
+            self._fit = KalmanFit(mean * speed, self._prior)
+        self._typical = min(seconds, expected)
+        self.timings += 1
+        self.baselines += not verified
+        self.since_baseline = self.since_baseline + 1 if verified else 0
+
+    def prices(self, batch_size: int, drafter_depth: int) -> Prices:
+        step = float(self._fit.mean @ self._features(batch_size, 0, drafter_depth))
+        entry, token = np.maximum(self._fit.mean[2:4], 0.0).tolist()
+        return Prices(max(step, self._typical / 100), entry, token)
+
+    def _features(self, batch_size: int, verified: int, drafter_depth: int) -> Floats:
+        deeper = drafter_depth - self._drafter_depth
+        return np.array([1.0, batch_size - self.batch_size, verified > 0, verified, deeper])

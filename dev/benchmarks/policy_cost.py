@@ -1,0 +1,83 @@
+"""Measures the CPU time that the governor's policy takes per step, in each of its modes.
+
+    python dev/benchmarks/policy_cost.py [--batch-size 256] [--json]
+
+The engine is simulated, and only the calls into the governor are timed. Every request has a draft at every
+step, which is the most work. A third of them copy text, and the rest write freely.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import time
+
+from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
+from draftlane.speculation.governor.governor import Governor, Step
+from draftlane.speculation.governor.load import Load
+from draftlane.speculation.governor.modes import EngineTraits, ladder
+
+STEPS = 2000
+ENGINES = {
+    "lookup": (EngineTraits(lookup=True), NGRAM_DEFAULTS.max_depth),
+    "model, asynchronous": (EngineTraits(asynchronous=True, sees_drafts=False), 7),
+    "model, synchronous": (EngineTraits(), 7),
+}
+
+
+def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
+    """Microseconds, for each step."""
+    luck = random.Random(0)
+    governor = Governor(engine, ladder(ceiling, 4), 4)
+    load = Load(batch_size, 512)
+    chances = {f"request-{index}": 0.95 if index % 3 == 0 else 0.5 for index in range(batch_size)}
+    request_ids = list(chances)
+    for request_id in request_ids:
+        governor.admit(request_id, max_tokens=1 << 20)
+
+    costs = []
+    drafts: list[list[int]] = [[] for _ in request_ids]
+    for _ in range(STEPS):
+        # Every drafted token is 1, and a token that the drafter got wrong is 0.
+        sampled = []
+        for chance, draft in zip(chances.values(), drafts, strict=True):
+            tokens = [int(luck.random() < chance)]
+            while tokens[-1] and len(tokens) <= len(draft):
+                tokens.append(int(luck.random() < chance))
+            sampled.append(tokens)
+        verifying = {
+            request_id: draft for request_id, draft in zip(request_ids, drafts, strict=True) if draft
+        }
+        verified = sum(map(len, drafts))
+        seconds = (0.02 + 2e-5 * (batch_size + verified)) * luck.gauss(1, 0.05)
+
+        start = time.perf_counter()
+        depth = governor.choose(load, ceiling)
+        governor.observe(Step(load, depth, seconds, request_ids, sampled, verifying, verified))
+        cost = time.perf_counter() - start
+        drafts = [[1] * depth for _ in request_ids]
+        start = time.perf_counter()
+        if not engine.asynchronous:
+            governor.trim(request_ids, drafts)
+        costs.append(1e6 * (cost + time.perf_counter() - start))
+    return costs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    results = {}
+    for name, (engine, ceiling) in ENGINES.items():
+        costs = measure(engine, ceiling, args.batch_size)
+        results[name] = {"mean_us": statistics.fmean(costs), "p99_us": statistics.quantiles(costs, n=100)[-1]}
+    if args.json:
+        print(json.dumps(results, indent=2))
+        return
+    for name, result in results.items():
+        print(f"{name:20} mean {result['mean_us']:4.0f} us   p99 {result['p99_us']:4.0f} us")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Real vLLM, in float32, writes the same text as plain decoding while the depth changes under it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
+from tests.support import runner_v2
+from tests.support.checkpoints import write_pair
+
+ROOT = Path(__file__).parents[2]
+LETTERS = ["abc", "mnop", "stu", "ghij"]
+COPYING = [
+    "def add(a, b):\n    return a + b\n\ndef add(a, b):\n    return a + b\n\ndef add(",
+    "one two three four five six seven, one two three four five six seven, one two",
+    "On Monday it was cold. On Tuesday it was wet. On Wednesday it was windy. On Thursday",
+    "red green blue red green blue red green blue red",
+]
+
+# name: (runner, method, asynchronous, the mode that the governor should choose)
+CASES = {
+    "ngram": ("v1", "ngram", False, "per-request"),
+    "draft": ("v1", "draft", False, "per-request"),
+    "dflash": ("v1", "dflash", False, "per-request"),
+    "eagle3-v2": ("v2", "eagle3", False, "per-request"),
+    "eagle3-v2-async": ("v2", "eagle3", True, "uniform"),
+}
+
+
+def describe(method, asynchronous, folder):
+    if method == "ngram":
+        target, drafter, prompts = "HuggingFaceTB/SmolLM2-135M-Instruct", None, COPYING
+        ceiling, options = NGRAM_DEFAULTS.max_depth, dict(NGRAM_DEFAULTS.options)
+    else:
+        pair = write_pair(method, folder)
+        target, drafter, prompts, ceiling, options = pair.target, pair.drafter, LETTERS, 4, {}
+    return {
+        **{"target": target, "method": method, "drafter": drafter, "ceiling": ceiling, "options": options},
+        **{"prompts": prompts, "max_tokens": 40, "asynchronous": asynchronous},
+    }
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each runner's cases share a process, started when the first of them is asked for."""
+    folder = tmp_path_factory.mktemp("governed")
+    results = {}
+
+    def run(name):
+        runner = CASES[name][0]
+        path = folder / f"{runner}.json"
+        if not path.exists():
+            cases = {each: describe(*case[1:3], folder) for each, case in CASES.items() if case[0] == runner}
+            path.write_text(json.dumps(cases))
+            extra = runner_v2.environment() if runner == "v2" else {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+            command = [sys.executable, "-m", "tests.support.governed_engine", str(path)]
+            subprocess.run(command, cwd=ROOT, env={**os.environ, **extra}, check=True, timeout=900)
+            results.update(json.loads(path.with_suffix(".out").read_text()))
+        return results[name]
+
+    return run
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_output_equals_plain_decoding_while_the_depth_changes(runs, name):
+    run = runs(name)
+    assert run["runner_v2"] == (CASES[name][0] == "v2")
+    assert run["tokens"] == run["plain"]
+
+    drafting = run["metrics"][:-1]
+    assert {1, 3} <= {depth for metrics in drafting for depth in metrics["per_step_drafted"]}
+    accepted = sum(sum(metrics["per_step_accepted"]) for metrics in drafting)
+    assert 0 < accepted < sum(metrics["num_draft_tokens"] for metrics in drafting)
+    assert all(sum(metrics["histogram"]) > len(metrics["per_step_drafted"]) for metrics in drafting)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_opt_out_gets_no_drafts_and_all_its_steps_are_counted(runs, name):
+    run = runs(name)
+    metrics = run["metrics"][-1]
+    assert metrics["num_draft_tokens"] == 0
+    assert metrics["histogram"][0] == sum(metrics["histogram"]) == len(run["tokens"][-1]) - 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_worker_hears_the_mode_and_the_estimates(runs, name):
+    state = runs(name)["state"]
+    assert state["mode"] == CASES[name][3]
+    assert state["batch_size"] == 0
+    assert 0 < state["acceptance"][0] <= 1
+    assert any(estimate["step_seconds"] for estimate in state["estimates"])

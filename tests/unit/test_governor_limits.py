@@ -1,0 +1,108 @@
+"""What the engine and the operator allow the governor, and how vLLM is set up for it."""
+
+import os
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+
+from draftlane.speculation.depth import DepthPolicy, GovernorState
+from draftlane.speculation.governor.modes import EngineTraits, Mode, choose_mode, ladder, under_policy
+from draftlane.speculation.governor.timer import StepTimer
+from draftlane.speculation.methods import Method, Speculation
+from draftlane.worker.vllm.channel import GovernorSettings
+from draftlane.worker.vllm.link import DEPTH_TABLE, GovernorLink, capture_table
+
+
+@pytest.mark.parametrize(
+    ("engine", "mode"),
+    [
+        (EngineTraits(lookup=True), Mode.PER_REQUEST),
+        (EngineTraits(lookup=True, full_graphs=True), Mode.PER_REQUEST),
+        (EngineTraits(), Mode.PER_REQUEST),
+        (EngineTraits(full_graphs=True), Mode.UNIFORM),
+        (EngineTraits(lookup=True, asynchronous=True), Mode.UNIFORM),
+        (EngineTraits(lookup=True, data_parallel=True), Mode.FIXED),
+        (EngineTraits(data_parallel=True, operator_table=True), Mode.FIXED),
+        (EngineTraits(asynchronous=True, adaptive_verification=True), Mode.ASIDE),
+        (EngineTraits(operator_table=True), Mode.ASIDE),
+    ],
+)
+def test_the_mode_respects_the_engine(engine, mode):
+    assert choose_mode(engine)[0] is mode
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "start", "rungs"),
+    [(1, 4, (0, 1)), (7, 5, (0, 1, 2, 3, 4, 5, 6, 7)), (15, 7, (0, 1, 2, 3, 4, 6, 7, 9, 13, 15))],
+)
+def test_the_ladder_holds_zero_the_recipe_and_the_ceiling(ceiling, start, rungs):
+    assert ladder(ceiling, start) == rungs
+
+
+@pytest.mark.parametrize(
+    ("policy", "shown"),
+    [
+        (DepthPolicy(), ("uniform", 4, 8)),
+        (DepthPolicy(max_depth=2), ("uniform", 2, 2)),
+        (DepthPolicy(depth=0), ("pinned", 0, 8)),
+        (DepthPolicy(depth=20), ("pinned", 8, 8)),
+        (DepthPolicy(depth=6, max_depth=5), ("pinned", 5, 5)),
+    ],
+)
+def test_a_policy_shows_in_the_state_before_any_step(policy, shown):
+    state = under_policy(GovernorState("uniform", "Because.", depth=4, ceiling=8), policy)
+    assert (state.mode, state.depth, state.ceiling) == shown
+
+
+def test_only_steps_like_the_one_before_are_timed():
+    timer = StepTimer(settling_steps=1)
+    steps = [(4, False), (4, True), (4, True), (2, True), (2, True), (2, False), (2, True), (2, True)]
+    laps = [timer.lap(now, depth, decode_only=decode) for now, (depth, decode) in enumerate(steps)]
+    assert laps == [None, None, 1, None, 1, None, None, 1]
+
+
+def test_free_drafts_need_no_settling():
+    timer = StepTimer(settling_steps=0)
+    assert [timer.lap(now, 4, decode_only=bool(now)) for now in range(3)] == [None, 1, 1]
+
+
+def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, **flags):
+    args = SimpleNamespace(**{"data_parallel_size": 1, "enforce_eager": False, "max_num_seqs": 64, **flags})
+    with patch.dict(os.environ):
+        GovernorLink(Speculation(method, None, 15, 7, options or {}), DepthPolicy(pin), tmp_path).configure(
+            args
+        )
+        return args.speculative_config, GovernorSettings.from_environment()
+
+
+def test_graphs_are_declared_for_the_ladder_and_for_a_depth_pinned_at_launch(tmp_path):
+    config, settings = configured(tmp_path, pin=11)
+    assert {depth for _, _, depth in config[DEPTH_TABLE]} == set(settings.ladder) == {*ladder(15, 7), 11}
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [
+        {"method": Method.NGRAM},
+        {"enforce_eager": True},
+        {"data_parallel_size": 2},
+        {"options": {"enable_adaptive_verification": True}},
+    ],
+)
+def test_no_table_is_declared_where_it_would_buy_nothing(tmp_path, engine):
+    assert DEPTH_TABLE not in configured(tmp_path, **engine)[0]
+
+
+@pytest.mark.parametrize(("pin", "built_for"), [(None, 7), (3, 3), (0, 1), (99, 15)])
+def test_a_data_parallel_engine_is_built_for_the_depth_that_it_will_keep(tmp_path, pin, built_for):
+    config, settings = configured(tmp_path, pin=pin, data_parallel_size=2)
+    assert config["num_speculative_tokens"] == max(settings.ladder) == built_for
+
+
+@pytest.mark.parametrize(("max_batch", "largest"), [(64, 64), (None, 256), (None, 1024)])
+def test_every_rung_is_declared_up_to_nearly_the_largest_batch(max_batch, largest):
+    rungs = ladder(15, 7)
+    table = capture_table(rungs, 7, max_batch)
+    assert table[0][0] == 1
+    assert {depth for batch, _, depth in table if largest - len(rungs) < batch <= largest} == set(rungs)
