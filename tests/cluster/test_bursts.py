@@ -1,11 +1,14 @@
 """What a client sees must not depend on how many tokens each step yields."""
 
 import json
+import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 
+from draftlane.worker.tokenizer import tokenizer_folder
 from tests.support.api import CHAT, COMPLETIONS, answer, say, user
 from tests.support.processes import SMALL_MODEL, serve
 
@@ -21,9 +24,16 @@ def plain_text():
 
 
 @pytest.fixture(scope="module")
-def with_parsers():
+def with_parsers(tmp_path_factory):
+    """As in the tokenizer of a model that reasons, the marks of thinking are single tokens."""
+    folder = tmp_path_factory.mktemp("reasoner")
+    for name in ("config.json", "tokenizer_config.json"):
+        shutil.copy(tokenizer_folder(SMALL_MODEL) / name, folder)
+    tokenizer = Tokenizer.from_file(str(tokenizer_folder(SMALL_MODEL) / "tokenizer.json"))
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
     with serve(
-        SMALL_MODEL, *SIM, *BURSTS, "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"
+        folder, *SIM, *BURSTS, "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"
     ) as server:
         yield server
 
@@ -98,7 +108,9 @@ def test_reasoning_and_tool_calls(with_parsers, stream):
         "Adding.",
         ["tool_calls"],
     )
-    assert one_by_one["calls"] == [("add", '{"a":1}'), ("add", '{"a":2}')]
+    assert [(name, json.loads(text)) for name, text in one_by_one["calls"]] == [
+        ("add", {"a": a}) for a in (1, 2)
+    ]
     for seed in range(60):
         in_bursts, report = seen(with_parsers, CHAT, stream, drafts=True, seed=seed, **body)
         assert in_bursts == one_by_one, seed

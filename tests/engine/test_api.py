@@ -21,6 +21,8 @@ CITY = {
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
 REPORT = {"speculation": {"report": True}}
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # How the SDK marks completions.
+
 
 @pytest.fixture(scope="module")
 def server():
@@ -113,10 +115,20 @@ def test_a_seed_repeats_and_choices_differ(client):
     assert len(set(first)) == 2
 
 
-@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0.001}])
-def test_truncating_the_distribution_makes_hot_sampling_greedy(client, narrow):
-    hot = chat(client, temperature=2.0, extra_body=narrow)
-    assert hot.choices[0].message.content == chat(client).choices[0].message.content
+@pytest.mark.parametrize(
+    "narrow", [{"temperature": 2, "top_k": 1}, {"temperature": 2, "top_p": 0.001}, {"temperature": 0.01}]
+)
+def test_sampling_options_govern_draft_positions_and_steps_without_a_draft(client, narrow):
+    """Each leaves one token to choose, so the answer must be the greedy one."""
+    sampled, greedy = (
+        count_on(client, max_tokens=32, extra_body=narrow | REPORT),
+        count_on(client, max_tokens=32),
+    )
+    assert sampled.choices[0].text == greedy.choices[0].text
+    assert sampled.speculation["accepted"] > 16
+    assert (
+        chat(client, extra_body=narrow).choices[0].message.content == chat(client).choices[0].message.content
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,12 +41,14 @@ async def run_pipeline(runtime: DistributedRuntime) -> AsyncIterator[aiohttp.Cli
         yield client
 
 
-async def serve_pipeline(runtime: DistributedRuntime, port: int) -> None:
+async def serve_pipeline(
+    runtime: DistributedRuntime, port: int, namespace_prefix: str = NAMESPACE_PREFIX
+) -> None:
     arguments = EntrypointArgs(
         EngineType.Dynamic,
         http_host=LOOPBACK,
         http_port=port,
-        namespace_prefix=NAMESPACE_PREFIX,
+        namespace_prefix=namespace_prefix,
         router_config=RouterConfig(RouterMode.KV, KvRouterConfig()),
         migration_limit=MIGRATION_LIMIT,
         enable_anthropic_api=True,

@@ -42,7 +42,7 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         "bad_words": options.bad_words,
     }
     sampling = {**engine.sampling_defaults, **_given(asked)}
-    sampling["max_tokens"] = _max_tokens(len(request["token_ids"]), asked["max_tokens"], engine)
+    sampling["max_tokens"] = _max_tokens(len(request["token_ids"]), stops.get("max_tokens"), engine)
     return Generation(
         id=request_id,
         prompt=request["token_ids"],

@@ -9,6 +9,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from draftlane.errors import UsageError
+from draftlane.speculation.hardware import Hardware
 from draftlane.worker.plan import Plan
 
 
@@ -31,7 +32,17 @@ def engine_arguments(plan: Plan, directory: Path) -> Any:
     # The pipeline parses reasoning. vLLM needs the parser only to hold a grammar back until thinking ends.
     if plan.reasoning_parser in ReasoningParserManager.list_registered():
         arguments.reasoning_parser = plan.reasoning_parser
+    if needs_cpu_sampler_mend(plan):
+        if arguments.worker_extension_cls:
+            raise UsageError(
+                "--worker-extension-cls is taken: speculation on a CPU needs Draftlane's. Drop it."
+            )
+        arguments.worker_extension_cls = "draftlane.worker.vllm.cpu_sampler.CpuSamplerMend"
     return arguments
+
+
+def needs_cpu_sampler_mend(plan: Plan) -> bool:
+    return plan.hardware is Hardware.CPU and plan.speculation is not None
 
 
 def _wrong_call(message: str) -> NoReturn:

@@ -21,7 +21,7 @@ from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
 from draftlane.worker.plan import Plan
 from draftlane.worker.tokenizer import tokenizer_folder
 from draftlane.worker.vllm import convert
-from draftlane.worker.vllm.arguments import engine_arguments
+from draftlane.worker.vllm.arguments import engine_arguments, needs_cpu_sampler_mend
 from draftlane.worker.vllm.link import GovernorLink
 from draftlane.worker.vllm.stats import Totals
 
@@ -54,6 +54,8 @@ class VllmEngine:
         except (ValueError, RuntimeError, OSError, VLLMClientError) as error:
             log.debug("vLLM's traceback", exc_info=True)
             raise DraftlaneError(f"vLLM could not start: {error}") from None
+        if needs_cpu_sampler_mend(self._plan):
+            await self._llm.collective_rpc("mend_cpu_sampler")
         info = await self._describe()
         await self._warm_up()
         return info

@@ -1,0 +1,30 @@
+"""Dynamo's pipeline with no edge in front: the baseline for the edge's cost and for lane routing.
+
+Usage: bare_pipeline.py PORT [NAMESPACE_PREFIX]
+"""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from draftlane.cli import chatter, logs
+
+
+@asynccontextmanager
+async def pipeline(port: str, *namespace_prefix: str) -> AsyncIterator[None]:
+    from draftlane.cluster.runtime import dynamo_runtime
+    from draftlane.cluster.settings import Servers
+    from draftlane.cluster.tasks import background
+    from draftlane.frontend.pipeline import serve_pipeline
+
+    with dynamo_runtime(Servers.from_environment()) as runtime:
+        async with background(serve_pipeline(runtime, int(port), *namespace_prefix)):
+            yield
+
+
+if __name__ == "__main__":
+    from draftlane.cli.lifecycle import run_until_stopped
+
+    logs.configure()
+    chatter.mute()
+    run_until_stopped(pipeline(*sys.argv[1:]))
