@@ -38,7 +38,7 @@ mapfile -t scripts < <(find .ci dev examples launch tests -type f \( -name '*.sh
 check "ruff check" ruff check
 check "ruff format" ruff format --check
 check shellcheck shellcheck --external-sources "${scripts[@]}"
-check "import rules" lint-imports
+check "import rules" lint-imports --no-logo
 check "mypy" mypy
 check "mypy on the scripts" mypy launch/lib/probe.py examples/speculation_report.py
 check pytest pytest "$@"
