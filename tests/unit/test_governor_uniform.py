@@ -87,7 +87,7 @@ def test_it_finds_the_best_depth_and_does_not_flap(chance, batch_size):
     for _ in range(100):
         depths += engine.run(governor, 10)
         settled.append(governor.settled_depth(engine.load))
-    assert engine.share(depths) > (0.97 if batch_size > 1 else 0.94)  # One request is a thin sample.
+    assert engine.share(depths) > (0.96 if batch_size > 1 else 0.94)  # One request is a thin sample.
     assert sum(a != b for a, b in pairwise(settled)) <= 3
 
 

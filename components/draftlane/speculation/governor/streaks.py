@@ -66,7 +66,7 @@ class Streaks:
         succession = (_BAND_STARTS + 1) / (_BAND_STARTS + 2)  # Laplace's rule, until there is evidence.
         by_band = (self._hits.sum(axis=0) + PRIOR_TRIALS * succession) / (trials.sum(axis=0) + PRIOR_TRIALS)
         chance: Floats = (self._hits + PRIOR_TRIALS * by_band) / (trials + PRIOR_TRIALS)
-        return chance.take(self._groups).cumprod(axis=1)
+        return np.cumprod(chance.take(self._groups), axis=1, dtype=np.float64)
 
     def typical_reach(self) -> Floats | None:
         """By position, over the standings that recent drafts were made in."""
