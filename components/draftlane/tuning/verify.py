@@ -13,6 +13,9 @@ from draftlane.tuning.verdict import Round, Verdict
 
 log = logging.getLogger(__name__)
 
+DEEPEST_PIN = 8
+"""A lookup drafter's ceiling is far higher, and a whole run at it is slow."""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -34,8 +37,9 @@ async def verify(speculating: Launch, plain: Launch, workload: Workload, toleran
         if governor["mode"] in (Mode.PER_REQUEST, Mode.UNIFORM):
             drafted["auto", batch] = await _answers(client, workload, batch)
             # Left to itself, the governor may never draft, and would then prove nothing.
-            depth = str(governor["ceiling"])
-            await client.pin_depth(governor["ceiling"])
+            pinned = min(governor["ceiling"], DEEPEST_PIN)
+            await client.pin_depth(pinned)
+            depth = str(pinned)
         for at_once in loads:
             drafted[depth, at_once] = await _answers(client, workload, at_once)
 
