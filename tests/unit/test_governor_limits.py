@@ -1,12 +1,18 @@
 """What the engine and the operator allow the governor, and how vLLM is set up for it."""
 
+import json
 import os
+from dataclasses import asdict
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from draftlane.speculation.depth import DepthPolicy, GovernorState
+from draftlane.speculation.governor.governor import Governor, Step
+from draftlane.speculation.governor.load import CellTracker, Load
 from draftlane.speculation.governor.modes import EngineTraits, Mode, choose_mode, ladder, under_policy
 from draftlane.speculation.governor.timer import StepTimer
 from draftlane.speculation.methods import Method, Speculation
@@ -77,8 +83,8 @@ def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, **flags):
 
 
 def test_graphs_are_declared_for_the_ladder_and_for_a_depth_pinned_at_launch(tmp_path):
-    config, settings = configured(tmp_path, pin=11)
-    assert {depth for _, _, depth in config[DEPTH_TABLE]} == set(settings.ladder) == {*ladder(15, 7), 11}
+    config, exported = configured(tmp_path, pin=11)
+    assert {depth for _, _, depth in config[DEPTH_TABLE]} == set(exported.ladder) == {*ladder(15, 7), 11}
 
 
 @pytest.mark.parametrize(
@@ -96,8 +102,8 @@ def test_no_table_is_declared_where_it_would_buy_nothing(tmp_path, engine):
 
 @pytest.mark.parametrize(("pin", "built_for"), [(None, 7), (3, 3), (0, 1), (99, 15)])
 def test_a_data_parallel_engine_is_built_for_the_depth_that_it_will_keep(tmp_path, pin, built_for):
-    config, settings = configured(tmp_path, pin=pin, data_parallel_size=2)
-    assert config["num_speculative_tokens"] == max(settings.ladder) == built_for
+    config, exported = configured(tmp_path, pin=pin, data_parallel_size=2)
+    assert config["num_speculative_tokens"] == max(exported.ladder) == built_for
 
 
 @pytest.mark.parametrize(("max_batch", "largest"), [(64, 64), (None, 256), (None, 1024)])
@@ -106,3 +112,43 @@ def test_every_rung_is_declared_up_to_nearly_the_largest_batch(max_batch, larges
     table = capture_table(rungs, 7, max_batch)
     assert table[0][0] == 1
     assert {depth for batch, _, depth in table if largest - len(rungs) < batch <= largest} == set(rungs)
+
+
+def test_a_load_on_a_border_keeps_to_one_cell():
+    cell = CellTracker()
+    assert len({cell(Load(batch, context)) for batch in (31, 33, 32, 35) for context in (1000, 1100)}) == 1
+    assert len({cell(Load(batch, context)) for batch in (1, 2, 4, 64) for context in (100, 9000)}) == 8
+
+
+steps = st.tuples(
+    st.integers(1, 80), st.integers(0, 200_000), st.none() | st.floats(1e-6, 100), st.integers(1, 9)
+)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "engine",
+    [EngineTraits(lookup=True), EngineTraits(), EngineTraits(full_graphs=True)],
+    ids=["lookup", "model", "graphs"],
+)
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(steps, min_size=5, max_size=30))
+def test_no_timing_however_wild_can_fail_a_step(engine, phases):
+    """An exception in the governor would take the engine core with it."""
+    governor, names = Governor(engine, ladder(8, 4), 4), [str(index) for index in range(80)]
+    for name in names:
+        governor.admit(name, 1 << 30)
+    drafts = {}
+    for batch_size, context, seconds, repeats in phases:
+        load, running = Load(batch_size, context), names[:batch_size]
+        for _ in range(repeats):
+            depth = governor.choose(load, 8)
+            drafts = {name: draft for name in running if (draft := drafts.get(name))}
+            sampled = [[1] * (1 + context % (1 + len(drafts.get(name, ())))) for name in running]
+            governor.observe(
+                Step(load, depth, seconds, running, sampled, drafts, sum(map(len, drafts.values())))
+            )
+            drafts = {name: [1] * depth for name in running}
+            governor.trim(running, list(drafts.values()))
+            assert 0 <= depth <= 8
+        json.dumps(asdict(governor.state()), allow_nan=False)

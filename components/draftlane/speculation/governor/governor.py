@@ -16,7 +16,7 @@ from draftlane.speculation.governor.uniform import UniformGovernor
 SAMPLE = 32
 """Of a larger batch, about this many requests count towards the pooled acceptance in each step."""
 THINNING = 64
-"""Where each request costs time of its own, one more step in a row goes unstudied per this many of them."""
+"""The trimmer spends its time on requests, so it fits only one step in 1 + batch size // THINNING."""
 DEPTH_WINDOW = 16
 """Steps over which the reported depth is averaged, where each request has its own."""
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from draftlane.speculation.governor.kalman import Floats, KalmanFit
-from draftlane.speculation.governor.load import Cell, Load, distance
+from draftlane.speculation.governor.load import Cell, CellTracker, Load, distance
 
 # Standard deviations per step, as shares. They say how fast things may change, not what any machine is like.
 SPEED_DRIFT = 0.01
@@ -32,6 +32,7 @@ class TokenCost:
     """A straight line for each cell of load, so it is the tangent to the true curve where the engine runs."""
 
     def __init__(self) -> None:
+        self.cell = CellTracker()
         self._lines: dict[Cell, _Line] = {}
         self._warm: set[tuple[Cell, bool]] = set()
         self.abstained = 0
@@ -43,7 +44,7 @@ class TokenCost:
         """`verified` counts the batch's draft tokens. `drafter_depth` is 0 if drafting is free."""
         self.abstained = 0 if verified else self.abstained + 1
         self.verifications += verified > 0
-        cell = load.cell
+        cell = self.cell(load)
         if (cell, verified > 0) not in self._warm:  # The first step of a new kind may compile kernels.
             self._warm.add((cell, verified > 0))
             return
@@ -54,19 +55,19 @@ class TokenCost:
 
     def wants_baseline(self, load: Load) -> bool:
         """Whether the next step should verify nothing: only such steps show what verifying at all costs."""
-        line = self._lines.get(load.cell)
+        line = self._lines.get(self.cell(load))
         if line is None or line.since_baseline < min(BASELINE_EVERY, 8 << min(line.baselines, 8)):
             return False
         line.since_baseline = 0
         return True
 
     def timings(self, load: Load) -> int:
-        line = self._lines.get(load.cell)
+        line = self._lines.get(self.cell(load))
         return line.timings if line else 0
 
     def prices(self, load: Load, drafter_depth: int) -> Prices | None:
         """From the nearest cell that has been timed. None if there is none."""
-        cell = load.cell
+        cell = self.cell(load)
         if cell in self._lines:
             return self._lines[cell].prices(load.batch_size, drafter_depth)
         if not self._lines:

@@ -65,7 +65,7 @@ class Trimmer:
         """Remakes the table if it is stale. Call it once a step, before `trim`."""
         self._abstain = self._sees_drafts and not pinned and self.cost.wants_baseline(load)
         knowledge = (self.cost.timings(load).bit_length(), self.cost.abstained // REPLAN)
-        situation = (load.cell, drafter_depth, limit, pinned, knowledge)
+        situation = (self.cost.cell(load), drafter_depth, limit, pinned, knowledge)
         self._plan_age += 1
         if situation == self._planned_for and self._plan_age < REPLAN:
             return

@@ -14,7 +14,7 @@ import numpy as np
 from draftlane.speculation.depth import DepthEstimate, DepthPolicy, GovernorState
 from draftlane.speculation.governor.kalman import Floats
 from draftlane.speculation.governor.ladder_cost import LadderCost
-from draftlane.speculation.governor.load import Cell, Load, distance
+from draftlane.speculation.governor.load import Cell, CellTracker, Load, distance
 from draftlane.speculation.governor.modes import Mode, depth_limit
 from draftlane.speculation.governor.yields import Yields
 
@@ -35,8 +35,8 @@ PROBE_SAVINGS = 16.0
 
 
 @dataclass
-class _Standing:
-    """What is known under one cell of load."""
+class _Contest:
+    """The rungs compete afresh in each cell of load."""
 
     cost: LadderCost
     incumbent: int
@@ -50,7 +50,8 @@ class UniformGovernor:
         self._yields = Yields(self.depths)
         self._rung_of = {depth: rung for rung, depth in enumerate(self.depths)}
         self._start = len(self.depths) // 2 if start_depth is None else self._rung_below(start_depth)
-        self._standings: dict[Cell, _Standing] = {}
+        self._contests: dict[Cell, _Contest] = {}
+        self._cell = CellTracker()
 
         self._rung = self._start
         self._decided_for: tuple[Cell, int] | None = None
@@ -62,13 +63,13 @@ class UniformGovernor:
         limit = depth_limit(policy, self.depths[-1])
         if policy.depth is not None or limit < self.depths[0]:
             return limit
-        standing = self._standing(load)
-        situation = (load.cell, self._rung_below(limit))
+        contest = self._contest(load)
+        situation = (self._cell(load), self._rung_below(limit))
         if situation != self._decided_for or self._timed >= ROUND or self._steps >= PATIENCE:
             self._decided_for = situation
-            self._decide(standing, load, top=situation[1])
+            self._decide(contest, load, top=situation[1])
         self._steps += 1
-        standing.allowance = min(standing.allowance + PROBE_SHARE - self._regret, PROBE_SAVINGS)
+        contest.allowance = min(contest.allowance + PROBE_SHARE - self._regret, PROBE_SAVINGS)
         return self.depths[self._rung]
 
     def observe(
@@ -80,15 +81,15 @@ class UniformGovernor:
         """
         rung = self._rung_of.get(depth)
         if self._yields.observe(rung, drafted, accepted):
-            standing = self._standing(load)
-            standing.allowance = max(standing.allowance, PROBE_SAVINGS / 4)
-        if rung is not None and seconds is not None:
-            self._standing(load).cost.observe(rung, load, seconds)
+            contest = self._contest(load)
+            contest.allowance = max(contest.allowance, PROBE_SAVINGS / 4)
+        if rung is not None and seconds:
+            self._contest(load).cost.observe(rung, load, seconds)
             self._timed += rung == self._rung
 
     def settled_depth(self, load: Load) -> int:
         """The depth that it runs at under this load when it is not probing."""
-        return self.depths[self._standing(load).incumbent]
+        return self.depths[self._contest(load).incumbent]
 
     def state(self, load: Load) -> GovernorState:
         """Before any policy: see `under_policy`."""
@@ -103,7 +104,7 @@ class UniformGovernor:
         )
 
     def _estimates(self, load: Load) -> tuple[DepthEstimate, ...]:
-        cost = self._standing(load).cost
+        cost = self._contest(load).cost
         known = [True, *(share is not None for share in self._yields.acceptance.by_position())]
         tokens = self._yields.hoped_for(optimism=0.0)
         return tuple(
@@ -113,50 +114,50 @@ class UniformGovernor:
             )
         )
 
-    def _decide(self, standing: _Standing, load: Load, top: int) -> None:
+    def _decide(self, contest: _Contest, load: Load, top: int) -> None:
         """Replaces the incumbent if it is beaten, then runs either it or the most promising probe."""
         self._yields.refresh(self._steps)
         self._steps = self._timed = 0
         after_probe, self._regret = self._regret > 0, 0.0
-        self._rung = standing.incumbent = min(standing.incumbent, top)
-        if standing.cost.timings[standing.incumbent] < ROUND - 1:
+        self._rung = contest.incumbent = min(contest.incumbent, top)
+        if contest.cost.timings[contest.incumbent] < ROUND - 1:
             return
 
-        seconds = standing.cost.seconds(load)
+        seconds = contest.cost.seconds(load)
         rates = np.log(self._yields.expected() / seconds)
-        proven = rates - self._doubt(standing) - MARGIN
-        proven[np.array(standing.cost.timings) == 0] = -np.inf
+        proven = rates - self._doubt(contest) - MARGIN
+        proven[np.array(contest.cost.timings) == 0] = -np.inf
         challenger = int(proven[: top + 1].argmax())
-        if proven[challenger] > rates[standing.incumbent]:
-            self._rung = standing.incumbent = challenger
+        if proven[challenger] > rates[contest.incumbent]:
+            self._rung = contest.incumbent = challenger
 
         # Probes alternate with the incumbent, or a drift in the machine's speed would pass for a difference.
-        if standing.allowance > 0 and not after_probe:
-            hopes = np.log(self._yields.hoped_for(OPTIMISM) / seconds) + OPTIMISM * self._doubt(standing)
-            hopes[standing.incumbent] += MARGIN
-            self._rung = self._next_probe(standing, hopes[: top + 1])
-            if self._rung != standing.incumbent:
-                self._regret = max(MIN_REGRET, float(np.expm1(rates[standing.incumbent] - rates[self._rung])))
+        if contest.allowance > 0 and not after_probe:
+            hopes = np.log(self._yields.hoped_for(OPTIMISM) / seconds) + OPTIMISM * self._doubt(contest)
+            hopes[contest.incumbent] += MARGIN
+            self._rung = self._next_probe(contest, hopes[: top + 1])
+            if self._rung != contest.incumbent:
+                self._regret = max(MIN_REGRET, float(np.expm1(rates[contest.incumbent] - rates[self._rung])))
 
-    def _next_probe(self, standing: _Standing, hopes: Floats) -> int:
+    def _next_probe(self, contest: _Contest, hopes: Floats) -> int:
         """The most hopeful rung, among those at most two beyond the ones already timed."""
-        timed = np.flatnonzero(standing.cost.timings)
+        timed = np.flatnonzero(contest.cost.timings)
         first = max(0, int(timed[0]) - 2)
         return first + int(hopes[first : int(timed[-1]) + 3].argmax())
 
-    def _doubt(self, standing: _Standing) -> Floats:
+    def _doubt(self, contest: _Contest) -> Floats:
         """The standard error of each rung's log rate over the incumbent's."""
-        variance = standing.cost.doubt(standing.incumbent) + self._yields.doubt()
-        variance[standing.incumbent] = 0.0
+        variance = contest.cost.doubt(contest.incumbent) + self._yields.doubt()
+        variance[contest.incumbent] = 0.0
         return np.sqrt(variance)
 
-    def _standing(self, load: Load) -> _Standing:
-        cell = load.cell
-        if cell not in self._standings:
-            nearest = min(self._standings, key=lambda other: distance(cell, other), default=None)
-            incumbent = self._start if nearest is None else self._standings[nearest].incumbent
-            self._standings[cell] = _Standing(LadderCost(self.depths, load), incumbent)
-        return self._standings[cell]
+    def _contest(self, load: Load) -> _Contest:
+        cell = self._cell(load)
+        if cell not in self._contests:
+            nearest = min(self._contests, key=lambda other: distance(cell, other), default=None)
+            incumbent = self._start if nearest is None else self._contests[nearest].incumbent
+            self._contests[cell] = _Contest(LadderCost(self.depths, load), incumbent)
+        return self._contests[cell]
 
     def _rung_below(self, depth: int) -> int:
         return max(0, sum(rung <= depth for rung in self.depths) - 1)
