@@ -25,12 +25,13 @@ def replay(tmp_path, text):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
-def test_replay_finds_the_best_row_and_pays_for_looking(tmp_path):
+def test_replay_explores_and_finds_the_best_row(tmp_path):
     rows = "m,mtp,d,1,1000,1.8,0.8\nm,mtp,d,2,700,2.4,0.8;0.6\nm,mtp,d,3,500,2.8,0.8;0.6;0.4\n"
     result = json.loads(replay(tmp_path, HEADER + rows).stdout)
     [sweep] = result["sweeps"]
     assert (sweep["best_depth"], sweep["usual_depth"]) == (1, 1)
-    assert 0.97 < result["mean"] == result["worst"] < 1
+    assert sweep["probing"] > 0
+    assert result["mean"] == result["worst"] == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize(("text", "complaint"), [(HEADER, "no rows"), ("a,b\n1,2\n", "no column 'n'")])
