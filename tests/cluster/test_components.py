@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import aetcd
@@ -43,13 +44,12 @@ def test_one_frontend_serves_several_models(cluster):
 @pytest.mark.parametrize(
     ("body", "method"),
     [
-        ({}, "ngram"),
+        ({"speculation": {"lane": "ngram"}}, "ngram"),
         ({"min_p": 0.05}, "plain"),
         ({"logit_bias": {"5": 1}}, "plain"),
         ({"speculation": {"enabled": False}}, "plain"),
         ({"speculation": {"lane": "plain"}}, "plain"),
         ({"seed": 1}, "plain"),
-        ({"seed": 1, "speculation": {"enabled": True}}, "ngram"),
         ({"messages": user("too long for one lane " * 100)}, "plain"),
         ({"model": "b", "speculation": {"enabled": False}}, "ngram"),
     ],
@@ -73,7 +73,13 @@ async def test_policy_is_stored_in_etcd_and_reaches_present_and_future_workers(c
     wait_for(lambda: policies() == [{"depth": 2, "max_depth": 5}], "the policy")
     async with aetcd.Client("127.0.0.1", cluster.etcd_port) as etcd:
         record = await etcd.get(f"draftlane/policy/a@{lane['lane']}".encode())
-    assert json.loads(record.value) == {"version": 1, "depth": 2, "auto": False, "max_depth": 5}
+    assert json.loads(record.value) == {
+        "version": 1,
+        "depth": 2,
+        "auto": False,
+        "max_depth": 5,
+        "weight": None,
+    }
 
     late = cluster.worker(
         *sim("a", "--speculate", "ngram", "--max-depth", "8", "--max-model-len", "200", "--depth", "4")
@@ -84,18 +90,51 @@ async def test_policy_is_stored_in_etcd_and_reaches_present_and_future_workers(c
     assert late.stop() == 0
 
 
+def test_a_weight_shares_out_requests_and_zero_drains(cluster):
+    def weigh(weight, share):
+        assert (
+            draftlane(
+                "policy", "a", "--lane", "plain", "--weight", weight, "--url", cluster.front.url
+            ).returncode
+            == 0
+        )
+        wait_for(lambda: cluster.front.lanes()[1]["weight"] == share, "the weight")
+        return Counter(method_for(cluster.front, max_tokens=1) for _ in range(60))
+
+    assert 10 <= weigh("50%", 0.5)["plain"] <= 50  # Chance fails this once in 30 million runs.
+    assert weigh("1", 1) == {"plain": 60}
+    assert weigh("0", 0) == {"ngram": 60}
+    assert method_for(cluster.front, min_p=0.1) == "plain"  # Drained, but nothing else can run it.
+    weigh("auto", None)
+
+
+def test_long_answers_go_to_the_faster_lane_and_the_reason_shows(cluster):
+    def route():
+        _, headers, _ = post(cluster.front, CHAT, model="a", messages=user("hi"), max_tokens=60)
+        return headers["x-draftlane-route"].split(";")[0], headers["x-draftlane-lane"].split("-")[0]
+
+    for lane in ("plain", "ngram"):
+        assert method_for(cluster.front, max_tokens=60, speculation={"lane": lane}) == lane
+    routes = Counter(route() for _ in range(12))
+    assert routes.most_common(1)[0][0] == ("fastest", "ngram")
+    assert "fastest" in draftlane("status", "--url", cluster.front.url).stdout
+    assert b'reason="fastest"' in http("GET", f"{cluster.front.url}/metrics")[2]
+
+
 async def test_the_router_is_obeyed_and_the_edge_decides_without_it(cluster):
-    async def prefer_plain(message):
-        lanes = sorted((lane["name"] for lane in json.loads(message.data)["among"]), reverse=True)
-        await message.respond(Pick(lanes=lanes).model_dump_json().encode())
+    async def send_opt_outs_to_ngram(message):
+        lanes = sorted(lane["name"] for lane in json.loads(message.data)["among"])
+        await message.respond(Pick(lanes=lanes, reason="fastest").encode())
 
     assert cluster.lane_router.stop() == 0
-    assert (method_for(cluster.front), method_for(cluster.front, seed=1)) == ("ngram", "plain")
+    assert method_for(cluster.front, seed=1) == "plain"
 
     contrary = await nats.connect(cluster.env["NATS_SERVER"])
-    await contrary.subscribe(PICKS, cb=prefer_plain)
+    await contrary.subscribe(PICKS, cb=send_opt_outs_to_ngram)
     await contrary.flush()
-    await asyncio.to_thread(wait_for, lambda: method_for(cluster.front) == "plain", "the other router's pick")
+    await asyncio.to_thread(
+        wait_for, lambda: method_for(cluster.front, seed=1) == "ngram", "the other router's pick"
+    )
     await contrary.close()
 
 

@@ -110,6 +110,9 @@ class Frontend(Process):
     def lanes(self):
         return json.loads(http("GET", f"{self.url}/draftlane/status")[2])["lanes"]
 
+    def prefill_workers(self):
+        return json.loads(http("GET", f"{self.url}/draftlane/status")[2])["prefill_workers"]
+
     def workers(self):
         return [worker for lane in self.lanes() for worker in lane["workers"]]
 
@@ -168,7 +171,9 @@ class Cluster(ExitStack):
         def joined():
             for worker in self._workers:
                 assert worker.popen.poll() in (None, 0), worker.log
-            return frontend.is_ready() and len(frontend.workers()) == count
+            if not frontend.is_ready():
+                return False
+            return sum(len(lane["workers"]) for lane in frontend.lanes() if lane["ready"]) == count
 
         wait_for(joined, f"{count} workers", seconds=600)
 

@@ -1,16 +1,15 @@
 import pytest
 
 from draftlane.cluster.fleet import SILENCE_SECONDS, Fleet
-from draftlane.cluster.messages import Activity, Lane, Needs, WorkerReport
-from draftlane.router.rules import NoLane, eligible, rank
+from draftlane.cluster.messages import Lane, Needs, WorkerReport
+from draftlane.router.rules import NoLane, eligible
 
 PLAIN = Lane(model="m", name="plain-aaaa", context_length=100)
 NGRAM = Lane(model="m", name="ngram-bbbb", method="ngram", context_length=100, refuses={"min_p"})
-EAGLE = Lane(model="m", name="eagle3-cccc", method="eagle3", context_length=100, refuses={"min_p"})
 
 
-def report(lane, worker="w", running=0, **more):
-    return WorkerReport(worker=worker, engine="sim", lane=lane, activity=Activity(running=running), **more)
+def report(lane, worker, **more):
+    return WorkerReport(worker=worker, engine="sim", lane=lane, **more)
 
 
 @pytest.mark.parametrize(
@@ -40,25 +39,12 @@ def test_a_refusal_names_the_field_and_the_fix(needs, field, advice):
     assert refusal.value.field == field
 
 
-def test_rank_follows_the_wish_for_drafts_then_the_load_of_each_worker():
-    reports = {
-        PLAIN.address: [report(PLAIN)],
-        NGRAM.address: [report(NGRAM, running=3)],
-        EAGLE.address: [report(EAGLE, running=2), report(EAGLE, running=2)],
-    }
-    lanes = [PLAIN, NGRAM, EAGLE]
-    assert rank(Needs(model="m"), lanes, reports) == [EAGLE, NGRAM, PLAIN]
-    assert rank(Needs(model="m", drafts=False), lanes, reports)[0] == PLAIN
-    del reports[EAGLE.address]
-    assert rank(Needs(model="m"), lanes, reports) == [NGRAM, PLAIN, EAGLE]
-
-
 def test_the_fleet_forgets_workers_that_fall_silent_or_leave():
     fleet = Fleet()
     for worker in "abc":
         fleet.hear(report(PLAIN, worker), now=0)
     fleet.hear(report(PLAIN, "a"), now=2)
     fleet.hear(report(PLAIN, "c", leaving=True), now=2)
-    assert [each.worker for each in fleet.by_lane(3)[PLAIN.address]] == ["b", "a"]
-    assert [each.worker for each in fleet.by_lane(SILENCE_SECONDS + 1)[PLAIN.address]] == ["a"]
-    assert fleet.by_lane(SILENCE_SECONDS + 3) == {}
+    assert [each.worker for each in fleet.live(3)] == ["b", "a"]
+    assert [each.worker for each in fleet.live(SILENCE_SECONDS + 1)] == ["a"]
+    assert fleet.live(SILENCE_SECONDS + 3) == []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.speculation.hardware import Hardware
+from draftlane.speculation.kv_format import Connector, Role
 from draftlane.speculation.methods import Method, Speculation
 from draftlane.speculation.planning.ask import Ask
 from draftlane.speculation.planning.flags import VllmFlags, json_object
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_CONNECTORS = {connector.name.lower(): connector for connector in Connector}
 _SPECULATIVE_KEYS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
 
@@ -54,6 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--reasoning-parser", "--reasoning_parser", metavar="NAME", help="likewise, for reasoning"
     )
+    group.add_argument(
+        "--role",
+        choices=[role.value for role in Role],
+        default="agg",
+        help="agg (the default) prefills and decodes",
+    )
+    group.add_argument(
+        "--connector", choices=_CONNECTORS, help="what carries KV from prefill to decode; default: nixl"
+    )
     group.add_argument("--skip-check", action="store_true", help="start even if `draftlane check` objects")
 
 
@@ -84,13 +95,27 @@ def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "Review":
 
     # With a parser, the pipeline always allows automatic tool choice.
     flags = flags.without("speculative-config", *_SPECULATIVE_KEYS, "enable-auto-tool-choice")
+    flags = role_flags(args, flags)
     result = review(args.model, ask, flags, args.hardware and Hardware(args.hardware), args.skip_check)
     plan = replace(
         result.plan,
         tool_call_parser=tools if args.tool_call_parser else result.plan.tool_call_parser,
         reasoning_parser=reasoning if args.reasoning_parser else result.plan.reasoning_parser,
     )
-    return replace(result, plan=plan)
+    return replace(result, plan=in_role(plan, Role(args.role)))
+
+
+def role_flags(args: argparse.Namespace, flags: VllmFlags) -> VllmFlags:
+    from draftlane.speculation.planning.transfer import with_transfer_config
+
+    return with_transfer_config(flags, Role(args.role), _CONNECTORS.get(args.connector))
+
+
+def in_role(plan: Plan, role: Role) -> Plan:
+    if role is Role.PREFILL and plan.speculation and plan.speculation.method.is_lookup:
+        why = f"{plan.speculation.method} keeps no KV, so a prefill worker runs without it."
+        plan = replace(plan, speculation=None, depth=None, why=why)
+    return replace(plan, role=role)
 
 
 def speculation_from(args: argparse.Namespace) -> tuple[Speculation | None, int | None]:

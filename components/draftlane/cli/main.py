@@ -14,7 +14,7 @@ COMMANDS = {
     "router": "Run the router of a cluster",
     "worker": "Run a model for a cluster",
     "status": "Show lanes, workers, acceptance and depth",
-    "policy": "Show or change a lane's depth while it serves",
+    "policy": "Show or change a lane's depth and weight while it serves",
     "check": "Will this target, drafter and hardware work? Loads no weights",
     "verify": "Does speculation leave the output unchanged?",
 }

@@ -14,13 +14,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--depth", type=_depth, metavar="auto|N", help="pin the depth, or let the governor choose"
     )
     parser.add_argument("--max-depth", type=_whole, metavar="N", help="set the ceiling")
+    parser.add_argument(
+        "--weight",
+        type=_weight,
+        metavar="auto|SHARE",
+        help="give the lane this share of requests, as 0.05 or 5%%; 0 drains it; auto routes by speed",
+    )
     parser.add_argument("--reset", action="store_true", help="go back to what the workers were started with")
     remote.add_arguments(parser)
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    given = {name: getattr(args, name) for name in ("depth", "max_depth")}
+    given = {name: getattr(args, name) for name in ("depth", "max_depth", "weight")}
     change = given if args.reset else {name: value for name, value in given.items() if value is not None}
+    if args.weight == "auto":
+        change["weight"] = None
     if change:
         body = {"model": args.model, "lane": args.lane, **change}
         lanes = remote.call(args, "PATCH", "/draftlane/policy", body)["lanes"]
@@ -36,13 +44,25 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     if args.json:
         print(json.dumps({"lanes": lanes}, indent=2))
     else:
-        rows = [[lane[key] for key in ("model", "lane", "depth", "max_depth")] for lane in lanes]
-        print(remote.table([("model", "lane", "depth", "ceiling"), *rows]))
+        rows = [[lane[key] for key in ("model", "lane", "depth", "max_depth", "weight")] for lane in lanes]
+        print(remote.table([("model", "lane", "depth", "ceiling", "weight"), *rows]))
     return 0
 
 
 def _depth(text: str) -> int | str:
     return text if text == "auto" else _whole(text)
+
+
+def _weight(text: str) -> float | str:
+    if text == "auto":
+        return text
+    number = text.removesuffix("%")
+    if (
+        not number.replace(".", "", 1).isdecimal()
+        or (share := float(number) / (1 if number == text else 100)) > 1
+    ):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share; write 0.05 or 5%")
+    return share
 
 
 def _whole(text: str) -> int:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from draftlane.cli import chatter, frontend, worker
+from draftlane.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    if args.role != "agg":
+        raise UsageError(f"--role {args.role} needs a cluster. See launch/disagg_spec_decoding.sh.")
     chatter.mute()
     listener, access = frontend.listen(args)
     engine, plan, offer = worker.prepare(args, vllm_flags)

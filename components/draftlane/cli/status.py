@@ -19,7 +19,8 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     if args.json:
         print(json.dumps(status, indent=2))
     else:
-        print("\n\n".join(map(_lane, status["lanes"])) or "The frontend is up, but no worker is ready.")
+        sections = [*map(_lane, status["lanes"]), *map(_prefill, status["prefill_workers"])]
+        print("\n\n".join(sections) or "The frontend is up, but no worker is ready.")
     return 0 if status["ready"] else 1
 
 
@@ -35,8 +36,30 @@ def _lane(lane: dict[str, Any]) -> str:
         lines.append(
             f"  Accepted {tally['accepted']} of {tally['drafted']} draft tokens. By position: {shown or '-'}"
         )
-    reasons = {worker["governor"]["reason"] for worker in lane["workers"] if worker["governor"]}
-    return "\n".join(lines + [f"  {reason}" for reason in sorted(reasons)])
+    notes = sorted({worker["governor"]["reason"] for worker in lane["workers"] if worker["governor"]})
+    if lane["routed"]:
+        notes.append(
+            "Routed here: " + ", ".join(f"{count} {reason}" for reason, count in lane["routed"].items())
+        )
+    if lane["weight"] is not None:
+        notes.append(f"Policy gives it {100 * lane['weight']:g}% of requests.")
+    if lane["role"] == "decode":
+        alone = (
+            "none, so it prefills for itself" if lane["ready"] else "none, and it cannot serve without one"
+        )
+        notes.append(f"Prefill workers: {len(lane['prefill_workers']) or alone}.")
+    if lane["alert"]:
+        notes.append(f"ALERT: {lane['alert']}")
+    return "\n".join(lines + [f"  {note}" for note in notes])
+
+
+def _prefill(worker: dict[str, Any]) -> str:
+    lines = [
+        f"{worker['model']}, prefill worker {worker['id']}: {worker['prompt_tokens']} prompt tokens, "
+        f"KV {worker['kv_usage']:.0%}, paired with {', '.join(worker['lanes']) or 'no lane'}"
+    ]
+    lines += [f"  Not with {lane}. {'; '.join(fields)}" for lane, fields in worker["unpaired"].items()]
+    return "\n".join(lines)
 
 
 def _worker(worker: dict[str, Any]) -> tuple[object, ...]:
@@ -47,5 +70,5 @@ def _worker(worker: dict[str, Any]) -> tuple[object, ...]:
         worker["generated_tokens"],
         f"{tally['mean_accepted_length']:.2f}" if tally["steps"] else None,
         f"{governor['depth']:.3g} of {governor['ceiling']}" if governor else None,
-        governor["mode"] if governor else None,
+        "WITHDRAWN" if worker["withdrawn"] else governor["mode"] if governor else None,
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 from draftlane.cli import chatter, engine_options, options
 from draftlane.cluster.settings import Servers
 from draftlane.errors import UsageError
+from draftlane.speculation.kv_format import Role
+from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.worker.plan import Plan
 
 if TYPE_CHECKING:
@@ -22,6 +25,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     options.add_request_plane(parser)
+    parser.add_argument(
+        "--shared-namespace",
+        metavar="NAME",
+        help="also serve under the bare model name in this Dynamo namespace, for upstream's frontend",
+    )
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +45,24 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--chat-template", "--chat_template", type=Path, metavar="FILE", help="in place of the model's own"
     )
     group.add_argument("--engine", choices=("vllm", "sim"), default="vllm", help="sim loads only a tokenizer")
-    group.add_argument("--role", choices=("agg",), default="agg", help="agg prefills and decodes")
+    group.add_argument(
+        "--acceptance-window",
+        type=_seconds,
+        default=20.0,
+        metavar="SECONDS",
+        help="over which acceptance is compared with the lane's; 0: never withdraw. Default: %(default)g",
+    )
 
 
-def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan, "Offer"]:
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
+def prepare(
+    args: argparse.Namespace, flags: list[str], shared_namespace: str | None = None
+) -> tuple["Engine", Plan, "Offer"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
     if args.chat_template and not args.chat_template.is_file():
         raise UsageError(f"--chat-template {args.chat_template} is not a file.")
@@ -52,7 +74,11 @@ def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan,
     from draftlane.worker.card import Offer
 
     template = args.chat_template.absolute() if args.chat_template else None
-    return engine, plan, Offer(args.served_model_name or args.model, template)
+    return (
+        engine,
+        plan,
+        Offer(args.served_model_name or args.model, template, shared_namespace, args.acceptance_window),
+    )
 
 
 def _vllm(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan]:
@@ -76,20 +102,28 @@ def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Pl
     speculation, depth = engine_options.speculation_from(args)
     plan = Plan(
         args.model,
-        Hardware.CPU,
+        Hardware(args.hardware or "cpu"),
         speculation,
         "The engine is simulated: its text is filler and its speed is set by flags.",
         depth,
+        engine_options.role_flags(args, VllmFlags()).argv,
         tool_call_parser=parsers.tool_call_parser(args.tool_call_parser),
         reasoning_parser=parsers.reasoning_parser(args.reasoning_parser),
     )
     log.info("%s", plan.why)
+    plan = engine_options.in_role(plan, Role(args.role))
     return SimEngine(plan, SimSettings.from_flags(flags)), plan
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     chatter.mute()
-    engine, plan, offer = prepare(args, vllm_flags)
+    if args.shared_namespace and args.role != "agg":
+        raise UsageError("--shared-namespace would pair any prefill worker with any decode worker. Drop it.")
+    if args.shared_namespace and not re.fullmatch(r"(?!draftlane)[a-z0-9_-]+", args.shared_namespace):
+        raise UsageError(
+            "--shared-namespace takes lower-case letters, digits, - and _, and not `draftlane` first."
+        )
+    engine, plan, offer = prepare(args, vllm_flags, args.shared_namespace)
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.connection import join

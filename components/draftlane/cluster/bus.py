@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from fnmatch import fnmatchcase
 from typing import Protocol
 
 import nats
@@ -39,15 +39,16 @@ class MemoryBus:
     connected = True
 
     def __init__(self) -> None:
-        self._receivers: defaultdict[str, list[Callable[[bytes], None]]] = defaultdict(list)
+        self._receivers: list[tuple[str, Callable[[bytes], None]]] = []
         self._responders: dict[str, Callable[[bytes], bytes]] = {}
 
     async def publish(self, subject: str, data: bytes) -> None:
-        for receive in self._receivers[subject]:
-            receive(data)
+        for pattern, receive in self._receivers:
+            if fnmatchcase(subject, pattern):
+                receive(data)
 
     async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None:
-        self._receivers[subject].append(receive)
+        self._receivers.append((subject, receive))
 
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
         respond = self._responders.get(subject)

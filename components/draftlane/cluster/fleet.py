@@ -1,28 +1,29 @@
 """The latest report of each live worker. The caller supplies the time."""
 
-from draftlane.cluster.messages import REPORT_SECONDS, WorkerReport
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from draftlane.cluster.messages import REPORT_SECONDS, Heartbeat, WorkerReport
 
 SILENCE_SECONDS = 10 * REPORT_SECONDS
 """A worker that has not reported for this long is forgotten."""
 
+Report = TypeVar("Report", bound=Heartbeat)
 
-class Fleet:
+
+class Fleet(Generic[Report]):
     def __init__(self) -> None:
-        self._heard: dict[str, tuple[float, WorkerReport]] = {}  # The longest silent comes first.
+        self._heard: dict[str, tuple[float, Report]] = {}  # The longest silent comes first.
 
-    def hear(self, report: WorkerReport, now: float) -> None:
+    def hear(self, report: Report, now: float) -> None:
         self._heard.pop(report.worker, None)
         if not report.leaving:
             self._heard[report.worker] = (now, report)
         self._forget(now)
 
-    def by_lane(self, now: float) -> dict[str, list[WorkerReport]]:
-        """Reports by lane address."""
+    def live(self, now: float) -> list[Report]:
         self._forget(now)
-        lanes: dict[str, list[WorkerReport]] = {}
-        for _, report in self._heard.values():
-            lanes.setdefault(report.lane.address, []).append(report)
-        return lanes
+        return [report for _, report in self._heard.values()]
 
     def _forget(self, now: float) -> None:
         while self._heard:
@@ -30,3 +31,11 @@ class Fleet:
             if now - heard <= SILENCE_SECONDS:
                 break
             del self._heard[worker]
+
+
+def by_lane(reports: Iterable[WorkerReport]) -> dict[str, list[WorkerReport]]:
+    """Keyed by lane address."""
+    lanes: dict[str, list[WorkerReport]] = {}
+    for report in reports:
+        lanes.setdefault(report.lane.address, []).append(report)
+    return lanes

@@ -3,16 +3,25 @@
 Receivers ignore fields that they do not know, so neighbouring versions can share a cluster.
 """
 
+import hashlib
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from draftlane.speculation.depth import DepthPolicy, GovernorState
+from draftlane.speculation.health import Health
+from draftlane.speculation.kv_format import KvFormat
+from draftlane.speculation.pace import Pace
 from draftlane.speculation.tally import Tally
 
-REPORTS = "draftlane.reports"
+NAMESPACE_PREFIX = "draftlane"
+
+ALL_REPORTS = "draftlane.reports.*"
+PREFILL_REPORTS = "draftlane.prefill"
 PICKS = "draftlane.picks"
+ROUTED = "draftlane.routed"
 REPORT_SECONDS = 0.5
 
 CONTEXT_EXCEEDED = "This model's maximum context length is"
@@ -23,6 +32,9 @@ _ANNOTATION = "draftlane:"
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
 
 
 class Lane(Message):
@@ -36,11 +48,25 @@ class Lane(Message):
     context_length: int
     refuses: frozenset[str] = frozenset()
     """Request fields that this lane cannot honour."""
+    weight: float | None = None
+    """The share of requests that policy gives it. None: it competes on speed."""
+    kv: KvFormat | None = None
+    """Set where its workers are decode workers."""
 
     @property
     def address(self) -> str:
         """The model name under which the pipeline knows this lane."""
         return f"{self.model}@{self.name}"
+
+    @property
+    def namespace(self) -> str:
+        """Each lane has its own, so that Dynamo never migrates or pairs across lanes."""
+        return f"{NAMESPACE_PREFIX}-{hashlib.sha256(self.address.encode()).hexdigest()[:16]}"
+
+    @property
+    def subject(self) -> str:
+        """Where its workers report."""
+        return ALL_REPORTS.replace("*", self.namespace)
 
 
 class Activity(Message):
@@ -52,6 +78,7 @@ class Activity(Message):
     """The share of the KV cache in use, 0 to 1."""
     prompt_tokens: int = 0
     cached_prompt_tokens: int = 0
+    transferred_prompt_tokens: int = 0
     generated_tokens: int = 0
     drafts: int = 0
     """The decode steps that verified a draft."""
@@ -59,17 +86,44 @@ class Activity(Message):
     governor: GovernorState | None = None
 
 
-class WorkerReport(Message):
-    """Published on `REPORTS` every `REPORT_SECONDS`. It is also the worker's heartbeat."""
+class Heartbeat(Message):
+    """Every worker publishes one each `REPORT_SECONDS`."""
 
     worker: str
     engine: str
+    activity: Activity = Activity()
+    leaving: bool = False
+
+    @property
+    def subject(self) -> str:
+        raise NotImplementedError
+
+
+class WorkerReport(Heartbeat):
+    """From an aggregated or decode worker."""
+
     lane: Lane
     max_depth: int = 0
     """The depth that the engine was built for."""
+    max_batch_size: int = 1
     policy: DepthPolicy = DepthPolicy()
-    activity: Activity = Activity()
-    leaving: bool = False
+    pace: Pace = Pace()
+    health: Health = Health()
+
+    @property
+    def subject(self) -> str:
+        return self.lane.subject
+
+
+class PrefillReport(Heartbeat):
+    model: str
+    kv: KvFormat
+    lanes: tuple[str, ...] = ()
+    """The decode lanes that it has joined."""
+
+    @property
+    def subject(self) -> str:
+        return PREFILL_REPORTS
 
 
 class Needs(Message):
@@ -80,6 +134,12 @@ class Needs(Message):
     drafts: bool = True
     fields: frozenset[str] = frozenset()
     """Those of the request's fields that some lanes refuse."""
+    kind: str = ""
+    max_tokens: int | None = None
+    conversation: int | None = None
+    """A digest of its opening turns."""
+    continues: bool = False
+    """It is a later turn of that conversation."""
 
 
 class PickRequest(Message):
@@ -87,12 +147,33 @@ class PickRequest(Message):
 
     needs: Needs
     among: tuple[Lane, ...]
-    """The lanes that the asking frontend can reach."""
+    """The eligible lanes that the asking frontend can reach."""
+
+
+class Reason(StrEnum):
+    ONLY = "only-lane"
+    OPTED_OUT = "opted-out"
+    CONVERSATION = "conversation"
+    WEIGHT = "weight"
+    MEASURING = "measuring"
+    FASTEST = "fastest"
+    IDLEST = "idlest"
+    RETRY = "retry"
 
 
 class Pick(Message):
     lanes: tuple[str, ...]
-    """Lane names, the best first. The later ones are for retries."""
+    """Lane names, the chosen one first. The later ones are for retries."""
+    reason: Reason
+    seconds: dict[str, float] = {}
+    """The expected time to finish, for each lane that has been timed."""
+
+
+class Routed(Message):
+    """Published on `ROUTED` by the frontend, so that all routers know of each other's picks."""
+
+    needs: Needs
+    lane: str
 
 
 class RequestOptions(Message):
@@ -100,6 +181,7 @@ class RequestOptions(Message):
 
     drafts: bool | None = None
     report: bool = False
+    kind: str = ""
     logit_bias: dict[int, float] | None = None
     bad_words: list[str] | None = None
 

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import Annotated, Protocol
 from urllib.parse import urlsplit
 
 import aetcd
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from draftlane.cluster.messages import Lane
 from draftlane.cluster.settings import without_credentials
@@ -31,6 +31,7 @@ class LanePolicy(BaseModel):
     auto: bool = False
     """Let the governor choose, even in workers that were started with `--depth N`."""
     max_depth: NonNegativeInt | None = None
+    weight: Annotated[float, Field(ge=0, le=1)] | None = None
 
     def over(self, launched: DepthPolicy) -> DepthPolicy:
         """The policy in force for a worker that was launched with `launched`."""

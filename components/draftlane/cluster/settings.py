@@ -1,6 +1,8 @@
 """Where a component finds the rest of its cluster."""
 
 import os
+import socket
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +22,22 @@ class Servers:
             nats=_urls("NATS_SERVER", f"nats://{LOOPBACK}:4222"),
             etcd=_urls("ETCD_ENDPOINTS", f"http://{LOOPBACK}:2379"),
         )
+
+
+def node_address() -> str:
+    """Where other nodes reach this one. On a single machine, nothing needs to listen beyond loopback."""
+    return os.environ.get("DRAFTLANE_NODE_ADDRESS") or LOOPBACK
+
+
+def free_ports(count: int = 1) -> int:
+    """The first of `count` free ports in a row, for servers that cannot say which one they took."""
+    while True:
+        with ExitStack() as held:
+            first: int = held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1]
+            with suppress(OSError, OverflowError):
+                for port in range(first + 1, first + count):
+                    held.enter_context(socket.create_server((LOOPBACK, port)))
+                return first
 
 
 def _urls(variable: str, default: str) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
-"""The routes behind `draftlane status` and `draftlane policy`."""
+"""The routes behind `draftlane policy`."""
 
 import asyncio
-from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt, ValidationError
@@ -13,9 +12,8 @@ from draftlane.frontend.admission import parse_object
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import Exchange
-from draftlane.frontend.schemas import Strict
+from draftlane.frontend.schemas import Share, Strict
 from draftlane.router.rules import is_called
-from draftlane.speculation.tally import Tally
 
 
 class PolicyChange(Strict):
@@ -25,9 +23,10 @@ class PolicyChange(Strict):
     lane: str | None = None
     depth: NonNegativeInt | Literal["auto"] | None = None
     max_depth: NonNegativeInt | None = None
+    weight: Share | None = None
 
     def applied_to(self, policy: LanePolicy) -> LanePolicy:
-        changes = self.model_dump(include=self.model_fields_set & {"depth", "max_depth"})
+        changes = self.model_dump(include=self.model_fields_set & {"depth", "max_depth", "weight"})
         if "depth" in changes:
             changes |= {"auto": self.depth == "auto", "depth": None if self.depth == "auto" else self.depth}
         return policy.model_copy(update=changes)
@@ -37,11 +36,6 @@ class Admin:
     def __init__(self, directory: Directory, policies: PolicyStore) -> None:
         self._directory, self._policies = directory, policies
         self._changing = asyncio.Lock()
-
-    async def status(self, exchange: Exchange) -> None:
-        reports = self._directory.reports()
-        lanes = [_lane_status(lane, reports.get(lane.address, [])) for lane in self._directory.lanes]
-        await exchange.respond_json({"ready": self._directory.is_ready(), "lanes": lanes})
 
     async def get_policy(self, exchange: Exchange) -> None:
         try:
@@ -82,7 +76,7 @@ def _addressed(change: PolicyChange, lanes: list[Lane]) -> Lane:
 
 def _check(policy: LanePolicy, lane: Lane, workers: list[WorkerReport]) -> None:
     """Refuse what the workers would not do."""
-    if lane.method is None:
+    if lane.method is None and (policy.auto or policy.depth is not None or policy.max_depth is not None):
         raise ApiError(400, f"Lane {lane.name} has no drafter, so it has no depth.", "lane")
     if policy.depth is not None and policy.max_depth is not None and policy.depth > policy.max_depth:
         raise ApiError(
@@ -97,27 +91,10 @@ def _check(policy: LanePolicy, lane: Lane, workers: list[WorkerReport]) -> None:
 
 def _policy_status(lane: Lane, policy: LanePolicy) -> dict[str, Any]:
     depth = "auto" if policy.auto else policy.depth
-    return {"model": lane.model, "lane": lane.name, "depth": depth, "max_depth": policy.max_depth}
-
-
-def _lane_status(lane: Lane, workers: list[WorkerReport]) -> dict[str, Any]:
     return {
         "model": lane.model,
         "lane": lane.name,
-        "method": lane.method,
-        "drafter": lane.drafter,
-        "context_length": lane.context_length,
-        "refuses": sorted(lane.refuses),
-        "speculation": sum((worker.activity.tally for worker in workers), Tally()).summary(),
-        "workers": [_worker_status(worker) for worker in sorted(workers, key=lambda report: report.worker)],
-    }
-
-
-def _worker_status(report: WorkerReport) -> dict[str, Any]:
-    return {
-        "id": report.worker,
-        "engine": report.engine,
-        **report.activity.model_dump(exclude={"tally", "drafts"}),
-        "speculation": report.activity.tally.summary(),
-        "policy": asdict(report.policy),
+        "depth": depth,
+        "max_depth": policy.max_depth,
+        "weight": policy.weight,
     }

@@ -10,8 +10,8 @@ from pydantic_core import from_json
 
 from draftlane.cluster.messages import Needs, RequestOptions
 from draftlane.frontend.errors import ApiError
-from draftlane.frontend.schemas import NO_EFFECT, ROUTES, CompletionRequest, Object, Request, SampledRequest
-from draftlane.speculation.opt_out import wants_drafts
+from draftlane.frontend.needs import needs_of
+from draftlane.frontend.schemas import NO_EFFECT, ROUTES, CompletionRequest, Object, SampledRequest
 
 COMPLETION_MAX_TOKENS = 16
 """The default of `/v1/completions`, at OpenAI and in vLLM."""
@@ -51,10 +51,11 @@ def admit(path: str, body: bytes) -> Admitted:
     if isinstance(request, CompletionRequest) and "max_tokens" not in sent:
         payload["max_tokens"] = max(COMPLETION_MAX_TOKENS, request.min_tokens or 0)
 
-    needs = _needs(request, payload)
+    needs = needs_of(request, payload)
     options = RequestOptions(
         drafts=asked.enabled,
         report=bool(asked.report),
+        kind=needs.kind,
         logit_bias=payload.pop("logit_bias", None),
         bad_words=payload.pop("bad_words", None),
     )
@@ -135,13 +136,3 @@ def _restate_structure(request: SampledRequest, payload: Object) -> None:
     for name, value in wanted.items():
         if payload.setdefault(f"guided_{name}", value) != value:
             raise ApiError(400, f"`guided_{name}` contradicts another field. Keep one.", f"guided_{name}")
-
-
-def _needs(request: Request, payload: Object) -> Needs:
-    fields = {name for name in ("min_p", "logit_bias") if payload.get(name)}
-    choice = payload.get("tool_choice", "auto")
-    if "tools" in payload and "auto" in (choice, isinstance(choice, dict) and choice.get("type")):
-        fields.add("tools")  # A forced call is structured output, which needs no parser.
-    # Only the worker knows the model's default temperature, and it has the last word on drafts.
-    drafts = wants_drafts(request.speculation.enabled, payload.get("seed"), payload.get("temperature", 1.0))
-    return Needs(model=request.model, lane=request.speculation.lane, drafts=drafts, fields=frozenset(fields))

@@ -1,4 +1,4 @@
-"""The frontend's knowledge of lanes, and its choice among them."""
+"""The frontend's knowledge of lanes and workers."""
 
 import asyncio
 import logging
@@ -8,15 +8,14 @@ from contextlib import suppress
 import aiohttp
 
 from draftlane.cluster.bus import Bus
-from draftlane.cluster.fleet import Fleet
-from draftlane.cluster.messages import PICKS, REPORTS, Lane, Needs, Pick, PickRequest, WorkerReport
+from draftlane.cluster.fleet import Fleet, by_lane
+from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, Lane, PrefillReport, WorkerReport
 from draftlane.frontend.errors import ApiError
-from draftlane.router.rules import NoLane, eligible, rank
+from draftlane.speculation.health import has_dropped_for_all
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-ROUTER_SECONDS = 0.05
 
 
 class Directory:
@@ -27,13 +26,17 @@ class Directory:
 
     def __init__(self, bus: Bus, pipeline: aiohttp.ClientSession) -> None:
         self._bus, self._pipeline = bus, pipeline
-        self._fleet = Fleet()
+        self._fleet: Fleet[WorkerReport] = Fleet()
+        self._prefill: Fleet[PrefillReport] = Fleet()
         self._described: dict[str, Lane] = {}
         self._had_models: set[str] = set()
         self.lanes: list[Lane] = []
+        self.alerts: dict[str, str] = {}
+        """By lane address."""
 
     async def follow(self) -> None:
-        await self._bus.subscribe(REPORTS, self._hear)
+        await self._bus.subscribe(ALL_REPORTS, self._hear)
+        await self._bus.subscribe(PREFILL_REPORTS, self._hear_prefill)
         while True:
             with suppress(aiohttp.ClientError):  # The pipeline is still starting.
                 async with self._pipeline.get("/v1/models") as response:
@@ -42,7 +45,14 @@ class Directory:
             await asyncio.sleep(POLL_SECONDS)
 
     def reports(self) -> dict[str, list[WorkerReport]]:
-        return self._fleet.by_lane(time.monotonic())
+        return by_lane(self._fleet.live(time.monotonic()))
+
+    def prefill_reports(self) -> list[PrefillReport]:
+        return self._prefill.live(time.monotonic())
+
+    def known_lanes(self) -> list[Lane]:
+        """Also those that cannot serve yet, such as a decode lane that waits for a prefill worker."""
+        return [lane for _, lane in sorted(self._described.items())]
 
     def models(self) -> list[str]:
         return sorted({lane.model for lane in self.lanes})
@@ -60,19 +70,8 @@ class Directory:
         message = f"The model `{model}` does not exist. Served here: {', '.join(self.models())}."
         raise ApiError(404, message, "model", "model_not_found")
 
-    async def choose(self, needs: Needs) -> list[Lane]:
-        """The lanes that can run the request, best first. The router is asked only if there is a choice."""
-        try:
-            lanes = eligible(needs, self.lanes_of(needs.model))
-        except NoLane as refusal:
-            raise ApiError(400, str(refusal), refusal.field) from None
-        if len(lanes) == 1:
-            return lanes
-        question = PickRequest(needs=needs, among=tuple(lanes)).model_dump_json().encode()
-        if (answer := await self._bus.ask(PICKS, question, ROUTER_SECONDS)) is None:
-            return rank(needs, lanes, self.reports())
-        by_name = {lane.name: lane for lane in lanes}
-        return [by_name[name] for name in Pick.model_validate_json(answer).lanes]
+    def _hear_prefill(self, data: bytes) -> None:
+        self._prefill.hear(PrefillReport.model_validate_json(data), time.monotonic())
 
     def _hear(self, data: bytes) -> None:
         report = WorkerReport.model_validate_json(data)
@@ -80,10 +79,22 @@ class Directory:
         self._described[report.lane.address] = report.lane
 
     def _update(self, reachable: set[str]) -> None:
-        known = reachable | self.reports().keys()
+        reports = self.reports()
+        known = reachable | reports.keys()
         self._described = {address: lane for address, lane in self._described.items() if address in known}
         before = {lane.address for lane in self.lanes}
         self.lanes = [lane for address, lane in sorted(self._described.items()) if address in reachable]
-        self._had_models.update(self.models())
+        self._had_models.update(lane.model for lane in self._described.values())
         for address in before ^ {lane.address for lane in self.lanes}:
             log.info("Lane %s is %s", address, "gone" if address in before else "ready")
+        self._raise_alerts(reports)
+
+    def _raise_alerts(self, reports: dict[str, list[WorkerReport]]) -> None:
+        alerts = {
+            address: "Acceptance has dropped on all workers, so none withdraws. Check the traffic."
+            for address, workers in reports.items()
+            if has_dropped_for_all([worker.health for worker in workers])
+        }
+        for address in alerts.keys() - self.alerts.keys():
+            log.warning("Lane %s: %s", address, alerts[address])
+        self.alerts = alerts

@@ -11,11 +11,13 @@ from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.access import Access
 from draftlane.frontend.admin import Admin
 from draftlane.frontend.directory import Directory
+from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import ClientLeft, Exchange, Receive, Scope, Send
 from draftlane.frontend.metrics import FleetMetrics
 from draftlane.frontend.relay import Relay
 from draftlane.frontend.schemas import ROUTES
+from draftlane.frontend.status import status
 
 log = logging.getLogger(__name__)
 
@@ -26,18 +28,24 @@ _MODEL_PREFIX = "/v1/models/"
 
 class Edge:
     def __init__(
-        self, directory: Directory, pipeline: aiohttp.ClientSession, policies: PolicyStore, access: Access
+        self,
+        directory: Directory,
+        dispatcher: Dispatcher,
+        pipeline: aiohttp.ClientSession,
+        policies: PolicyStore,
+        access: Access,
     ) -> None:
         self._directory, self._pipeline, self._access = directory, pipeline, access
         self._started = int(time.time())
-        relay, admin = Relay(directory, pipeline), Admin(directory, policies)
+        self._dispatcher = dispatcher
+        relay, admin = Relay(dispatcher, pipeline), Admin(directory, policies)
         self._routes: dict[str, dict[str, Route]] = {
             **{path: {"POST": relay.generate} for path in ROUTES},
             "/v1/models": {"GET": self._models},
             _MODEL_PREFIX: {"GET": self._model},
             "/health": {"GET": self._health},
             "/metrics": {"GET": self._metrics},
-            "/draftlane/status": {"GET": admin.status},
+            "/draftlane/status": {"GET": self._status},
             "/draftlane/policy": {"GET": admin.get_policy, "PATCH": admin.change_policy},
         }
 
@@ -72,6 +80,9 @@ class Edge:
         ready = self._directory.is_ready()
         await exchange.respond_json({"ready": ready}, 200 if ready else 503)
 
+    async def _status(self, exchange: Exchange) -> None:
+        await exchange.respond_json(status(self._directory, self._dispatcher.routed))
+
     async def _models(self, exchange: Exchange) -> None:
         await exchange.respond_json(
             {"object": "list", "data": list(map(self._card, self._directory.models()))}
@@ -96,6 +107,7 @@ class Edge:
                 from_pipeline = await response.read()
         except aiohttp.ClientError:
             raise ApiError(503, "The frontend is still starting.") from None
-        reports = [report for lane in self._directory.reports().values() for report in lane]
-        body = from_pipeline.rstrip() + b"\n" + FleetMetrics(reports).render()
+        body = (
+            from_pipeline.rstrip() + b"\n" + FleetMetrics(self._directory, self._dispatcher.routed).render()
+        )
         await exchange.respond(body, content_type="text/plain; version=0.0.4; charset=utf-8")

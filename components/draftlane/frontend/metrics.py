@@ -8,7 +8,9 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 
-from draftlane.cluster.messages import Activity, WorkerReport
+from draftlane.cluster.messages import Activity
+from draftlane.frontend.directory import Directory
+from draftlane.frontend.dispatch import RouteCounts
 
 Family = type[Counter] | type[Gauge]
 
@@ -18,6 +20,12 @@ _VALUES: list[tuple[Family, str, str, Callable[[Activity], float | None]]] = [
     (Gauge, "vllm:kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1", lambda a: a.kv_usage),
     (Counter, "vllm:prompt_tokens", "Prompt tokens", lambda a: a.prompt_tokens),
     (Counter, "vllm:prefix_cache_hits", "Prompt tokens found in the cache", lambda a: a.cached_prompt_tokens),
+    (
+        Counter,
+        "vllm:external_prefix_cache_hits",
+        "Prompt tokens received as KV",
+        lambda a: a.transferred_prompt_tokens,
+    ),
     (Counter, "vllm:generation_tokens", "Tokens generated", lambda a: a.generated_tokens),
     (Counter, "vllm:spec_decode_num_drafts", "Decode steps that verified a draft", lambda a: a.drafts),
     (Counter, "vllm:spec_decode_num_draft_tokens", "Draft tokens verified", lambda a: a.tally.drafted),
@@ -77,13 +85,39 @@ _LABELS = ["model_name", "lane", "worker"]
 class FleetMetrics:
     """What has not been measured has no sample: it is never shown as zero."""
 
-    reports: list[WorkerReport]
+    directory: Directory
+    routed: RouteCounts
 
     def render(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        workers = [([each.lane.model, each.lane.name, each.worker], each.activity) for each in self.reports]
+        yield from self._engines()
+        yield from self._routing()
+
+    def _routing(self) -> Iterator[Metric]:
+        routed = Counter(
+            "draftlane_routed_requests", "Requests sent to a lane", labels=[*_LABELS[:2], "reason"]
+        )
+        for labels, count in self.routed.items():
+            routed.add_metric(labels, count)
+        dropped = Gauge(
+            "draftlane_acceptance_dropped", "1 if it has on all of a lane's workers", labels=_LABELS[:2]
+        )
+        withdrawn = Gauge("draftlane_worker_withdrawn", "1 while its acceptance keeps it out", labels=_LABELS)
+        for address, workers in self.directory.reports().items():
+            lane = workers[0].lane
+            dropped.add_metric([lane.model, lane.name], address in self.directory.alerts)
+            for each in workers:
+                withdrawn.add_metric([lane.model, lane.name, each.worker], each.health.withdrawn)
+        yield from (routed, dropped, withdrawn)
+
+    def _engines(self) -> Iterator[Metric]:
+        reports = [report for lane in self.directory.reports().values() for report in lane]
+        workers = [([each.lane.model, each.lane.name, each.worker], each.activity) for each in reports]
+        workers += [
+            ([each.model, "prefill", each.worker], each.activity) for each in self.directory.prefill_reports()
+        ]
         for kind, name, meaning, read in _VALUES:
             family = kind(name, meaning, labels=_LABELS)
             for labels, activity in workers:

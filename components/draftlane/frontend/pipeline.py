@@ -1,6 +1,5 @@
 """Dynamo's HTTP service, behind the edge on loopback. It renders, tokenises, picks a worker and migrates."""
 
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -16,8 +15,8 @@ from dynamo.llm import (
 )
 from dynamo.runtime import DistributedRuntime
 
-from draftlane.cluster.runtime import NAMESPACE_PREFIX
-from draftlane.cluster.settings import LOOPBACK
+from draftlane.cluster.messages import NAMESPACE_PREFIX
+from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.cluster.tasks import background
 from draftlane.errors import DraftlaneError
 
@@ -27,8 +26,7 @@ MIGRATION_LIMIT = 3
 @asynccontextmanager
 async def run_pipeline(runtime: DistributedRuntime) -> AsyncIterator[aiohttp.ClientSession]:
     """Yields a client of the pipeline, which starts listening a moment later."""
-    with socket.create_server((LOOPBACK, 0)) as probe:  # Dynamo would not tell which port it took.
-        port = probe.getsockname()[1]
+    port = free_ports()
     client = aiohttp.ClientSession(
         f"http://{LOOPBACK}:{port}",
         connector=aiohttp.TCPConnector(limit=0),

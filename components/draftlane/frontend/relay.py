@@ -5,24 +5,26 @@ import asyncio
 import aiohttp
 from pydantic_core import to_json
 
-from draftlane.cluster.messages import Lane
+from draftlane.cluster.messages import Lane, Reason
 from draftlane.frontend.admission import Admitted, admit
-from draftlane.frontend.directory import Directory
+from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import Exchange
 from draftlane.frontend.rewrite import ReportingRewriter, Rewriter
 
 LANE_HEADER = "x-draftlane-lane"
+ROUTE_HEADER = "x-draftlane-route"
 EVENT_STREAM = "text/event-stream"
 
 
 class Relay:
-    def __init__(self, directory: Directory, pipeline: aiohttp.ClientSession) -> None:
-        self._directory, self._pipeline = directory, pipeline
+    def __init__(self, dispatcher: Dispatcher, pipeline: aiohttp.ClientSession) -> None:
+        self._dispatcher, self._pipeline = dispatcher, pipeline
 
     async def generate(self, exchange: Exchange) -> None:
         request = admit(exchange.path, await exchange.body())
-        lanes = await self._directory.choose(request.needs)
+        lanes, why = await self._dispatcher.choose(request.needs)
+        exchange.set_header(ROUTE_HEADER, why)
         # Cancelling the relay closes its connection to the pipeline, which stops the worker.
         relay = asyncio.create_task(self._try_in_turn(exchange, request, lanes))
         left = asyncio.create_task(exchange.client_left())
@@ -45,6 +47,9 @@ class Relay:
                     lanes = [other for other in lanes if other.context_length > lane.context_length]
                 if exchange.started or not lanes or not (too_long or error.status >= 500):
                     raise
+                await self._dispatcher.record(request.needs, lanes[0], Reason.RETRY)
+                cause = "the request is too long for" if too_long else "no answer from"
+                exchange.set_header(ROUTE_HEADER, f"{Reason.RETRY}; {cause} {lane.name}")
 
     async def _forward(self, exchange: Exchange, request: Admitted, lane: Lane) -> None:
         """None of the client's headers go along: some would let it pin a worker or jump the queue."""

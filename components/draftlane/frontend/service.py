@@ -12,6 +12,7 @@ from draftlane.cluster.connection import Cluster
 from draftlane.cluster.tasks import background
 from draftlane.frontend.access import Access
 from draftlane.frontend.directory import Directory
+from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.edge import Edge
 from draftlane.frontend.listener import Listener
 from draftlane.frontend.pipeline import run_pipeline
@@ -45,8 +46,10 @@ class Frontend:
 async def run_frontend(cluster: Cluster, listener: Listener, access: Access) -> AsyncIterator[Frontend]:
     async with run_pipeline(cluster.runtime) as pipeline:
         directory = Directory(cluster.bus, pipeline)
+        dispatcher = Dispatcher(cluster.bus, directory)
+        await dispatcher.start()
         config = uvicorn.Config(
-            Edge(directory, pipeline, cluster.policies, access),
+            Edge(directory, dispatcher, pipeline, cluster.policies, access),
             http="httptools",
             ws="none",
             lifespan="off",

@@ -1,13 +1,16 @@
-"""Which lanes can run a request, and in what order to try them. Pure: the frontend uses it too."""
+"""Which lanes can run a request. Pure: the frontend uses it too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from draftlane.cluster.messages import Lane, Needs, WorkerReport
+from draftlane.cluster.messages import Lane, Needs
 
 PLAIN = "plain"
 
 _ADD_PLAIN_LANE = "Leave it out, or add a plain lane: a worker with `--speculate off`."
-_FIXES = {"tools": "Start the worker with `--tool-call-parser`, or name the tool in `tool_choice`."}
+_FIXES = {
+    "n": "MoRI-IO hands a prompt to one choice. Send a request for each, or add an aggregated worker.",
+    "tools": "Start the worker with `--tool-call-parser`, or name the tool in `tool_choice`.",
+}
 
 
 class NoLane(Exception):
@@ -38,14 +41,3 @@ def eligible(needs: Needs, lanes: Sequence[Lane]) -> list[Lane]:
 def is_called(lane: Lane, name: str) -> bool:
     """A lane answers to its full name, and to its method's (or `plain`)."""
     return name in (lane.name, lane.method or PLAIN)
-
-
-def rank(needs: Needs, lanes: Sequence[Lane], reports: Mapping[str, Sequence[WorkerReport]]) -> list[Lane]:
-    """Best first: lanes that are heard from, then those that draft as the request wishes, then the idlest."""
-
-    def cost(lane: Lane) -> tuple[bool, bool, float]:
-        workers = reports.get(lane.address, ())
-        requests = sum(worker.activity.running + worker.activity.waiting for worker in workers)
-        return not workers, (lane.method is not None) != needs.drafts, requests / max(len(workers), 1)
-
-    return sorted(lanes, key=cost)

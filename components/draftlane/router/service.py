@@ -2,28 +2,31 @@
 
 import logging
 import time
+from random import Random
 
 from draftlane.cluster.bus import Bus
-from draftlane.cluster.fleet import Fleet
-from draftlane.cluster.messages import PICKS, REPORTS, Pick, PickRequest, WorkerReport
-from draftlane.router.rules import rank
+from draftlane.cluster.messages import ALL_REPORTS, PICKS, ROUTED, PickRequest, Routed, WorkerReport
+from draftlane.router.picker import Picker
 
 log = logging.getLogger(__name__)
 
 
 async def start_router(bus: Bus) -> None:
-    """It serves for as long as the bus is open. It stores nothing, so any number can run."""
-    fleet = Fleet()
+    """It serves while the bus is open. Every router hears where each request went, so any can answer."""
+    picker = Picker(Random())
 
     def hear(data: bytes) -> None:
-        fleet.hear(WorkerReport.model_validate_json(data), time.monotonic())
+        picker.hear(WorkerReport.model_validate_json(data), time.monotonic())
+
+    def note(data: bytes) -> None:
+        routed = Routed.model_validate_json(data)
+        picker.note(routed.needs, routed.lane, time.monotonic())
 
     def pick(data: bytes) -> bytes:
         request = PickRequest.model_validate_json(data)
-        lanes = rank(request.needs, request.among, fleet.by_lane(time.monotonic()))
-        log.debug("Picked %s", lanes[0].address)
-        return Pick(lanes=tuple(lane.name for lane in lanes)).model_dump_json().encode()
+        return picker.pick(request.needs, request.among, time.monotonic()).encode()
 
-    await bus.subscribe(REPORTS, hear)
+    await bus.subscribe(ALL_REPORTS, hear)
+    await bus.subscribe(ROUTED, note)
     await bus.answer(PICKS, pick)
     log.info("Router ready")

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from draftlane.cluster.messages import Activity
 from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.kv_format import KvFormat
 from draftlane.speculation.tally import Tally
 
 
@@ -31,6 +32,13 @@ class EngineInfo:
     """Sampling options that the engine rejects as configured."""
     kv_events: str | None = None
     """The ZeroMQ address on which the engine announces cached blocks, if it does."""
+    kv: KvFormat | None = None
+    """Set for prefill and decode workers."""
+
+    @property
+    def can_prefill(self) -> bool:
+        """For a decode worker: can it take a prompt that no prefill worker has seen?"""
+        return self.kv is None or self.kv.connector.allows_local_prefill
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,11 @@ class Generation:
     reasoning: Mapping[str, Any] = field(default_factory=dict)
     """What the chat template says of the model's thinking, which structured output must wait for."""
     cache_salt: str | None = None
+    kind: str = ""
+    keep_kv: bool = False
+    """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""
+    handoff: Mapping[str, Any] | None = None
+    """On a decode worker: what the prefill worker's engine said."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +78,8 @@ class Chunk:
     candidates: Sequence[Sequence[Candidate]] | None = None
     """For each token, if logprobs were asked for: the likeliest tokens, the chosen one among them."""
     cached_prompt_tokens: int = 0
+    transferred_tokens: int = 0
+    handoff: Mapping[str, Any] | None = None
     finish_reason: str | None = None
     tally: Tally | None = None
     """Set on the last chunk. The engine ends a choice at a stop string, or this would come too late."""
@@ -80,6 +95,11 @@ class Engine(Protocol):
 
     async def abort(self, generation_id: str) -> None:
         """End a generation from outside, even one that is still queued. An unknown id is no error."""
+
+    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+        """Tell the prefill worker that this KV will not be fetched."""
+
+    def encode(self, text: str) -> list[int]: ...
 
     def set_policy(self, policy: DepthPolicy) -> None: ...
 

@@ -1,6 +1,7 @@
 """Runs the pipeline's requests on the engine."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -8,39 +9,88 @@ from typing import Any
 from dynamo.runtime import Context
 
 from draftlane.cluster.messages import RequestReport
+from draftlane.speculation.pace import PaceMeter
 from draftlane.speculation.tally import Tally
-from draftlane.worker.engine import Engine, EngineInfo, Refused
-from draftlane.worker.protocol import Json, refusal, to_generation, to_pipeline
+from draftlane.worker import protocol
+from draftlane.worker.engine import Chunk, Engine, EngineInfo, Generation, Refused
+from draftlane.worker.protocol import Json
+
+Stream = AsyncGenerator[dict[str, Any], None]
 
 
 class Handler:
+    """Dynamo passes `context` by that name."""
+
     def __init__(self, engine: Engine, info: EngineInfo) -> None:
         self._engine = engine
         self._info = info
+        self._decoding = 0
         self.in_flight = 0
+        self.meter = PaceMeter()
 
-    async def generate(self, request: Json, context: Context) -> AsyncGenerator[dict[str, Any], None]:
-        """Dynamo passes `context` by that name."""
-        self.in_flight += 1
-        abandoned = asyncio.create_task(self._abort_when_abandoned(context))
+    async def generate(self, request: Json, context: Context) -> Stream:
         generated, tally = 0, Tally()
         try:
-            generation = to_generation(request, context.id(), self._info)
-            async with aclosing(self._engine.generate(generation)) as chunks:
+            generation = protocol.to_generation(request, context.id(), self._info)
+            async with aclosing(self._run(generation, context)) as chunks:
                 async for chunk in chunks:
                     generated += len(chunk.tokens)
-                    message = to_pipeline(chunk, generation, generated)
+                    message = protocol.to_pipeline(chunk, generation, generated)
                     if generation.report and chunk.tally is not None:
                         tally += chunk.tally  # With n > 1 the edge keeps the last, so each is a running sum.
-                        message["engine_data"] = RequestReport(tally=tally).model_dump(mode="json")
+                        report = RequestReport(
+                            tally=tally, transferred_prompt_tokens=chunk.transferred_tokens
+                        )
+                        message["engine_data"] = report.model_dump(mode="json")
                     yield message
         except Refused as error:
-            yield refusal(str(error))
+            if (handoff := protocol.handoff_in(request)) is not None:
+                await self._engine.decline(context.id(), handoff)
+            yield protocol.refusal(str(error))
+
+    async def prefill(self, request: Json, context: Context) -> Stream:
+        """Computes the prompt's KV and keeps it. The answer tells the decode worker how to fetch it."""
+        handoff = None
+        try:
+            if (generation := protocol.to_prefill(request, context.id(), self._info)) is not None:
+                async for chunk in self._run(generation, context):
+                    handoff = chunk.handoff
+        except Refused as error:
+            yield protocol.refusal(str(error))
+        else:
+            yield protocol.handoff_message(handoff)
+
+    async def _run(self, generation: Generation, context: Context) -> AsyncGenerator[Chunk, None]:
+        """The engine's chunks, timed for the router, until they end or the client leaves."""
+        arrived, has_begun = time.perf_counter(), asyncio.Event()
+        first = last = arrived
+        tokens = steps = 0
+        abandoned = asyncio.create_task(self._abort_when_abandoned(generation, context, has_begun))
+        self.in_flight += 1
+        try:
+            async with aclosing(self._engine.generate(generation)) as chunks:
+                async for chunk in chunks:
+                    now = time.perf_counter()
+                    if not has_begun.is_set():
+                        has_begun.set()
+                        self._decoding += 1
+                        first = last = now
+                    elif chunk.index == 0 and chunk.tokens:
+                        self.meter.step(self._decoding, now - last)
+                        last, tokens, steps = now, tokens + len(chunk.tokens), steps + 1
+                    if chunk.index == 0 and chunk.finish_reason and steps and generation.drafts:
+                        self.meter.finish(generation.kind, tokens, steps, first - arrived)
+                    yield chunk
         finally:
             abandoned.cancel()
             self.in_flight -= 1
+            self._decoding -= has_begun.is_set()
 
-    async def _abort_when_abandoned(self, context: Context) -> None:
+    async def _abort_when_abandoned(
+        self, generation: Generation, context: Context, has_begun: asyncio.Event
+    ) -> None:
         """A queued request yields nothing, so the loop above would not notice that its client has left."""
         await context.async_killed_or_stopped()
-        await self._engine.abort(context.id())
+        if generation.handoff is not None:
+            await has_begun.wait()  # Fetching the KV is what frees it on the prefill worker.
+        await self._engine.abort(generation.id)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from draftlane.speculation.hardware import Hardware
+from draftlane.speculation.kv_format import Role
 from draftlane.speculation.methods import Speculation
 
 
@@ -26,3 +27,4 @@ class Plan:
     reasoning_parser: str | None = None
     drafter_context: int | None = None
     """The longest sequence that the drafter can take, where that is below the served context."""
+    role: Role = Role.AGG

@@ -43,6 +43,10 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
     }
     sampling = {**engine.sampling_defaults, **_given(asked)}
     sampling["max_tokens"] = _max_tokens(len(request["token_ids"]), stops.get("max_tokens"), engine)
+    if (handoff := handoff_in(request)) is None and not engine.can_prefill:
+        raise Refused(
+            "This worker uses MoRI-IO and cannot prefill. Start a prefill worker, and keep `n` at 1."
+        )
     return Generation(
         id=request_id,
         prompt=request["token_ids"],
@@ -51,8 +55,37 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         report=options.report,
         structure=_structure(request["sampling_options"].get("guided_decoding")),
         reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
-        cache_salt=(request.get("routing") or {}).get("cache_salt"),
+        cache_salt=_cache_salt(request),
+        kind=options.kind,
+        handoff=handoff,
     )
+
+
+def to_prefill(request: Json, request_id: str, engine: EngineInfo) -> Generation | None:
+    """None where the decode worker must prefill: the first of several choices would free the others' KV."""
+    if (request["sampling_options"].get("n") or 1) > 1:
+        return None
+    _max_tokens(len(request["token_ids"]), None, engine)
+    # Decode samples the first token again, so no option matters. MoRI-IO hands over only at a length limit.
+    sampling = {"max_tokens": 1, "temperature": 0.0, "ignore_eos": True}
+    return Generation(
+        request_id,
+        request["token_ids"],
+        sampling,
+        drafts=False,
+        cache_salt=_cache_salt(request),
+        keep_kv=True,
+    )
+
+
+def handoff_message(handoff: Json | None) -> dict[str, Any]:
+    """The prefill worker's whole answer. The pipeline puts it in the decode worker's request."""
+    return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff}}
+
+
+def handoff_in(request: Json) -> Json | None:
+    passed_on = (request.get("prefill_result") or {}).get("disaggregated_params") or {}
+    return passed_on.get("kv_transfer_params")
 
 
 def to_pipeline(chunk: Chunk, generation: Generation, generated: int) -> dict[str, Any]:
@@ -79,6 +112,10 @@ def refusal(message: str) -> dict[str, Any]:
     """Becomes a 400. So would raising `InvalidArgument`, but Dynamo logs that, and it can quote a request."""
     error = {"error_type": {"Backend": "InvalidArgument"}, "public": {"type": "message", "message": message}}
     return {"_dynamo_annotated": True, "event": "error", "error": error}
+
+
+def _cache_salt(request: Json) -> str | None:
+    return (request.get("routing") or {}).get("cache_salt")
 
 
 def _given(values: Json) -> dict[str, Any]:

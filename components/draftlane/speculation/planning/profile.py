@@ -5,6 +5,7 @@ from dataclasses import replace
 from draftlane.speculation.hardware import GIB, Hardware
 from draftlane.speculation.planning.memory import kv_bytes_per_token
 from draftlane.speculation.planning.setup import Setup
+from draftlane.speculation.planning.transfer import with_pairable_defaults
 from draftlane.speculation.recipes import Recipe, Target
 
 _MIB = 2**20
@@ -17,6 +18,7 @@ _CPU_SPARE_TOKENS = 1024
 def with_defaults(setup: Setup, published: Target | None, recipe: Recipe | None) -> Setup:
     if published:
         setup = _with_recipe(setup, published, recipe)
+    setup = with_pairable_defaults(setup)
     return _with_cpu_defaults(setup) if setup.hardware is Hardware.CPU else setup
 
 

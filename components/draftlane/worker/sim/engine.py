@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import json
 import random
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -14,6 +15,9 @@ from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import ladder, under_policy
 from draftlane.speculation.governor.uniform import UniformGovernor
+from draftlane.speculation.kv_format import Connector, KvFormat, Role, describe_kv
+from draftlane.speculation.planning.flags import VllmFlags
+from draftlane.speculation.planning.transfer import FLAG
 from draftlane.speculation.tally import Tally
 from draftlane.worker.engine import Chunk, EngineInfo, Generation
 from draftlane.worker.plan import Plan
@@ -37,6 +41,7 @@ class SimEngine:
             start = plan.speculation.start_depth
             self._governor = UniformGovernor(ladder(self._max_depth, start), start)
         self._load = Load(1, 0)
+        self._acceptance = settings.acceptance_now()
         self._sequences: list[Sequence] = []  # In order of arrival. The first `max_num_seqs` run.
         self._arrived = asyncio.Event()
         self._stepping: asyncio.Task[None] | None = None
@@ -61,6 +66,7 @@ class SimEngine:
             kv_blocks=self._settings.max_num_seqs * self._settings.max_model_len // BLOCK_SIZE,
             max_batch_size=self._settings.max_num_seqs,
             refuses=frozenset({"min_p", "logit_bias"} if self._plan.speculation else ()),  # As vLLM 0.32.
+            kv=None if self._plan.role is Role.AGG else self._kv_format(),
         )
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
@@ -86,12 +92,19 @@ class SimEngine:
             if sequence.generation.id == generation_id:
                 sequence.cancel()
 
+    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+        """A simulated prefill worker holds nothing."""
+
+    def encode(self, text: str) -> list[int]:
+        return self._author.encode(text)
+
     def set_policy(self, policy: DepthPolicy) -> None:
         self._policy = policy
 
     def report(self) -> Activity:
         if self._stepping is not None and self._stepping.done():
             raise DraftlaneError(f"The simulated engine has died: {self._stepping.exception()!r}")
+        self._acceptance = self._settings.acceptance_now()
         limit = self._settings.max_num_seqs
         held = sum(each.length for each in self._sequences[:limit])
         return Activity(
@@ -108,6 +121,24 @@ class SimEngine:
     async def stop(self) -> None:
         if self._stepping is not None:
             self._stepping.cancel()
+
+    def _kv_format(self) -> KvFormat:
+        return describe_kv(
+            self._plan.hardware,
+            self._plan.speculation,
+            connector=Connector(VllmFlags.parse(self._plan.vllm_flags).mapping(FLAG)["kv_connector"]),
+            engine=self.name,
+            model=self._plan.model,
+            revision=None,
+            dtype="bfloat16",
+            quantization=None,
+            kv_cache_dtype=self._settings.kv_cache_dtype,
+            attention_backend=self.name,
+            block_size=BLOCK_SIZE,
+            context_length=self._settings.max_model_len,
+            hybrid_cache=False,
+            tensor_parallel=1,
+        )
 
     async def _keep_stepping(self) -> None:
         while True:
@@ -151,6 +182,6 @@ class SimEngine:
         chance = random.Random(generation.sampling.get("seed"))
         while True:
             right = 0
-            while right < self._max_depth and chance.random() < self._settings.sim_acceptance:
+            while right < self._max_depth and chance.random() < self._acceptance:
                 right += 1
             yield right

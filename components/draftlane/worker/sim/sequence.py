@@ -60,12 +60,14 @@ class Sequence:
         if chunk.finish_reason is not None:
             self.finished = True
             chunk.tally = Tally.from_histogram(self._histogram, self._drafted)
+            chunk.handoff = {"tokens": len(self.generation.prompt)} if self.generation.keep_kv else None
+            chunk.transferred_tokens = (self.generation.handoff or {}).get("tokens", 0)
         self._outbox.put_nowait(chunk)
 
     def _finish_reason(self) -> str | None:
         sampling = self.generation.sampling
         if len(self.tokens) > sampling.get("min_tokens", 0):
-            if self.tokens[-1] in sampling["stop_token_ids"]:
+            if self.tokens[-1] in sampling.get("stop_token_ids", ()):
                 return "stop"
             if stops := sampling.get("stop"):
                 before, text = self._author.spell(self.tokens[:-1]), self._author.spell(self.tokens)

@@ -7,6 +7,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FilePath,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
@@ -21,6 +22,8 @@ class SimSettings(BaseModel):
 
     sim_acceptance: Annotated[float, Field(ge=0, le=1)] = 0.7
     """The chance that a draft token is right, given that those before it were."""
+    sim_acceptance_file: FilePath | None = None
+    """Holds that chance instead, so that it can change while the engine runs."""
     sim_accepted: tuple[NonNegativeInt, ...] = ()
     """In place of chance: how many tokens each request accepts at each step, round and round."""
     sim_step_ms: NonNegativeFloat = 10.0
@@ -28,6 +31,12 @@ class SimSettings(BaseModel):
     """What each token that a step verifies adds to it."""
     max_model_len: PositiveInt = 8192
     max_num_seqs: PositiveInt = 1024
+    kv_cache_dtype: str = "auto"
+
+    def acceptance_now(self) -> float:
+        if self.sim_acceptance_file is None:
+            return self.sim_acceptance
+        return float(self.sim_acceptance_file.read_text() or self.sim_acceptance)
 
     @classmethod
     def from_flags(cls, flags: list[str]) -> Self:

@@ -22,13 +22,16 @@ class Author:
 
     def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
         if script := _SCRIPT.search(self.spell(prompt)):
-            yield from self._tokenizer.encode(html.unescape(script[1]), add_special_tokens=False).ids
+            yield from self.encode(html.unescape(script[1]))
             yield self._end_token
         state = zlib.crc32(array("I", prompt), choice)
         while True:
             token = self._words[state % len(self._words)]
             yield token
             state = zlib.crc32(array("I", [token]), state)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def spell(self, tokens: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(list(tokens))

@@ -7,6 +7,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOu
 from draftlane.speculation.tally import Tally
 from draftlane.worker.engine import Candidate, Chunk, Generation
 from draftlane.worker.vllm.link import NO_DRAFTS
+from draftlane.worker.vllm.transfer import TRANSFERRED, request_params
 
 _SALT_TAG = "dynamo-cache-salt:"
 """Dynamo recognises a salt in vLLM's KV events by this prefix."""
@@ -19,17 +20,19 @@ def prompt(generation: Generation) -> dict[str, Any]:
 
 def sampling_params(generation: Generation) -> Any:
     sampling = generation.sampling
+    extra = {NO_DRAFTS: not generation.drafts, "kv_transfer_params": request_params(generation)}
     return SamplingParams(
         **sampling,
         structured_outputs=StructuredOutputsParams(**generation.structure) if generation.structure else None,
-        extra_args=None if generation.drafts else {NO_DRAFTS: True},
+        extra_args={name: value for name, value in extra.items() if value} or None,
         output_kind=RequestOutputKind.DELTA,
         # The pipeline makes the text. vLLM needs its own only to see stop strings and to name logprobs.
         detokenize="stop" in sampling or "logprobs" in sampling,
     )
 
 
-def chunk(output: Any, cached_prompt_tokens: int) -> Chunk:
+def chunk(output: Any, request: Any) -> Chunk:
+    """From a `CompletionOutput`, and the `RequestOutput` that holds it."""
     result = Chunk(output.index, output.token_ids)
     if output.logprobs is not None:
         result.candidates = [
@@ -43,7 +46,9 @@ def chunk(output: Any, cached_prompt_tokens: int) -> Chunk:
         result.finish_reason = {"abort": "cancelled", "repetition": "stop"}.get(
             output.finish_reason, output.finish_reason
         )
-        result.cached_prompt_tokens = cached_prompt_tokens
+        result.cached_prompt_tokens = request.num_cached_tokens or 0
+        result.handoff = request.kv_transfer_params
+        result.transferred_tokens = (result.handoff or {}).get(TRANSFERRED, 0)
         if (drafts := output.spec_decode_metrics) is not None:
             result.tally = Tally.from_histogram(drafts.histogram, drafts.num_draft_tokens)
     return result

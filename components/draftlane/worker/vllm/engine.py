@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,11 +16,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from draftlane.cluster.messages import Activity
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.kv_format import Role
 from draftlane.speculation.tally import Tally
 from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
 from draftlane.worker.plan import Plan
 from draftlane.worker.tokenizer import tokenizer_folder
-from draftlane.worker.vllm import convert
+from draftlane.worker.vllm import convert, transfer
 from draftlane.worker.vllm.arguments import engine_arguments, needs_cpu_sampler_mend
 from draftlane.worker.vllm.link import GovernorLink
 from draftlane.worker.vllm.stats import Totals
@@ -48,6 +49,8 @@ class VllmEngine:
             self._governor = GovernorLink(self._plan.speculation, DepthPolicy(self._plan.depth), directory)
             self._governor.configure(arguments)
             await self._governor.start()
+        if self._plan.role is not Role.AGG:
+            transfer.configure(arguments, self._plan)
         try:
             # In a thread, so that `/health` answers and Ctrl-C works while the weights load.
             self._llm = await asyncio.to_thread(self._load, arguments)
@@ -57,7 +60,8 @@ class VllmEngine:
         if needs_cpu_sampler_mend(self._plan):
             await self._llm.collective_rpc("mend_cpu_sampler")
         info = await self._describe()
-        await self._warm_up()
+        if info.can_prefill:
+            await self._warm_up()
         return info
 
     def _load(self, arguments: Any) -> Any:
@@ -77,12 +81,15 @@ class VllmEngine:
         events = config.kv_events_config if config.cache_config.enable_prefix_caching else None
         if events is None:
             log.info("No KV events without prefix caching or with data parallelism; routing is by load alone")
+        block_size = await self._attention_block_size()
+        context_length = min(model.max_model_len, self._plan.drafter_context or model.max_model_len)
+        is_split = self._plan.role is not Role.AGG
         return EngineInfo(
             tokenizer_folder=await asyncio.to_thread(
                 tokenizer_folder, model.tokenizer, model.tokenizer_revision
             ),
-            context_length=min(model.max_model_len, self._plan.drafter_context or model.max_model_len),
-            block_size=await self._attention_block_size(),
+            context_length=context_length,
+            block_size=block_size,
             kv_blocks=config.cache_config.num_gpu_blocks or 0,
             max_batch_size=config.scheduler_config.max_num_seqs,
             sampling_defaults=defaults,
@@ -91,6 +98,7 @@ class VllmEngine:
                 name for name, value in _SOMETIMES_REFUSED.items() if self._refuses(name, value)
             ),
             kv_events=events.endpoint if events else None,
+            kv=transfer.kv_format(self._plan, config, block_size) if is_split else None,
         )
 
     async def _attention_block_size(self) -> int:
@@ -132,7 +140,7 @@ class VllmEngine:
                     for output in result.outputs:
                         if output.finish_reason == "error":
                             raise RuntimeError(f"vLLM failed request {generation.id}")
-                        chunk = convert.chunk(output, result.num_cached_tokens or 0)
+                        chunk = convert.chunk(output, result)
                         generated[chunk.index] += len(chunk.tokens)
                         if chunk.finish_reason and chunk.tally is None:  # No drafter: a step is a token.
                             chunk.tally = Tally(steps=max(generated[chunk.index] - 1, 0))
@@ -142,6 +150,12 @@ class VllmEngine:
 
     async def abort(self, generation_id: str) -> None:
         await self._llm.abort(generation_id)
+
+    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+        await self._llm.notify_kv_transfer_request_rejected(generation_id, dict(handoff))
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._llm.get_tokenizer().encode(text))
 
     def set_policy(self, policy: DepthPolicy) -> None:
         if self._governor is not None:

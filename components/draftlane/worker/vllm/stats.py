@@ -16,13 +16,14 @@ class Totals:
 
     def reset(self) -> None:
         self._prompt_tokens = self._cached_prompt_tokens = self._generated_tokens = 0
-        self._steps = self._drafts = 0
+        self._transferred_prompt_tokens = self._steps = self._drafts = 0
         self._drafting = Tally()
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, engine_idx: int = 0, **_: Any) -> None:
         if iteration_stats is not None:
             self._prompt_tokens += iteration_stats.prompt_token_stats.total
             self._cached_prompt_tokens += iteration_stats.prompt_token_stats.local_cache_hit
+            self._transferred_prompt_tokens += iteration_stats.prompt_token_stats.external_kv_transfer
             self._generated_tokens += iteration_stats.num_generation_tokens
             self._steps += len(iteration_stats.inter_token_latencies_iter)  # One for each decoding request.
         if scheduler_stats is not None:
@@ -44,6 +45,7 @@ class Totals:
             kv_usage=sum(rank.kv_cache_usage for rank in ranks) / max(len(ranks), 1),
             prompt_tokens=self._prompt_tokens,
             cached_prompt_tokens=self._cached_prompt_tokens,
+            transferred_prompt_tokens=self._transferred_prompt_tokens,
             generated_tokens=self._generated_tokens,
             drafts=self._drafts,
             tally=self._drafting + Tally(steps=self._steps),

@@ -1,0 +1,50 @@
+"""When would this lane finish a request of this kind? Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
+
+from draftlane.cluster.messages import Needs, WorkerReport
+from draftlane.speculation.pace import Pace, pooled
+
+UNKNOWN_ANSWER_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class LaneState:
+    workers: int
+    requests: int
+    """Running and waiting, on all of its workers."""
+    max_batch_size: float
+    pace: Pace
+
+    @classmethod
+    def of(cls, serving: Sequence[WorkerReport]) -> Self:
+        return cls(
+            workers=len(serving),
+            requests=sum(each.activity.running + each.activity.waiting for each in serving),
+            max_batch_size=fmean(each.max_batch_size for each in serving),
+            pace=pooled(each.pace for each in serving),
+        )
+
+
+def answer_tokens(needs: Needs, lanes: Sequence[LaneState]) -> float:
+    """One guess for all lanes: they give the same answers, and only differ in how fast."""
+    seen = [kind.tokens for lane in lanes if (kind := lane.pace.kinds.get(needs.kind))]
+    tokens = fmean(seen) if seen else UNKNOWN_ANSWER_TOKENS
+    return min(tokens, needs.max_tokens or tokens)
+
+
+def finish_seconds(lane: LaneState, kind: str, tokens: float, unreported: int) -> float | None:
+    """`unreported` requests went there too lately to be in its reports. None if it was never timed."""
+    load = 1 + (lane.requests + unreported) / lane.workers
+    step = lane.pace.step_seconds(min(load, lane.max_batch_size))
+    if step is None:
+        return None
+    if (known := lane.pace.kinds.get(kind)) is not None:
+        first, per_step = known.first_token_seconds, known.tokens_per_step
+    else:
+        first, per_step = step, fmean([each.tokens_per_step for each in lane.pace.kinds.values()] or [1])
+    batches_ahead = max(load / lane.max_batch_size, 1)
+    return first + tokens / per_step * step * batches_ahead

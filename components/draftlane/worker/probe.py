@@ -1,0 +1,37 @@
+"""A withdrawn worker's test of its own drafter."""
+
+import asyncio
+
+from draftlane.speculation.tally import Tally
+from draftlane.worker.engine import Engine, EngineInfo, Generation
+
+TOKENS = 48
+
+_EASY = (
+    "The days of the week are Monday, Tuesday,",
+    "The months of the year are January, February,",
+    "def add(a, b):\n    return a + b\n\n\ndef subtract(a, b):\n",
+    "Question: What is 12 plus 30?\nAnswer: Let us work it out step by step.",
+    "Paris is the capital of France. Rome is the capital of Italy. Madrid is",
+    "Dear customer,\n\nThank you for your order.",
+    "Water boils at one hundred degrees Celsius, and it",
+    "Here are the numbers from one to twenty: one, two, three,",
+)
+"""A sound drafter should do at least as well on these as on real traffic."""
+
+
+async def probe(engine: Engine, info: EngineInfo) -> float:
+    """Acceptance at the first position. The prompts run together: some faults show only in a batch."""
+
+    async def run(number: int, text: str) -> Tally:
+        prompt = engine.encode(text)
+        sampling = {
+            "temperature": 0.0,
+            "ignore_eos": True,
+            "max_tokens": min(TOKENS, info.context_length - len(prompt)),
+        }
+        chunks = [chunk async for chunk in engine.generate(Generation(f"probe-{number}", prompt, sampling))]
+        return chunks[-1].tally or Tally()
+
+    total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY))), Tally())
+    return sum(total.accepted_at[:1]) / max(total.steps, 1)

@@ -1,0 +1,146 @@
+import json
+from collections import Counter
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.cluster.messages import Activity, Lane, Needs, Reason, WorkerReport
+from draftlane.frontend.admission import admit
+from draftlane.router import picker
+from draftlane.speculation.health import Health
+from draftlane.speculation.pace import KindPace, Pace, PaceMeter
+from tests.support.api import CHAT, user
+
+PLAIN = Lane(model="m", name="plain", context_length=100)
+EAGLE = Lane(model="m", name="eagle3", method="eagle3", context_length=100)
+LANES = [PLAIN, EAGLE]
+PACES = {
+    # Alone, the drafter doubles the speed of short prompts. In a full batch, or at long context, it loses.
+    "plain": Pace(((1, 0.010), (64, 0.020)), {"short": KindPace(200, 1, 0.05), "huge": KindPace(200, 1, 1)}),
+    "eagle3": Pace(
+        ((1, 0.015), (64, 0.090)), {"short": KindPace(200, 3, 0.05), "huge": KindPace(200, 1.1, 1)}
+    ),
+}
+
+
+def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
+    result = picker.Picker(Random(0))
+    for lane, running, more in ((PLAIN, plain, {}), (EAGLE, eagle3, eagle_report)):
+        common = {"engine": "sim", "max_batch_size": 128, "pace": paces.get(lane.name, Pace())}
+        result.hear(
+            WorkerReport(worker=lane.name, lane=lane, activity=Activity(running=running), **common, **more), 0
+        )
+    return result
+
+
+def route(router, now=0, lanes=LANES, **needs):
+    needs = Needs(**{"model": "m", "kind": "short"} | needs)
+    pick = router.pick(needs, lanes, now)
+    router.note(needs, pick.lanes[0], now)
+    return pick.lanes[0], pick.reason
+
+
+@pytest.mark.parametrize(
+    ("state", "needs", "expected"),
+    [
+        ({}, {}, ("eagle3", Reason.FASTEST)),
+        ({}, {"kind": "huge"}, ("plain", Reason.FASTEST)),
+        ({"plain": 8, "eagle3": 8}, {}, ("eagle3", Reason.FASTEST)),
+        ({"plain": 60, "eagle3": 60}, {}, ("plain", Reason.FASTEST)),
+        ({"plain": 600, "eagle3": 60}, {}, ("eagle3", Reason.FASTEST)),
+        ({}, {"drafts": False}, ("plain", Reason.OPTED_OUT)),
+        ({"paces": {}}, {}, ("eagle3", Reason.IDLEST)),
+        ({"paces": {}, "eagle3": 1}, {}, ("plain", Reason.IDLEST)),
+        ({"health": Health(withdrawn=True)}, {}, ("plain", Reason.FASTEST)),
+    ],
+)
+def test_the_earliest_expected_finish_wins(state, needs, expected):
+    assert route(fleet(**state), **needs) == expected
+
+
+def test_a_burst_between_reports_is_spread_and_then_forgotten():
+    router = fleet()
+    burst = Counter(route(router, now=0)[0] for _ in range(100))
+    assert 20 < burst["eagle3"] < 60
+    assert route(router, now=1) == ("eagle3", Reason.FASTEST)
+
+
+def test_the_slower_lane_is_measured_now_and_then():
+    router = fleet()
+    routes = Counter(route(router, now=second) for second in range(1000))
+    assert routes == {("eagle3", Reason.FASTEST): 980, ("plain", Reason.MEASURING): 20}
+
+
+def test_a_conversation_stays_with_its_prefix_unless_that_lane_is_far_slower():
+    for running, expected in ((60, ("eagle3", Reason.CONVERSATION)), (128, ("plain", Reason.FASTEST))):
+        router = fleet(plain=60, eagle3=running)
+        router.note(Needs(model="m", conversation=7), "eagle3", 0)
+        assert route(router, conversation=7, continues=True) == expected
+
+
+def test_a_weighted_lane_gets_its_share_whether_fast_or_slow():
+    for lanes, weighted in (
+        ([PLAIN, EAGLE.model_copy(update={"weight": 0.05})], "eagle3"),
+        ([PLAIN.model_copy(update={"weight": 0.05}), EAGLE], "plain"),
+    ):
+        router = fleet()
+        routes = Counter(route(router, second, lanes)[0] for second in range(4000))
+        assert routes[weighted] == pytest.approx(200, abs=40)
+
+
+def test_old_conversations_are_forgotten(monkeypatch):
+    monkeypatch.setattr(picker, "CONVERSATIONS", 10)
+    router = fleet()
+    for conversation in range(1, 12):
+        router.note(Needs(model="m", conversation=conversation), "plain", 0)
+    reasons = [route(router, 9, kind="huge", conversation=each, continues=True)[1] for each in (2, 1)]
+    assert reasons == [Reason.CONVERSATION, Reason.FASTEST]
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    weights=st.lists(st.sampled_from([None, 0, 0.05, 1]), min_size=2, max_size=2),
+    load=st.tuples(st.integers(0, 500), st.integers(0, 500)),
+    needs=st.fixed_dictionaries(
+        {"drafts": st.booleans(), "continues": st.booleans(), "conversation": st.just(1)}
+    ),
+)
+def test_every_lane_is_offered_once_and_a_drained_one_only_as_a_last_resort(weights, load, needs):
+    lanes = [lane.model_copy(update={"weight": weight}) for lane, weight in zip(LANES, weights, strict=True)]
+    router = fleet(*load)
+    router.note(Needs(model="m", conversation=1), "plain", 0)
+    pick = router.pick(Needs(model="m", **needs), lanes, 0)
+    assert sorted(pick.lanes) == ["eagle3", "plain"]
+    assert weights == [0, 0] or next(lane for lane in lanes if lane.name == pick.lanes[0]).weight != 0
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(1, 300), st.floats(0.001, 1)), min_size=1), st.floats(1, 1000))
+def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(samples, batch_size):
+    meter = PaceMeter()
+    for sample in samples:
+        meter.step(*sample)
+    times = [seconds for _, seconds in samples]
+    assert 0.999 * min(times) <= meter.pace().step_seconds(batch_size) <= 1.001 * max(times) * batch_size
+
+
+def needs_of(messages, **fields):
+    return admit(CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode()).needs
+
+
+def test_turns_of_one_conversation_share_a_digest():
+    opening = [{"role": "system", "content": "Be brief."}, *user("hi")]
+    first, later = (
+        needs_of(opening),
+        needs_of([*opening, {"role": "assistant", "content": "Hello."}, *user("more")]),
+    )
+    assert first.conversation == later.conversation != needs_of([opening[0], *user("ho")]).conversation
+    assert (first.continues, later.continues) == (False, True)
+
+
+def test_kinds():
+    assert needs_of(user("hi")).kind == "short"
+    assert needs_of(user("x" * 5000), response_format={"type": "json_object"}).kind == "long+structured"
+    assert needs_of(user("x" * 600), tools=[{"type": "function"}]).kind == "medium+tools"
