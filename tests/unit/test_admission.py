@@ -83,7 +83,7 @@ def test_a_byte_order_mark_is_accepted():
 def test_what_the_pipeline_would_drop_travels_as_an_annotation():
     payload = admitted(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
     options = RequestOptions.from_annotations(payload["nvext"]["annotations"])
-    assert options == RequestOptions(drafts=False, logit_bias={7: -5}, bad_words=["no"])
+    assert options == RequestOptions(drafts=False, kind="short", logit_bias={7: -5}, bad_words=["no"])
     assert payload.keys() == {"model", "messages", "nvext"}
 
 

@@ -30,7 +30,7 @@ class Directory:
         self._prefill: Fleet[PrefillReport] = Fleet()
         self._described: dict[str, Lane] = {}
         self._had_models: set[str] = set()
-        self.lanes: list[Lane] = []
+        self._reachable: set[str] = set()
         self.alerts: dict[str, str] = {}
         """By lane address."""
 
@@ -43,6 +43,11 @@ class Directory:
                     response.raise_for_status()
                     self._update({model["id"] for model in (await response.json())["data"]})
             await asyncio.sleep(POLL_SECONDS)
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """Those that can serve."""
+        return [lane for lane in self.known_lanes() if lane.address in self._reachable]
 
     def reports(self) -> dict[str, list[WorkerReport]]:
         return by_lane(self._fleet.live(time.monotonic()))
@@ -77,15 +82,14 @@ class Directory:
         report = WorkerReport.model_validate_json(data)
         self._fleet.hear(report, time.monotonic())
         self._described[report.lane.address] = report.lane
+        self._had_models.add(report.lane.model)
 
     def _update(self, reachable: set[str]) -> None:
         reports = self.reports()
         known = reachable | reports.keys()
         self._described = {address: lane for address, lane in self._described.items() if address in known}
-        before = {lane.address for lane in self.lanes}
-        self.lanes = [lane for address, lane in sorted(self._described.items()) if address in reachable]
-        self._had_models.update(lane.model for lane in self._described.values())
-        for address in before ^ {lane.address for lane in self.lanes}:
+        before, self._reachable = self._reachable, reachable & self._described.keys()
+        for address in before ^ self._reachable:
             log.info("Lane %s is %s", address, "gone" if address in before else "ready")
         self._raise_alerts(reports)
 

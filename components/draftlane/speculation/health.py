@@ -55,7 +55,7 @@ class AcceptanceWatch:
 
     def should_withdraw(self, now: float, peers: Sequence[Health]) -> bool:
         """After half a window far behind its peers. The best worker never is, nor is the last."""
-        reference = _reference(peers)
+        reference = _reference([peer for peer in peers if not peer.has_dropped])
         if self.acceptance is None or reference is None or self.acceptance >= COLLAPSED * reference:
             self._behind_since = None
             return False

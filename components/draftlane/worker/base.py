@@ -38,7 +38,7 @@ class Worker(ABC):
     async def leave(self) -> None:
         self._leaving = True
         for membership in self._memberships:
-            await membership.withdraw()
+            await membership.leave()
         await self._report()
 
     async def _report(self) -> None:

@@ -1,11 +1,12 @@
 """A worker's presence in one Dynamo namespace: its endpoint, its model card, its KV events and its load."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher
+from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
 from dynamo.runtime import Context, DistributedRuntime, Endpoint
 
 from draftlane.cluster.tasks import background
@@ -28,6 +29,12 @@ class Membership:
     async def withdraw(self) -> None:
         """New requests go elsewhere. Those under way continue."""
         await self._endpoint.unregister_endpoint_instance()
+
+    async def leave(self) -> None:
+        """The card goes first: while one is listed, the pipeline waits for a worker of that role."""
+        await unregister_model(self._endpoint)
+        await asyncio.sleep(0.1)
+        await self.withdraw()
 
     async def resume(self) -> None:
         await self._endpoint.register_endpoint_instance()
