@@ -1,7 +1,6 @@
-"""Drops from stderr what Dynamo and vLLM print although nothing is amiss. `DRAFTLANE_LOG=debug` keeps it.
+"""Drops from stderr what native code prints although nothing is amiss. `DRAFTLANE_LOG=debug` keeps it.
 
-No setting of theirs does this: Dynamo logs every request whatever its level, and silencing vLLM's warnings
-would hide those that matter. The filter sits on the descriptor, so it covers native code and children.
+Dynamo logs every request whatever its level. No setting turns that off, so the filter sits on the descriptor.
 """
 
 import atexit
@@ -14,22 +13,7 @@ from contextlib import suppress
 
 _HARMLESS = (
     " request_span: ",
-    # vLLM's remarks on what Draftlane itself chose.
-    "Using custom scheduler class",
-    "Enforce eager set",
-    "Inductor compilation was disabled",
-    "The global random seed is set",
-    "Async scheduling not supported with",
-    "max_num_scheduled_tokens is set to",
-    "min_p and logit_bias parameters won't work",
-    "leaving Torch threads at",
-    # What it says on every CPU.
-    "Triton is installed, but doesn't include CPU backend",
-    "triton-cpu is expected on x86",
-    "Model Runner V2 requires Triton; using the V1",
-    "Reset SSM cache type",
     "NUMA binding: Using MEMBIND",
-    "libtcmalloc is not found",
     "omp_set_nested routine deprecated",
 )
 _LINES = re.compile(rb"^.*(?:%s).*\n" % "|".join(map(re.escape, _HARMLESS)).encode(), re.MULTILINE)

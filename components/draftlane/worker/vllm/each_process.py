@@ -15,6 +15,7 @@ _ROUTINE_WARNINGS = {
         "max_num_scheduled_tokens is set to",
         "Model Runner V2 requires Triton",
     ),
+    "vllm.v1.sample.logits_processor": ("min_p and logit_bias parameters",),
     "vllm.engine.arg_utils": ("The global random seed is set to",),
     "vllm.platforms.cpu": ("Triton is not installed", "Reset SSM cache type"),
     "vllm.triton_utils.importing": ("Triton is installed, but doesn't include CPU backend",),
