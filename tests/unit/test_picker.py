@@ -27,15 +27,19 @@ PACES = {
 
 def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
     result = picker.Picker(Random(0))
+    result.reports = []
     for lane, running, more in ((PLAIN, plain, {}), (EAGLE, eagle3, eagle_report)):
         common = {"engine": "sim", "max_batch_size": 128, "pace": paces.get(lane.name, Pace())}
-        result.hear(
-            WorkerReport(worker=lane.name, lane=lane, activity=Activity(running=running), **common, **more), 0
+        result.reports.append(
+            WorkerReport(worker=lane.name, lane=lane, activity=Activity(running=running), **common, **more)
         )
+        result.hear(result.reports[-1], 0)
     return result
 
 
 def route(router, now=0, lanes=LANES, **needs):
+    for report in router.reports:
+        router.hear(report, now)
     needs = Needs(**{"model": "m", "kind": "short"} | needs)
     pick = router.pick(needs, lanes, now)
     router.note(needs, pick.lanes[0], now)
@@ -58,6 +62,12 @@ def route(router, now=0, lanes=LANES, **needs):
 )
 def test_the_earliest_expected_finish_wins(state, needs, expected):
     assert route(fleet(**state), **needs) == expected
+
+
+def test_a_lane_that_falls_silent_is_passed_over():
+    router = fleet()
+    router.reports.pop()
+    assert (route(router, now=1)[0], route(router, now=10)[0]) == ("eagle3", "plain")
 
 
 def test_a_burst_between_reports_is_spread_and_then_forgotten():

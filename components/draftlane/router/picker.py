@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from draftlane.cluster.fleet import Fleet, by_lane
+from draftlane.cluster.fleet import SILENCE_SECONDS, Fleet
 from draftlane.cluster.messages import REPORT_SECONDS, Lane, Needs, Pick, Reason, WorkerReport
 from draftlane.router.score import LaneState, answer_tokens, finish_seconds
 
@@ -15,7 +15,7 @@ STAY_FACTOR = 2.0
 """A conversation leaves its cached prefix only for a lane that would finish this many times sooner."""
 MEASURE_EVERY = 25
 """Of each kind of request, about one in this many refreshes what is known of a lane that is not chosen."""
-REFRESH_SECONDS = REPORT_SECONDS / 5
+REFRESH_SECONDS = REPORT_SECONDS / 2
 
 
 @dataclass
@@ -29,9 +29,9 @@ class _Turns:
 class Picker:
     def __init__(self, chance: Random) -> None:
         self._chance = chance
-        self._fleet: Fleet[WorkerReport] = Fleet()
+        self._lanes: dict[str, Fleet[WorkerReport]] = {}
         self._states: dict[str, LaneState] = {}
-        self._refreshed = -math.inf
+        self._refreshed: dict[str, float] = {}
         self._recent: deque[tuple[float, str]] = deque()
         self._unreported: Counter[str] = Counter()
         self._homes: OrderedDict[int, str] = OrderedDict()
@@ -39,12 +39,14 @@ class Picker:
 
     def hear(self, report: WorkerReport, now: float) -> None:
         """Lanes are summed up here, so that a pick costs the same however many workers there are."""
-        self._fleet.hear(report, now)
-        is_news = report.lane.address not in self._states or report.leaving
-        if is_news or now - self._refreshed >= REFRESH_SECONDS:
-            self._refreshed = now
-            lanes = by_lane(each for each in self._fleet.live(now) if not each.health.withdrawn)
-            self._states = {address: LaneState.of(serving) for address, serving in lanes.items()}
+        address = report.lane.address
+        lane = self._lanes.setdefault(address, Fleet())
+        lane.hear(report, now)
+        if report.leaving or now - self._refreshed.get(address, -math.inf) >= REFRESH_SECONDS:
+            self._refreshed[address] = now
+            self._states.pop(address, None)
+            if serving := [each for each in lane.live(now) if not each.health.withdrawn]:
+                self._states[address] = LaneState.of(serving)
 
     def pick(self, needs: Needs, lanes: Sequence[Lane], now: float) -> Pick:
         """`lanes` are all eligible. Pass the result to `note`."""
@@ -115,6 +117,9 @@ class Picker:
         return lane.weight == 0, seconds.get(lane.name, math.inf), load, lane.method is None
 
     def _expire(self, now: float) -> None:
-        """A request is in its worker's reports half a period after it was sent, on average."""
-        while self._recent and self._recent[0][0] < now - REPORT_SECONDS / 2 - REFRESH_SECONDS:
+        """Forget silent lanes, and requests that have by now, on average, reached a lane's summary."""
+        for address in [each for each, heard in self._refreshed.items() if heard < now - SILENCE_SECONDS]:
+            del self._refreshed[address], self._lanes[address]
+            self._states.pop(address, None)
+        while self._recent and self._recent[0][0] < now - (REPORT_SECONDS + REFRESH_SECONDS) / 2:
             self._unreported[self._recent.popleft()[1]] -= 1

@@ -1,0 +1,133 @@
+"""Real KV transfer through NIXL between vLLM workers on the CPU, against an aggregated worker."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
+from tests.support.checkpoints import QUICK_START, write_pair
+from tests.support.processes import SMALL_MODEL, Cluster, wait_for
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", **QUICK_START}
+COMMON = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024", "--depth", "4")
+STORY = "The quick brown fox jumps over the lazy dog, and then it runs into the dark wood. " * 6
+
+
+def start(cluster, model, *speculate):
+    """One aggregated and one split lane of the same model and drafter."""
+    cluster.front = cluster.frontend()
+    cluster.roles = {
+        role: cluster.worker(*COMMON, *speculate, "--role", role, model=model, env=ONE_THREAD)
+        for role in ("agg", "prefill", "decode")
+    }
+    cluster.wait_for_workers(cluster.front, 2)
+    cluster.lane = {lane["role"]: lane["lane"] for lane in cluster.front.lanes()}
+    wait_for(
+        lambda: ask(cluster, "decode", prompt=[3, 4, 5])["speculation"]["transferred_prompt_tokens"],
+        "KV",
+        300,
+    )
+
+
+def ask(cluster, role, path=COMPLETIONS, **body):
+    speculation = {"lane": cluster.lane[role], "report": True}
+    return answer(cluster.front, path, **{"model": "m", "temperature": 0, "speculation": speculation} | body)
+
+
+def decode_worker(cluster):
+    return next(lane for lane in cluster.front.lanes() if lane["role"] == "decode")["workers"][0]
+
+
+def assert_same_as_aggregated(cluster, prompt):
+    """Returns the report."""
+    whole, split = (ask(cluster, role, prompt=prompt, max_tokens=32) for role in ("agg", "decode"))
+    assert split["choices"] == whole["choices"]
+    assert split["speculation"]["transferred_prompt_tokens"] >= whole["usage"]["prompt_tokens"] - 1
+    assert whole["speculation"]["transferred_prompt_tokens"] == 0
+    for count in ("steps", "drafted", "accepted"):
+        assert split["speculation"][count] == whole["speculation"][count]
+    return split["speculation"]
+
+
+class TestNgram:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def cluster():
+        with Cluster() as cluster:
+            start(cluster, SMALL_MODEL, "--speculate", "ngram")
+            yield cluster
+
+    def test_kv_is_transferred_and_neither_text_nor_acceptance_changes(self, cluster):
+        before = wait_for(
+            lambda: (each := decode_worker(cluster))["transferred_prompt_tokens"] and each, "a report"
+        )
+        report = assert_same_as_aggregated(cluster, STORY + "The quick")
+        assert report["accepted"] > 16
+        after = wait_for(
+            lambda: (each := decode_worker(cluster))["prompt_tokens"] > before["prompt_tokens"] + 50 and each,
+            "a report",
+        )
+        read, received = (
+            after[name] - before[name] for name in ("prompt_tokens", "transferred_prompt_tokens")
+        )
+        assert read - received <= 1  # By vLLM's own count, decode computed at most the last token.
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"stop": [" the"], "logprobs": True, "top_logprobs": 2},
+            {"max_tokens": 1},
+            {"min_tokens": 12, "frequency_penalty": 1.5},
+            {"structured_outputs": {"choice": ["red", "blue"]}},
+            {"temperature": 1, "seed": 5},
+            {"temperature": 1, "seed": 5, "n": 3},
+        ],
+        ids=json.dumps,
+    )
+    def test_the_api_behaves_as_aggregated(self, cluster, options):
+        def seen(body):
+            tokens = [
+                [each["token"] for each in (choice["logprobs"] or {"content": []})["content"]]
+                for choice in body["choices"]
+            ]
+            texts = [(choice["message"]["content"], choice["finish_reason"]) for choice in body["choices"]]
+            return texts, tokens, body["usage"]["prompt_tokens"], body["usage"]["completion_tokens"]
+
+        body = {"messages": user(f"Describe a colour. {options}"), "max_tokens": 12} | options
+        whole, split = (ask(cluster, role, CHAT, **body) for role in ("agg", "decode"))
+        assert seen(split) == seen(whole)
+        assert bool(split["speculation"]["transferred_prompt_tokens"]) == ("n" not in options)
+
+    def test_leaving_or_being_refused_at_any_stage_frees_both_sides(self, cluster):
+        def holding():
+            workers = (decode_worker(cluster), *cluster.front.prefill_workers())
+            return [(each["running"], each["waiting"], each["kv_usage"]) for each in workers]
+
+        split = {"model": "m", "speculation": {"lane": cluster.lane["decode"]}, "ignore_eos": True}
+        started = time.monotonic()
+        ask(cluster, "decode", prompt=[77] * 100, max_tokens=1)
+        one_prefill = time.monotonic() - started
+        for number in range(12):  # They leave in turn, from before the prefill until well into decoding.
+            body = {"prompt": [100 + number] * 100, "max_tokens": 900, "stream": number % 2 == 0}
+            with unread_request(cluster.front, COMPLETIONS, **body, **split):
+                time.sleep(one_prefill * number / 6)
+        assert post(cluster.front, COMPLETIONS, prompt=[200] * 100, max_tokens=1000, **split)[0] == 400
+        time.sleep(1)  # For reports that postdate all of this.
+        wait_for(
+            lambda: holding() == [(0, 0, 0)] * 2, "idle workers", seconds=20
+        )  # NIXL's own lease is 30 s.
+
+    def test_decode_serves_alone_once_prefill_has_left(self, cluster):
+        assert cluster.roles["prefill"].stop() == 0
+        alone, whole = (ask(cluster, role, prompt="Alone at last, she") for role in ("decode", "agg"))
+        assert (alone["choices"], alone["speculation"]["transferred_prompt_tokens"]) == (whole["choices"], 0)
+
+
+def test_a_drafter_with_kv_of_its_own_loses_no_acceptance(tmp_path):
+    pair = write_pair("eagle3", tmp_path)
+    with Cluster() as cluster:
+        start(cluster, pair.target, "--speculate", pair.speculate)
+        for length in (5, 127, 128, 129, 300):  # Around the end of a block, which holds 128 tokens.
+            report = assert_same_as_aggregated(cluster, [97 + (length + 7 * at) % 26 for at in range(length)])
+            assert 0 < report["accepted"] < report["drafted"]
