@@ -1,16 +1,15 @@
 """The frontend's knowledge of lanes and workers."""
 
 import asyncio
+import json
 import logging
 import time
-from contextlib import suppress
-
-import aiohttp
 
 from draftlane.cluster.bus import Bus
 from draftlane.cluster.fleet import Fleet, by_lane
 from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, Lane, PrefillReport, WorkerReport
 from draftlane.frontend.errors import ApiError
+from draftlane.frontend.upstream import Upstream
 from draftlane.speculation.health import has_dropped_for_all
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ class Directory:
     A lane outlives its reports for as long as the pipeline lists it, so requests flow without NATS.
     """
 
-    def __init__(self, bus: Bus, pipeline: aiohttp.ClientSession) -> None:
+    def __init__(self, bus: Bus, pipeline: Upstream) -> None:
         self._bus, self._pipeline = bus, pipeline
         self._fleet: Fleet[WorkerReport] = Fleet()
         self._prefill: Fleet[PrefillReport] = Fleet()
@@ -38,10 +37,8 @@ class Directory:
         await self._bus.subscribe(ALL_REPORTS, self._hear)
         await self._bus.subscribe(PREFILL_REPORTS, self._hear_prefill)
         while True:
-            with suppress(aiohttp.ClientError):  # The pipeline is still starting.
-                async with self._pipeline.get("/v1/models") as response:
-                    response.raise_for_status()
-                    self._update({model["id"] for model in (await response.json())["data"]})
+            if models := await self._pipeline.get("/v1/models"):
+                self._update({model["id"] for model in json.loads(models)["data"]})
             await asyncio.sleep(POLL_SECONDS)
 
     @property

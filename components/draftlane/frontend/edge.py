@@ -5,8 +5,6 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import aiohttp
-
 from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.access import Access
 from draftlane.frontend.admin import Admin
@@ -18,6 +16,7 @@ from draftlane.frontend.metrics import FleetMetrics
 from draftlane.frontend.relay import Relay
 from draftlane.frontend.schemas import ROUTES
 from draftlane.frontend.status import status
+from draftlane.frontend.upstream import Upstream
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ class Edge:
         self,
         directory: Directory,
         dispatcher: Dispatcher,
-        pipeline: aiohttp.ClientSession,
+        pipeline: Upstream,
         policies: PolicyStore,
         access: Access,
     ) -> None:
@@ -102,11 +101,8 @@ class Edge:
         }
 
     async def _metrics(self, exchange: Exchange) -> None:
-        try:
-            async with self._pipeline.get("/metrics") as response:
-                from_pipeline = await response.read()
-        except aiohttp.ClientError:
-            raise ApiError(503, "The frontend is still starting.") from None
+        if (from_pipeline := await self._pipeline.get("/metrics")) is None:
+            raise ApiError(503, "The frontend is still starting.")
         body = (
             from_pipeline.rstrip() + b"\n" + FleetMetrics(self._directory, self._dispatcher.routed).render()
         )

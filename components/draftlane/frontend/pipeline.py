@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import aiohttp
 from dynamo.llm import (
     EngineType,
     EntrypointArgs,
@@ -19,24 +18,17 @@ from draftlane.cluster.messages import NAMESPACE_PREFIX
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.cluster.tasks import background
 from draftlane.errors import DraftlaneError
+from draftlane.frontend.upstream import Upstream
 
 MIGRATION_LIMIT = 3
 
 
 @asynccontextmanager
-async def run_pipeline(runtime: DistributedRuntime) -> AsyncIterator[aiohttp.ClientSession]:
+async def run_pipeline(runtime: DistributedRuntime) -> AsyncIterator[Upstream]:
     """Yields a client of the pipeline, which starts listening a moment later."""
     port = free_ports()
-    client = aiohttp.ClientSession(
-        f"http://{LOOPBACK}:{port}",
-        connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(total=None),
-        headers={"content-type": "application/json"},
-        skip_auto_headers=("accept-encoding", "user-agent"),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
-    async with client, background(serve_pipeline(runtime, port)):
-        yield client
+    async with background(serve_pipeline(runtime, port)):
+        yield Upstream(port)
 
 
 async def serve_pipeline(

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import aiohttp
 from pydantic_core import to_json
 
 from draftlane.cluster.messages import Lane, Reason
@@ -11,6 +10,7 @@ from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import Exchange
 from draftlane.frontend.rewrite import ReportingRewriter, Rewriter
+from draftlane.frontend.upstream import Upstream
 
 LANE_HEADER = "x-draftlane-lane"
 ROUTE_HEADER = "x-draftlane-route"
@@ -18,7 +18,7 @@ EVENT_STREAM = "text/event-stream"
 
 
 class Relay:
-    def __init__(self, dispatcher: Dispatcher, pipeline: aiohttp.ClientSession) -> None:
+    def __init__(self, dispatcher: Dispatcher, pipeline: Upstream) -> None:
         self._dispatcher, self._pipeline = dispatcher, pipeline
 
     async def generate(self, exchange: Exchange) -> None:
@@ -57,21 +57,21 @@ class Relay:
         rewriter = ReportingRewriter(lane) if request.report else Rewriter(lane)
         body = to_json(request.payload | {"model": lane.address})
         try:
-            async with self._pipeline.post(exchange.path, data=body) as response:
+            async with self._pipeline.request("POST", exchange.path, body) as response:
                 if response.status != 200:
                     error = await response.read()
                     raise ApiError.from_pipeline(
                         response.status, error.replace(lane.address.encode(), lane.model.encode())
                     )
-                if response.content_type != EVENT_STREAM:
+                if not response.content_type.startswith(EVENT_STREAM.encode()):
                     await exchange.respond(rewriter.whole(await response.read()))
                     return
                 exchange.set_header("cache-control", "no-cache")
                 await exchange.start(200, EVENT_STREAM)
-                while data := await response.content.readany():
+                while data := await response.read_some():
                     if events := rewriter.feed(data):
                         await exchange.write(events)
-        except aiohttp.ClientError as error:
+        except OSError as error:
             raise ApiError(
                 502, f"The answer broke off inside the frontend ({type(error).__name__})."
             ) from error

@@ -1,5 +1,6 @@
 """Turns a plan into vLLM's engine arguments."""
 
+import logging
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +12,20 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from draftlane.errors import UsageError
 from draftlane.speculation.hardware import Hardware
 from draftlane.worker.plan import Plan
+
+log = logging.getLogger(__name__)
+
+_VLLM_REASONING_PARSERS = {
+    "deepseek_v3_1": "deepseek_v3",
+    "deepseek_v3_2": "deepseek_v3",
+    "gemma-4": "gemma4",
+    "gpt_oss": "openai_gptoss",
+    "kimi_k25": "kimi_k2",
+    "minimax_append_think": "minimax_m2_append_think",
+    "nemotron3": "nemotron_v3",
+    "qwen3_coder": "qwen3",
+}
+"""By Dynamo's name, where the two differ."""
 
 
 def engine_arguments(plan: Plan, directory: Path) -> Any:
@@ -30,8 +45,14 @@ def engine_arguments(plan: Plan, directory: Path) -> Any:
             enable_kv_cache_events=True, publisher="zmq", endpoint=f"ipc://{directory}/kv-events"
         )
     # The pipeline parses reasoning. vLLM needs the parser only to hold a grammar back until thinking ends.
-    if plan.reasoning_parser in ReasoningParserManager.list_registered():
-        arguments.reasoning_parser = plan.reasoning_parser
+    if plan.reasoning_parser is not None:
+        name = _VLLM_REASONING_PARSERS.get(plan.reasoning_parser, plan.reasoning_parser.replace("-", "_"))
+        if name in ReasoningParserManager.list_registered():
+            arguments.reasoning_parser = name
+        else:
+            log.warning(
+                "vLLM has no reasoning parser %s, so structured output will leave no room to think", name
+            )
     if needs_cpu_sampler_mend(plan):
         if arguments.worker_extension_cls:
             raise UsageError(
