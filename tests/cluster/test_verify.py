@@ -59,7 +59,8 @@ async def test_a_wrong_call_of_the_server_stays_a_wrong_call():
 
 
 def test_the_server_does_not_outlive_a_killed_verify(tmp_path):
-    with Process(*DRAFTLANE, "verify", write_pair("ngram", tmp_path).target) as run:
+    target = write_pair("ngram", tmp_path).target
+    with Process(*DRAFTLANE, "verify", target, env={"TMPDIR": str(tmp_path)}) as run:
 
         def servers():
             run.assert_alive()
