@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
+from urllib.request import urlopen
 
 import fleet
 import psutil
 from load import read_prompts, run_load
-from servers import draftlane_server, vllm_server
+from servers import Server, draftlane_server, vllm_server
 
 ENGINE = ("--enforce-eager", "--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.1")
 ENGINE += ("--max-model-len", "2048", "--no-enable-prefix-caching")
@@ -46,7 +47,25 @@ def against_vllm(model: str, prompts: list[str], rounds: int) -> Figures:
             ratios = [a / b for a, b in zip(speeds["draftlane"][1:], speeds["vllm"][1:], strict=True)]
             figures[f"vs_vllm_at_{concurrency}"] = median(ratios)
             figures[f"vs_vllm_at_{concurrency}_rounds"] = ratios
+        figures["abort_seconds"] = max(abort_seconds(draftlane) for _ in range(rounds))
     return figures
+
+
+def abort_seconds(server: Server) -> float:
+    """From a client's hanging up to a report of an idle engine. Reports come every half second."""
+
+    def running() -> int:
+        with urlopen(f"{server.url}/draftlane/status") as status:
+            return int(json.load(status)["lanes"][0]["workers"][0]["running"])
+
+    body = {"model": server.model, "prompt": "Once", "max_tokens": 2000, "stream": True, **WHOLE_LENGTH}
+    with urlopen(f"{server.url}/v1/completions", json.dumps(body).encode()):
+        time.sleep(1)
+        assert running()
+    left = time.perf_counter()
+    while running():
+        time.sleep(0.02)
+    return time.perf_counter() - left
 
 
 def against_pipeline(prompts: list[str], rounds: int) -> Figures:

@@ -154,6 +154,41 @@ def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
         assert front.stop() == 0
 
 
+def test_a_stream_moves_on_when_its_worker_is_killed(cluster):
+    def workers():
+        return [
+            each
+            for lane in cluster.front.lanes()
+            if lane["model"] == "c" and lane["ready"]
+            for each in lane["workers"]
+        ]
+
+    def told(chunks):
+        usage = chunks[-1]["usage"]
+        return (
+            "".join(choice["text"] for each in chunks for choice in each["choices"]),
+            usage["prompt_tokens"],
+            usage["completion_tokens"],
+        )
+
+    pair = [cluster.worker(*sim("c", "--depth", "2", "--max-model-len", "600")) for _ in range(2)]
+    wait_for(lambda: len(workers()) == 2, "both workers")
+    body = {
+        "model": "c",
+        "prompt": "hi",
+        "max_tokens": None,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    undisturbed = answer(cluster.front, COMPLETIONS, **body)
+    wait_for(lambda: not any(each["running"] for each in workers()), "idle workers")
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(answer, cluster.front, COMPLETIONS, **body)
+        (busy,) = wait_for(lambda: [each["id"] for each in workers() if each["running"]], "the request")
+        next(worker for worker in pair if busy in worker.log).popen.kill()
+        assert told(pending.result()) == told(undisturbed)
+
+
 def test_an_absent_etcd_is_named(cluster):
     env = cluster.env | {"ETCD_ENDPOINTS": f"http://127.0.0.1:{free_port()}"}
     result = draftlane("frontend", "--http-port", "0", env=env)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.cluster.messages import RequestOptions
+from draftlane.cluster.messages import OPEN_ENDED, RequestOptions
 from draftlane.frontend.admission import admit
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.schemas import ROUTES
@@ -83,13 +83,15 @@ def test_a_byte_order_mark_is_accepted():
 def test_what_the_pipeline_would_drop_travels_as_an_annotation():
     payload = admitted(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
     options = RequestOptions.from_annotations(payload["nvext"]["annotations"])
-    assert options == RequestOptions(drafts=False, kind="short", logit_bias={7: -5}, bad_words=["no"])
-    assert payload.keys() == {"model", "messages", "nvext"}
+    assert options == RequestOptions(
+        drafts=False, kind="short", max_tokens=OPEN_ENDED, logit_bias={7: -5}, bad_words=["no"]
+    )
+    assert payload.keys() == {"model", "messages", "max_tokens", "nvext"}
 
 
 def test_completions_default_to_16_tokens_unless_the_limit_is_null():
     assert admitted(COMPLETIONS).payload["max_tokens"] == 16
-    assert "max_tokens" not in admitted(COMPLETIONS, max_tokens=None).payload
+    assert admitted(COMPLETIONS, max_tokens=None).payload["max_tokens"] == OPEN_ENDED
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,9 @@ REPORT_SECONDS = 0.5
 CONTEXT_EXCEEDED = "This model's maximum context length is"
 """How a worker's refusal of an over-long request begins. The pipeline passes on only an error's text."""
 
+OPEN_ENDED = 2**20
+"""The `max_tokens` that stands for none. It is the most that the pipeline takes."""
+
 _ANNOTATION = "draftlane:"
 
 
@@ -182,6 +185,8 @@ class RequestOptions(Message):
     drafts: bool | None = None
     report: bool = False
     kind: str = ""
+    max_tokens: int | None = None
+    """As the pipeline got it. It lowers that on a migration, which is a worker's only sign of one."""
     logit_bias: dict[int, float] | None = None
     bad_words: list[str] | None = None
 

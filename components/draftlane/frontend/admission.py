@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from draftlane.cluster.messages import Needs, RequestOptions
+from draftlane.cluster.messages import OPEN_ENDED, Needs, RequestOptions
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.needs import needs_of
 from draftlane.frontend.schemas import NO_EFFECT, ROUTES, CompletionRequest, Object, SampledRequest
@@ -52,10 +52,14 @@ def admit(path: str, body: bytes) -> Admitted:
         payload["max_tokens"] = max(COMPLETION_MAX_TOKENS, request.min_tokens or 0)
 
     needs = needs_of(request, payload)
+    max_tokens = needs.max_tokens
+    if max_tokens is None and isinstance(request, SampledRequest):
+        max_tokens = payload["max_tokens"] = OPEN_ENDED
     options = RequestOptions(
         drafts=asked.enabled,
         report=bool(asked.report),
         kind=needs.kind,
+        max_tokens=max_tokens,
         logit_bias=payload.pop("logit_bias", None),
         bad_words=payload.pop("bad_words", None),
     )

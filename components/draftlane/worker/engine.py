@@ -55,6 +55,8 @@ class Generation:
     """What the chat template says of the model's thinking, which structured output must wait for."""
     cache_salt: str | None = None
     kind: str = ""
+    resumed: int = 0
+    """How many tokens at the end of `prompt` are the answer so far, from a worker that was lost."""
     keep_kv: bool = False
     """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""
     handoff: Mapping[str, Any] | None = None

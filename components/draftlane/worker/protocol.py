@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from draftlane.cluster.messages import CONTEXT_EXCEEDED, RequestOptions
+from draftlane.cluster.messages import CONTEXT_EXCEEDED, OPEN_ENDED, RequestOptions
 from draftlane.speculation.opt_out import wants_drafts
 from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
 
@@ -42,7 +42,11 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         "bad_words": options.bad_words,
     }
     sampling = {**engine.sampling_defaults, **_given(asked)}
-    sampling["max_tokens"] = _max_tokens(len(request["token_ids"]), stops.get("max_tokens"), engine)
+    resumed = options.max_tokens - stops["max_tokens"] if options.max_tokens else 0
+    wanted = None if options.max_tokens == OPEN_ENDED else options.max_tokens or stops.get("max_tokens")
+    sampling["max_tokens"] = max(
+        _max_tokens(len(request["token_ids"]) - resumed, wanted, engine) - resumed, 1
+    )
     if (handoff := handoff_in(request)) is None and not engine.can_prefill:
         raise Refused(
             "This worker uses MoRI-IO and cannot prefill. Start a prefill worker, and keep `n` at 1."
@@ -57,6 +61,7 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
         cache_salt=_cache_salt(request),
         kind=options.kind,
+        resumed=resumed,
         handoff=handoff,
     )
 
@@ -99,11 +104,12 @@ def to_pipeline(chunk: Chunk, generation: Generation, generated: int) -> dict[st
         message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in chunk.candidates]
     if chunk.finish_reason is not None:
         message["finish_reason"] = chunk.finish_reason
+        prompt_tokens = len(generation.prompt) - generation.resumed
         message["completion_usage"] = {
-            "prompt_tokens": len(generation.prompt),
-            "completion_tokens": generated,
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": generation.resumed + generated,
             "total_tokens": len(generation.prompt) + generated,
-            "prompt_tokens_details": {"cached_tokens": chunk.cached_prompt_tokens},
+            "prompt_tokens_details": {"cached_tokens": min(chunk.cached_prompt_tokens, prompt_tokens)},
         }
     return message
 

@@ -1,6 +1,7 @@
 """Turns a plan into vLLM's engine arguments."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -50,9 +51,9 @@ def engine_arguments(plan: Plan, directory: Path) -> Any:
         if name in ReasoningParserManager.list_registered():
             arguments.reasoning_parser = name
         else:
-            log.warning(
-                "vLLM has no reasoning parser %s, so structured output will leave no room to think", name
-            )
+            log.warning("vLLM lacks the parser %s, so structured output leaves no room to think", name)
+    if plan.hardware is Hardware.CPU and arguments.enforce_eager:
+        os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")  # Even eager, vLLM would compile for logprobs.
     if needs_cpu_sampler_mend(plan):
         if arguments.worker_extension_cls:
             raise UsageError(

@@ -122,8 +122,8 @@ class VllmEngine:
         return False
 
     async def _warm_up(self) -> None:
-        """The first steps compile the drafter's kernels, for seconds. No client should wait for that."""
-        sampling = {"max_tokens": 4, "temperature": 0.0, "ignore_eos": True}
+        """The first steps compile kernels for drafts and logprobs. No client should wait for that."""
+        sampling = {"max_tokens": 4, "temperature": 0.0, "ignore_eos": True, "logprobs": 1}
         async for _ in self.generate(Generation("warm-up", [0, 1] * 4, sampling)):
             pass
         self._totals.reset()
