@@ -28,7 +28,7 @@ CONTEXT_EXCEEDED = "This model's maximum context length is"
 """How a worker's refusal of an over-long request begins. The pipeline passes on only an error's text."""
 
 OPEN_ENDED = 2**20
-"""The `max_tokens` that stands for none. It is the most that the pipeline takes."""
+"""The `max_tokens` that stands for none, so that there is always one for the pipeline to count down."""
 
 _ANNOTATION = "draftlane:"
 
