@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from dynamo.runtime import DistributedRuntime
 
-from draftlane.cluster.settings import LOOPBACK, Servers, free_ports, node_address
+from draftlane.cluster.settings import LOOPBACK, Servers, node_address
 
 _LISTENERS = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
 _DEFAULTS = {
@@ -24,7 +24,7 @@ def dynamo_runtime(servers: Servers | None, request_plane: str = "tcp") -> Itera
     for name, value in (_DEFAULTS | dict.fromkeys(_LISTENERS, address)).items():
         os.environ.setdefault(name, value)
     if address != LOOPBACK:  # A frontend on another node fetches the tokenizer from its worker, on this port.
-        os.environ.setdefault("DYN_SYSTEM_PORT", str(free_ports()))
+        os.environ.setdefault("DYN_SYSTEM_PORT", "0")  # Any free one.
     loop = asyncio.get_running_loop()
     if servers is None:
         os.environ.pop("NATS_SERVER", None)  # Dynamo would connect to it.

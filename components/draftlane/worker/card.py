@@ -11,6 +11,7 @@ from draftlane.cluster.messages import Lane
 from draftlane.speculation.kv_format import Role
 from draftlane.worker.engine import EngineInfo
 from draftlane.worker.plan import Plan
+from draftlane.worker.tokenizer import same_on_every_node
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Card:
             ModelInput.Tokens,
             model_type,
             endpoint,
-            str(engine.tokenizer_folder),
+            same_on_every_node(engine.tokenizer_folder),
             name,
             worker_type=worker_type,
             needs=needs,

@@ -1,5 +1,8 @@
 """Finds the files from which the pipeline renders and tokenises prompts."""
 
+import fcntl
+import os
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -8,6 +11,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from draftlane.errors import DraftlaneError
 
 _FILES = ["*.json", "*.jinja", "*.model", "*.txt"]
+_DESCRIPTOR = 1000
+"""Above those that a starting worker has open, and under the usual limit of 1,024."""
 
 
 def tokenizer_folder(model: str, revision: str | None = None) -> Path:
@@ -24,3 +29,17 @@ def tokenizer_folder(model: str, revision: str | None = None) -> Path:
         raise DraftlaneError(
             f"{model} is not a folder, and the hub did not supply it ({cause}). Check the name."
         ) from None
+
+
+@cache
+def same_on_every_node(folder: Path) -> str:
+    """A path to `folder` whose spelling does not depend on where this node keeps its models.
+
+    Dynamo hashes the path as spelt, and rejects a worker whose hash is not that of the first in its lane.
+    Given the hub name instead, it would ignore `--revision`. The descriptor stays open for good.
+    """
+    opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return f"/proc/self/fd/{fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)}"
+    finally:
+        os.close(opened)

@@ -2,6 +2,7 @@
 
 import html
 import re
+import string
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,8 @@ class Author:
         self._tokenizer = tokenizer
         self._end_token = end_token
         spelt = tokenizer.decode_batch([[token] for token in range(min(tokenizer.get_vocab_size(), 2000))])
-        self._words = [token for token, text in enumerate(spelt) if re.fullmatch(r" ?[a-z]\w+", text)]
+        words = [token for token, text in enumerate(spelt) if re.fullmatch(r" ?[a-z]\w+", text)]
+        self._words = words or self.encode(string.ascii_lowercase)  # A tokenizer of bytes has no words.
 
     def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
         if script := _SCRIPT.search(self.spell(prompt)):
