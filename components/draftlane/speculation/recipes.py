@@ -41,6 +41,7 @@ class Target:
     rocm_env: Mapping[str, str] = field(default_factory=dict)
     lossy: Sequence[str] = ()
     runs_remote_code: bool = False
+    ran_on_rocm: bool = False
 
     def recipe(self, method: Method, drafter: str | None) -> Recipe | None:
         for recipe in self.recipes:
@@ -57,7 +58,8 @@ def targets() -> tuple[Target, ...]:
     for entry in book["targets"]:
         recipes = [Recipe(**recipe | {"method": Method(recipe["method"])}) for recipe in entry["recipes"]]
         recipes.sort(key=lambda recipe: list(recipe.speedup or ()), reverse=True)
-        found.append(Target(**entry | {"recipes": recipes, "source": book["sources"][entry["source"]]}))
+        origin = {"source": book["sources"][entry["source"]], "ran_on_rocm": entry["source"] == "amd"}
+        found.append(Target(**entry | origin | {"recipes": recipes}))
     return tuple(found)
 
 

@@ -3,6 +3,7 @@
 from draftlane.speculation.checkpoints.checkpoint import Checkpoint
 from draftlane.speculation.checks.finding import Findings, error, warning
 from draftlane.speculation.hardware import GIB, Hardware
+from draftlane.speculation.kv_format import Connector
 from draftlane.speculation.methods import Method
 from draftlane.speculation.planning import memory
 from draftlane.speculation.planning.setup import Setup
@@ -104,6 +105,20 @@ def suffix_is_installed(setup: Setup) -> Findings:
             "suffix decoding needs the package arctic-inference, which is not installed",
             "install Draftlane's extra `suffix` (in a checkout, `bash dev/install_suffix.sh`), or use ngram",
         )
+
+
+def connector_is_installed(setup: Setup) -> Findings:
+    """Says nothing in a check for another machine's GPUs, which will have other packages."""
+    connector = setup.flags.mapping("kv-transfer-config").get("kv_connector")
+    if setup.hardware.is_rocm:
+        package = {Connector.NIXL.value: "nixl_rocm", Connector.MORIIO.value: "mori"}.get(str(connector))
+        fix = "run in vLLM's ROCm image, which has it (`./container/build.sh`)"
+    else:
+        package = "nixl" if connector == Connector.NIXL else None
+        fix = "run `bash dev/setup.sh` in a checkout, or `pip install nixl`"
+    is_this_machine = setup.hardware is Hardware.CPU or setup.devices.count is not None
+    if is_this_machine and package in setup.software.missing:
+        yield error("--connector", f"{connector} needs the package {package}, which is not installed", fix)
 
 
 def rocm_draft_attention(setup: Setup) -> Findings:

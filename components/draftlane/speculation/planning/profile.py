@@ -1,4 +1,4 @@
-"""Default flags and environment: the recipe's, and a CPU's. What the operator sets always wins."""
+"""Default flags and environment: the recipe's, and the hardware's. What the operator sets always wins."""
 
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ _CPU_SPARE_TOKENS = 1024
 
 
 def with_defaults(setup: Setup, published: Target | None, recipe: Recipe | None) -> Setup:
+    setup = replace(setup, env=default_env(setup.hardware, published) | dict(setup.env))
     if published:
         setup = _with_recipe(setup, published, recipe)
     setup = with_pairable_defaults(setup)
@@ -23,7 +24,12 @@ def with_defaults(setup: Setup, published: Target | None, recipe: Recipe | None)
 
 
 def default_env(hardware: Hardware, published: Target | None) -> dict[str, str]:
-    return dict(published.rocm_env) if published and hardware.is_rocm else {}
+    """A recipe that was measured on AMD GPUs stays as it was, with AITER's kernels or without."""
+    if not hardware.is_rocm:
+        return {}
+    if published and published.ran_on_rocm:
+        return dict(published.rocm_env)
+    return {"VLLM_ROCM_USE_AITER": "1"}
 
 
 def _with_recipe(setup: Setup, published: Target, recipe: Recipe | None) -> Setup:
@@ -39,8 +45,7 @@ def _with_recipe(setup: Setup, published: Target, recipe: Recipe | None) -> Setu
                 flags = flags.over(["--attention-backend", recipe.rocm_attention])
                 options["attention_backend"] = recipe.rocm_attention
             speculation = replace(speculation, options=options | dict(speculation.options))
-    env = default_env(setup.hardware, published) | dict(setup.env)
-    return replace(setup, flags=flags, speculation=speculation, env=env)
+    return replace(setup, flags=flags, speculation=speculation)
 
 
 def _tensor_parallel(setup: Setup, published: Target) -> int:

@@ -20,6 +20,8 @@ class Software:
     flags: frozenset[str] = frozenset()
     has_suffix: bool = True
     has_cpu_triton: bool = False
+    missing: frozenset[str] = frozenset()
+    """Those of the KV connectors' packages that are not installed beside vLLM."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from draftlane.speculation.planning.setup import Software
 
 _REGISTRY_ENTRY = re.compile(r'^    "(\w+)": \(\s*"([\w.]+)",\s*"(\w+)"', re.MULTILINE)
 _FLAG = re.compile(r'"--(?:no-)?([a-z][a-z0-9-]*)"')
+_CONNECTOR_PACKAGES = ("nixl", "nixl_rocm", "mori")
 _FOREIGN_BASES = ("nn.Module", "torch.nn.Module", "Generic")
 
 
@@ -29,6 +30,7 @@ def find_software(target_architecture: str | None) -> Software:
         flags=frozenset(_FLAG.findall(_source(vllm / "engine" / "arg_utils.py"))),
         has_suffix=has_suffix,
         has_cpu_triton=has_cpu_triton,
+        missing=frozenset(name for name in _CONNECTOR_PACKAGES if find_spec(name) is None),
     )
 
 
