@@ -8,7 +8,5 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib/launch.sh"
 
 parse_options "$@"
-if [[ $MODEL == "$DEFAULT_MODEL" && -z $DRAFTER_FLAG ]]; then
-    WORKER_FLAGS+=(--speculate "$DEFAULT_DRAFTER")
-fi
+speculate_by_default
 serve_aggregated

@@ -4,38 +4,54 @@
 
 # shellcheck source=launch/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=launch/lib/commands.sh
+source "$ROOT/launch/lib/commands.sh"
 # shellcheck source=launch/lib/options.sh
 source "$ROOT/launch/lib/options.sh"
+# shellcheck source=launch/lib/devices.sh
+source "$ROOT/launch/lib/devices.sh"
 # shellcheck source=launch/lib/servers.sh
 source "$ROOT/launch/lib/servers.sh"
 # shellcheck source=launch/lib/supervise.sh
 source "$ROOT/launch/lib/supervise.sh"
 
 serve_aggregated() {
-    local listen=(--http-host "$HTTP_HOST" --http-port "$HTTP_PORT") plane=(--request-plane "$REQUEST_PLANE")
-    # Checked first, or whatever holds the port could pass for our frontend.
-    if [[ -n $DRY_RUN ]]; then say "Dry run: nothing is started"; else probe can-listen "$HTTP_HOST" "$HTTP_PORT"; fi
-    set_up
-    say "Serving $MODEL on $HARDWARE"
+    prepare_frontend
     if ! locate_servers; then
-        [[ $REQUEST_PLANE == tcp ]] ||
-            die "--request-plane nats needs NATS and etcd; start them with \`docker compose -f $ROOT/dev/docker-compose.yml up -d\`"
+        [[ $REQUEST_PLANE == tcp ]] || die "--request-plane nats needs NATS and etcd; $SERVER_ADVICE"
         say "Not running and not on PATH: ${MISSING_SERVERS[*]}. Using \`draftlane serve\`, which embeds everything"
-        become "$DRAFTLANE" serve "$MODEL" "${listen[@]}" "${WORKER_FLAGS[@]}"
+        take_share "$GPUS"
+        steer "${SHARE_VARIABLES[@]}"
+        become "$DRAFTLANE" serve "$MODEL" --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" \
+            "${WORKER_FLAGS[@]}" "${SHARE_FLAGS[@]}"
     fi
-
     begin_supervision
     start_servers
-    start worker "$DRAFTLANE" worker "$MODEL" "${plane[@]}" "${WORKER_FLAGS[@]}"
-    start router "$DRAFTLANE" router
-    start frontend "$DRAFTLANE" frontend "${listen[@]}" "${plane[@]}"
-    [[ -z $DRY_RUN ]] || return 0
-    announce_when_ready
+    start_worker worker "$GPUS" "${WORKER_FLAGS[@]}"
+    start_front
+    await_fleet serving
+    announce
     supervise
+}
+
+# All that comes before the workers, for a topology that one process cannot hold.
+prepare_cluster() {
+    prepare_frontend
+    require_servers
+    begin_supervision
+    start_servers
+}
+
+prepare_frontend() {
+    # Checked first, or whatever holds the port could pass for our frontend.
+    [[ -n $DRY_RUN ]] || probe can-listen "$HTTP_HOST" "$HTTP_PORT"
+    set_up
+    [[ $ROLE == head ]] || say "Serving $MODEL on $HARDWARE"
 }
 
 # Sets DRAFTLANE, the command. $DRAFTLANE_COMMAND names one that is installed elsewhere than in .venv.
 set_up() {
+    [[ -z $DRY_RUN ]] || say "Dry run: nothing is started"
     if [[ -n ${DRAFTLANE_COMMAND:-} ]]; then
         DRAFTLANE=$(command -v "$DRAFTLANE_COMMAND") || die "DRAFTLANE_COMMAND=$DRAFTLANE_COMMAND is not a program"
         return
@@ -48,38 +64,40 @@ set_up() {
     PATH=$VENV/bin:$PATH # vLLM looks there for ninja
 }
 
-become() {
-    [[ -n $DRY_RUN ]] || exec "$@"
-    show_command "$@"
-    exit
-}
-
-# Prints a command as it would be typed, with the variables that steer it. Secrets are masked.
-show_command() {
-    local name words=() credentials='[^/,]*@'
-    if [[ $1 == "${DRAFTLANE:-}" ]]; then
-        for name in NATS_SERVER ETCD_ENDPOINTS; do
-            [[ -z ${!name:-} ]] || words+=("$name=$(sed -E "s|$credentials|***@|g" <<<"${!name}")")
-        done
-        for name in DRAFTLANE_API_KEY DRAFTLANE_ADMIN_KEY HF_TOKEN HUGGING_FACE_HUB_TOKEN; do
-            [[ -z ${!name:-} ]] || words+=("$name=***")
-        done
-    fi
-    for name in "$@"; do
-        if [[ $name =~ ^[[:alnum:]_./:=,@+-]+$ ]]; then words+=("$name"); else words+=("${name@Q}"); fi
+# start_worker NAME SHARE FLAG...
+start_worker() {
+    local STEERING=("${STEERING[@]}") pair
+    take_share "$2"
+    for pair in "${SHARE_VARIABLES[@]}"; do
+        local "${pair%%=*}" # for this worker only
+        steer "$pair"
     done
-    echo "${words[*]}"
+    start "$1" "$DRAFTLANE" worker "$MODEL" --request-plane "$REQUEST_PLANE" "${@:3}" "${SHARE_FLAGS[@]}"
 }
 
-announce_when_ready() {
-    local host=$HTTP_HOST
-    case $host in
-        0.0.0.0) host=127.0.0.1 ;;
-        ::) host='[::1]' ;;
-        *:*) host="[$host]" ;;
+start_front() {
+    start router "$DRAFTLANE" router
+    start frontend "$DRAFTLANE" frontend --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" --request-plane "$REQUEST_PLANE"
+}
+
+frontend_url() {
+    case $HTTP_HOST in
+        0.0.0.0) echo "http://127.0.0.1:$HTTP_PORT" ;;
+        ::) echo "http://[::1]:$HTTP_PORT" ;;
+        *:*) echo "http://[$HTTP_HOST]:$HTTP_PORT" ;;
+        *) echo "http://$HTTP_HOST:$HTTP_PORT" ;;
     esac
-    local url=http://$host:$HTTP_PORT key=
-    await serving "$url" "$SERVED_NAME"
+}
+
+# await_fleet QUESTION: waits until the frontend shows what the script has promised.
+await_fleet() {
+    await "$1" "$(frontend_url)" "$SERVED_NAME"
+}
+
+announce() {
+    [[ -z $DRY_RUN ]] || return 0
+    local url key=
+    url=$(frontend_url)
     # shellcheck disable=SC2016 # for the reader's shell to expand
     [[ -z ${DRAFTLANE_API_KEY:-} ]] || key=' -H "Authorization: Bearer $DRAFTLANE_API_KEY"'
     cat <<READY

@@ -74,6 +74,7 @@ await() {
 
 # Runs until a signal, or until a child dies.
 supervise() {
+    [[ -z $DRY_RUN ]] || return 0
     GRACE_SECONDS=60
     while true; do
         check_children

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Serves one model with prefill and speculative decode on separate workers, which pass the prompt's KV.
+#
+# With no --role, everything runs on this machine, and each worker gets half of its GPUs or cores.
+# Across nodes, run one head and any number of workers, which may join and leave while it serves:
+#
+#   --role head --interface NAME          NATS, etcd, the router and the frontend
+#   --role prefill|decode --head ADDRESS  one worker; give all of them the same model and drafter
+#   --interface NAME                      this node's link to the others, which must be a private network;
+#                                         for a worker the default is the one that leads to the head
+#   --rdma-devices LIST                   the adapters that carry KV, such as mlx5_0,mlx5_1
+#   --connector nixl|moriio               what moves the KV; default nixl
+#
+# The default model and drafter are those of agg_spec_decoding.sh. docs/multi-node.md is the guide.
+set -euo pipefail
+# shellcheck source=launch/lib/launch.sh
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib/launch.sh"
+# shellcheck source=launch/lib/nodes.sh
+source "$ROOT/launch/lib/nodes.sh"
+
+serve_pair() {
+    split_devices
+    prepare_cluster
+    start_worker "prefill worker" "${SHARES[0]}" --role prefill "${WORKER_FLAGS[@]}"
+    start_worker "decode worker" "${SHARES[1]}" --role decode "${WORKER_FLAGS[@]}"
+    start_front
+    # A decode worker serves alone, so a healthy frontend does not show that the pair works.
+    await_fleet transferring
+    announce
+    supervise
+}
+
+SPANS_NODES=yes
+parse_options "$@"
+check_role
+speculate_by_default
+case $ROLE in
+    head) serve_head ;;
+    prefill | decode) serve_worker_node ;;
+    *) serve_pair ;;
+esac

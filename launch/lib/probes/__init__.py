@@ -1,0 +1,1 @@
+"""The answers to `probe.py`'s questions. They need only the standard library."""
