@@ -1,0 +1,58 @@
+# shellcheck shell=bash disable=SC2034 # the variables set here are for the scripts
+# What build.sh and run.sh share. Unlike the launch scripts, they need no Python on the host.
+
+# shellcheck source=launch/lib/common.sh
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../launch/lib/common.sh"
+
+HOST=${DRAFTLANE_HOST_ROOT:-} # where /sys and /dev are looked at
+HARDWARE=
+DRY_RUN=
+
+# Reads one of the options that both scripts take.
+shared_option() {
+    case $1 in
+        -h | --help) describe_script && exit ;;
+        --dry-run) DRY_RUN=yes ;;
+        --hardware | --hardware=*) take_value "$@" && HARDWARE=${VALUE,,} ;;
+        --framework | --framework=*)
+            take_value "$@"
+            [[ ${VALUE^^} == VLLM ]] || usage_error "--framework is '$VALUE'; Draftlane runs only VLLM"
+            ;;
+        *) usage_error "unknown option '${1%%=*}'; see --help" ;;
+    esac
+}
+
+# Sets BUILD, which is vLLM's kind of build, and DEFAULT_IMAGE. Both AMD GPUs take the same image.
+choose_build() {
+    HARDWARE=${HARDWARE:-$(detect_hardware)}
+    [[ $HARDWARE == @(mi300x|mi355x|cuda|cpu) ]] ||
+        usage_error "--hardware is '$HARDWARE'; use one of mi300x, mi355x, cuda, cpu"
+    BUILD=${HARDWARE/mi3*/rocm}
+    DEFAULT_IMAGE=draftlane:latest-vllm-$BUILD
+}
+
+detect_hardware() {
+    local nodes=("$HOST"/sys/class/kfd/kfd/topology/nodes/*/properties)
+    if grep -qsx 'gfx_target_version 90500' "${nodes[@]}"; then
+        echo mi355x
+    elif grep -qs '^gfx_target_version [1-9]' "${nodes[@]}"; then
+        echo mi300x
+    elif [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]; then
+        echo cuda
+    else
+        echo cpu
+    fi
+}
+
+# Replaces the script with `docker ARGUMENT...`. A dry run prints that as it would be typed.
+become_docker() {
+    if [[ -z $DRY_RUN ]]; then
+        command -v docker >/dev/null || die "docker is not on PATH; install it, or use the scripts in launch/ without it"
+        exec docker "$@"
+    fi
+    local word words=(docker)
+    for word in "$@"; do
+        if [[ $word =~ ^[[:alnum:]_./:=,@+-]+$ ]]; then words+=("$word"); else words+=("${word@Q}"); fi
+    done
+    echo "${words[*]}"
+}

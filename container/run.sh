@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# Runs the image that build.sh made, on the host's network and with its GPUs.
+#
+# Usage: ./container/run.sh [-it] [--framework VLLM] [options] [-- COMMAND...]
+#   -it                  gives a terminal; without a COMMAND, a shell
+#   --mount-workspace    runs this checkout instead of the image's copy. Its .venv stays hidden
+#   --hardware KIND      mi300x, mi355x, cuda or cpu; default: detected
+#   --image NAME         default: draftlane:latest-vllm-rocm, -cuda or -cpu
+#   --name NAME          names the container
+#   --hf-cache FOLDER    where models are kept; default: $HF_HOME or ~/.cache/huggingface
+#   --rdma, --no-rdma    passes the RDMA devices; default: if the host has any
+#   -e NAME[=VALUE]      sets a variable
+#   -v HOST:CONTAINER    mounts a folder
+#   --dry-run            prints the command
+#
+# HF_TOKEN and Draftlane's other variables pass through by name, so no secret is in the process list.
+set -euo pipefail
+# shellcheck source=container/lib.sh
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib.sh"
+
+PASSED_ON=(
+    HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_ENDPOINT HF_HUB_OFFLINE
+    DRAFTLANE_{API_KEY,ADMIN_KEY,MODEL,LOG,NODE_ADDRESS} DYN_HTTP_PORT
+    NATS_SERVER NATS_AUTH_{TOKEN,USERNAME,PASSWORD} ETCD_ENDPOINTS ETCD_AUTH_{USERNAME,PASSWORD}
+    {HIP,ROCR,CUDA}_VISIBLE_DEVICES UCX_{TLS,NET_DEVICES} MORI_RDMA_DEVICES
+)
+# The launch scripts give running requests 60 s to finish.
+FLAGS=(--rm --init --stop-timeout 70 --network host --ipc host)
+COMMAND=()
+
+main() {
+    local image='' terminal='' rdma='' cache=${HF_HOME:-$HOME/.cache/huggingface} name
+    [[ ! -d $HOST/dev/infiniband ]] || rdma=yes
+    while (($#)); do
+        WORDS=1
+        case $1 in
+            -it | -ti) terminal=yes && FLAGS+=(--interactive --tty) ;;
+            --mount-workspace) mount_workspace ;;
+            --image | --image=*) take_value "$@" && image=$VALUE ;;
+            --name | --name=*) take_value "$@" && FLAGS+=(--name "$VALUE") ;;
+            --hf-cache | --hf-cache=*) take_value "$@" && cache=$VALUE ;;
+            --rdma) rdma=yes ;;
+            --no-rdma) rdma= ;;
+            -e | --env | --env=*) take_value "$@" && set_variable "$VALUE" ;;
+            -v | --volume | --volume=*) take_value "$@" && FLAGS+=(--volume "$VALUE") ;;
+            --) take_command "${@:2}" && break ;;
+            [^-]*) take_command "$@" && break ;;
+            *) shared_option "$@" ;;
+        esac
+        shift "$WORDS"
+    done
+    choose_build
+    [[ -n $terminal || ${#COMMAND[@]} -gt 0 ]] ||
+        usage_error "there is nothing to run; add -it for a shell, or a command after --"
+
+    pass_gpus
+    [[ -z $rdma ]] || FLAGS+=(--device /dev/infiniband --cap-add IPC_LOCK --ulimit memlock=-1)
+    for name in "${PASSED_ON[@]}"; do [[ -z ${!name:-} ]] || FLAGS+=(--env "$name"); done
+    FLAGS+=(--volume "$(realpath -m "$cache"):/root/.cache/huggingface")
+    image=${image:-$DEFAULT_IMAGE}
+    [[ -n $DRY_RUN ]] || prepare_host "$cache" "$image"
+    become_docker run "${FLAGS[@]}" "$image" "${COMMAND[@]}"
+}
+
+# The host's .venv is for the host's Python and hardware. An empty volume covers it.
+mount_workspace() {
+    FLAGS+=(--volume "$ROOT:/workspace")
+    [[ ! -d $VENV ]] || FLAGS+=(--volume /workspace/.venv)
+}
+
+pass_gpus() {
+    case $BUILD in
+        rocm)
+            FLAGS+=(--device /dev/kfd --device /dev/dri --group-add video)
+            FLAGS+=(--cap-add SYS_PTRACE --security-opt seccomp=unconfined)
+            ;;
+        cuda) FLAGS+=(--gpus all) ;;
+        cpu) FLAGS+=(--cap-add SYS_NICE) ;; # vLLM binds its memory to a NUMA node
+    esac
+}
+
+# Docker reads a variable that has no value from its own environment, which other users cannot see.
+set_variable() {
+    local name=${1%%=*}
+    [[ $name =~ ^[[:alpha:]_][[:alnum:]_]*$ ]] || usage_error "-e takes NAME or NAME=VALUE, with a variable's name"
+    if [[ " ${PASSED_ON[*]} " != *" $name "* ]]; then
+        [[ ${name^^} == *@(TOKEN|KEY|SECRET|PASSWORD)* ]] || { FLAGS+=(--env "$1") && return; }
+        PASSED_ON+=("$name")
+    fi
+    [[ $1 != *=* ]] || export "${1?}"
+}
+
+# Secrets among the command's flags move to the variables that Draftlane reads instead.
+take_command() {
+    local flag
+    while (($#)); do
+        flag=${1%%=*} WORDS=1
+        case ${flag//_/-} in
+            --api-key) take_value "$@" && export DRAFTLANE_API_KEY=$VALUE ;;
+            --admin-key) take_value "$@" && export DRAFTLANE_ADMIN_KEY=$VALUE ;;
+            --hf-token) take_value "$@" && export HF_TOKEN=$VALUE ;;
+            *) COMMAND+=("$1") ;;
+        esac
+        shift "$WORDS"
+    done
+}
+
+# Left alone, Docker would make the cache as root, and look for our own image on Docker Hub.
+prepare_host() {
+    mkdir -p "$1" || die "cannot create $1; name another folder with --hf-cache"
+    local found
+    if [[ $2 == "$DEFAULT_IMAGE" ]] && found=$(docker images --quiet "$2" 2>/dev/null) && [[ -z $found ]]; then
+        die "there is no image $2; run \`$ROOT/container/build.sh --hardware $HARDWARE\`"
+    fi
+}
+
+main "$@"
