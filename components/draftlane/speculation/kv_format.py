@@ -50,18 +50,27 @@ class KvFormat:
     drafter_revision: str | None
     drafter_kv_cache_dtype: str | None
     drafter_attention_backend: str | None
+    sharded: bool = True
+    """False where no rank holds more than one KV head, or each holds the whole latent cache."""
 
     def mismatches(self, decode: "KvFormat") -> list[str]:
         """Each field that keeps this prefill worker from serving `decode`, with both values."""
         ours, theirs = asdict(self), asdict(decode)
-        fewer, more = sorted((self.tensor_parallel, decode.tensor_parallel))
-        if more % fewer == 0:  # The connectors split or gather heads.
+        del ours["sharded"]
+        if self._can_regroup(decode):
             del ours["tensor_parallel"]
         return [
             f"{name}: {value or 'none'} on prefill, {theirs[name] or 'none'} on decode"
             for name, value in ours.items()
             if value != theirs[name]
         ]
+
+    def _can_regroup(self, decode: "KvFormat") -> bool:
+        """NIXL splits and gathers heads. MoRI-IO only copies all that a rank holds."""
+        if self.connector is Connector.MORIIO and (self.sharded or decode.sharded):
+            return False
+        fewer, more = sorted((self.tensor_parallel, decode.tensor_parallel))
+        return more % fewer == 0
 
 
 def describe_kv(hardware: Hardware, speculation: Speculation | None, **engine: Any) -> KvFormat:

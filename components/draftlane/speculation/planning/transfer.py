@@ -50,6 +50,11 @@ def with_pairable_defaults(setup: Setup) -> Setup:
     dtype = setup.flags.text("dtype") or "auto"
     if dtype == "auto":
         dtype = str(setup.served.get("dtype") or setup.served.get("torch_dtype"))
+    elif dtype in ("float32", "float") and "kv-cache-dtype" not in setup.flags:
+        raise UsageError(
+            f"--dtype is {dtype}, and the KV cache would have 16 bits; "
+            "use bfloat16, or add --kv-cache-dtype auto"
+        )
     cache_dtype = "float16" if dtype in ("float16", "half") else "bfloat16"
     flags = setup.flags.over(
         ["--kv-cache-dtype", cache_dtype, "--attention-backend", _backend(setup.served.get)]
@@ -62,5 +67,7 @@ def with_pairable_defaults(setup: Setup) -> Setup:
 
 
 def _backend(config: Callable[[str], object]) -> str:
-    """Both run on both chips and allow a connector, which the default, ROCM_ATTN, does not."""
+    """Each runs on both chips and allows a connector, which the default, ROCM_ATTN, does not."""
+    if config("index_topk"):
+        return "ROCM_AITER_MLA_SPARSE"
     return "ROCM_AITER_MLA" if config("kv_lora_rank") else "TRITON_ATTN"

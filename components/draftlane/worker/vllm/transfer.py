@@ -24,6 +24,7 @@ def configure(arguments: Any, plan: Plan) -> None:
         first = free_ports(2 * ranks + 1)  # Each rank adds its number to both ports.
         ports = {"handshake_port": first, "notify_port": first + ranks, "http_port": first + 2 * ranks}
         config.kv_connector_extra_config = {"host_ip": host, **ports, **config.kv_connector_extra_config}
+        config.kv_connector_module_path = config.kv_connector_module_path or "draftlane.worker.vllm.moriio"
     else:
         os.environ.setdefault("VLLM_NIXL_SIDE_CHANNEL_HOST", host)
         os.environ.setdefault("VLLM_NIXL_SIDE_CHANNEL_PORT", str(free_ports(ranks)))
@@ -47,6 +48,7 @@ def request_params(generation: Generation) -> dict[str, Any] | None:
 
 def kv_format(plan: Plan, config: Any, block_size: int) -> KvFormat:
     model, backend = config.model_config, config.attention_config.backend
+    ranks = config.parallel_config.tensor_parallel_size
     return describe_kv(
         plan.hardware,
         plan.speculation,
@@ -56,13 +58,20 @@ def kv_format(plan: Plan, config: Any, block_size: int) -> KvFormat:
         revision=model.revision,
         dtype=str(model.dtype).removeprefix("torch."),
         quantization=model.quantization,
-        kv_cache_dtype=config.cache_config.cache_dtype,
+        kv_cache_dtype=_cache_dtype(config),
         attention_backend=backend.name if backend else _default_backend(plan.hardware),
         block_size=block_size,
         context_length=model.max_model_len,
         hybrid_cache=not config.scheduler_config.disable_hybrid_kv_cache_manager,
-        tensor_parallel=config.parallel_config.tensor_parallel_size,
+        tensor_parallel=ranks,
+        sharded=model.is_hybrid or not (model.use_mla or ranks >= model.get_total_num_kv_heads()),
     )
+
+
+def _cache_dtype(config: Any) -> str:
+    """A checkpoint's KV scheme turns `auto` into FP8 only as the layers are built, in another process."""
+    dtype: str = config.cache_config.cache_dtype
+    return "fp8" if dtype == "auto" and getattr(config.quant_config, "kv_cache_scheme", None) else dtype
 
 
 def _default_backend(hardware: Hardware) -> str:

@@ -1,0 +1,34 @@
+"""One side of a KV transfer, planned from a command line as a worker plans it, with no engine started."""
+
+import argparse
+import os
+from unittest.mock import patch
+
+import pytest
+
+from draftlane.cli import engine_options
+from draftlane.worker.vllm import environment
+
+
+@pytest.fixture(autouse=True)
+def vllm_environment():
+    with patch.dict(os.environ):
+        environment.prepare({})
+        yield
+
+
+def plan(*words):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    engine_options.add_arguments(parser)
+    return engine_options.plan_from(*parser.parse_known_args(words))
+
+
+def arguments_of(plan, folder):
+    """What vLLM's own parser makes of the plan, with the worker's addresses and drafter."""
+    from draftlane.worker.vllm import transfer
+    from draftlane.worker.vllm.arguments import engine_arguments
+
+    arguments = engine_arguments(plan, folder)
+    arguments.speculative_config = plan.speculation and plan.speculation.vllm_config()
+    transfer.configure(arguments, plan)
+    return arguments
