@@ -8,13 +8,17 @@ decoding meets neither fault. Each mend applies only if the fault shows, so a fi
 from typing import Any
 
 import torch
-from vllm.v1.sample import rejection_sampler
 
 
 class CpuSamplerMend:
     """A `worker_extension_cls`: vLLM mixes it into each process that runs the model."""
 
     def mend_cpu_sampler(self) -> None:
+        try:
+            from vllm.v1.sample import rejection_sampler
+        except ImportError:
+            return  # By 0.35 it is gone, with the model runner that used it.
+
         values, ends = torch.tensor([0.25, 0.75]), torch.tensor([2, 3], dtype=torch.int32)
         if rejection_sampler.expand_batch_to_tokens(values, ends, 3).tolist() != [0.25, 0.25, 0.75]:
             rejection_sampler.expand_batch_to_tokens = _expand
