@@ -31,11 +31,13 @@ from tests.unit.planning.specimens import (
 )
 
 V1, V2 = {"VLLM_USE_V2_MODEL_RUNNER": "0"}, {"VLLM_USE_V2_MODEL_RUNNER": "1"}
+DS = {"VLLM_SSM_CONV_STATE_LAYOUT": "DS"}
 ADAPTIVE = {"enable_adaptive_verification": True}
 TRITON = {"attention_backend": "TRITON_ATTN"}
 UNCACHED = "--no-enable-prefix-caching"  # keeps the warning about a hybrid's cache out of other cases
 MORIIO = '--kv-transfer-config {"kv_connector":"MoRIIOConnector","kv_role":"kv_consumer"}'
 MORIIO_READ = MORIIO.replace("}", ',"kv_connector_extra_config":{"read_mode":true}}')
+NIXL = '--kv-transfer-config {"kv_connector":"NixlConnector","kv_role":"kv_consumer"}'
 INSTALLED = Software(
     architectures=frozenset({"Qwen3ForCausalLM", "Eagle3LlamaForCausalLM", "GPT2LMHeadModel"}),
     untappable=frozenset({"GPT2LMHeadModel"}),
@@ -124,7 +126,7 @@ CLEAN = {
     "GPUs on other machines": Case("off", flags="-tp 8 -pp 2 --nnodes 2"),
     "adaptive verification": Case("dspark", dspark(), options=ADAPTIVE),
     "draft attention chosen on ROCm": Case("dflash", dflash(), options=TRITON, on=MI300X),
-    "MoRI-IO with lookup": Case("ngram", flags=MORIIO, on=MI300X),
+    "MoRI-IO with lookup": Case("ngram", flags=MORIIO_READ, on=MI300X),
 }
 
 # The expected finding is "severity field", then words that its text must hold.
@@ -354,13 +356,23 @@ FAULTY = {
         "error enable_adaptive_verification",
         "mi355x",
     ),
-    "MoRI-IO off AMD": (Case("off", flags=MORIIO), "error kv_connector"),
+    "NIXL without its package": (
+        Case("off", flags=NIXL, software=Software(missing=frozenset({"nixl"}))),
+        "error --connector",
+        "dev/setup.sh",
+    ),
+    "NIXL's CUDA build on ROCm": (
+        Case("off", flags=NIXL, on=MI300X, software=Software(missing=frozenset({"nixl_rocm"}))),
+        "error --connector",
+        "nixl_rocm",
+    ),
+    "MoRI-IO off AMD": (Case("off", flags=MORIIO_READ), "error kv_connector"),
     "a connector with ROCM_ATTN": (
-        Case("off", flags=f"{MORIIO} --attention-config.backend rocm_attn", on=MI300X),
+        Case("off", flags=f"{MORIIO_READ} --attention-config.backend rocm_attn", on=MI300X),
         "error --attention-backend",
     ),
     "MoRI-IO with a hybrid's MTP": (
-        Case("mtp", target=hybrid(), flags=f"{MORIIO_READ} {UNCACHED}", on=MI300X),
+        Case("mtp", target=hybrid(), flags=f"{MORIIO_READ} {UNCACHED}", on=MI300X, env=DS),
         "error --speculate",
     ),
     "MoRI-IO writing a sliding window": (
@@ -370,7 +382,7 @@ FAULTY = {
 }
 NOTED = {
     "prefix cache": Case("eagle3", eagle3()),
-    "kv_role": Case("draft", small_model(), flags=MORIIO, on=MI300X),
+    "kv_role": Case("draft", small_model(), flags=MORIIO_READ, on=MI300X),
     "recipe": Case("off", target=model("MiniMaxAI/MiniMax-M3-MXFP8"), on=MI355X),
 }
 

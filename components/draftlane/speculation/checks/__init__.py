@@ -51,6 +51,7 @@ RULES: list[Rule] = [
     platform.enough_memory,
     platform.model_runner,
     platform.suffix_is_installed,
+    platform.connector_is_installed,
     platform.rocm_draft_attention,
     platform.cpu_block_drafter,
     options.flags_exist,
@@ -61,6 +62,7 @@ RULES: list[Rule] = [
     options.async_scheduling,
     options.adaptive_verification,
     connectors.suits_hardware,
+    connectors.moriio_suits_settings,
     connectors.moriio_suits_model,
     connectors.same_drafter_on_both_sides,
 ]

@@ -1,0 +1,133 @@
+"""The flags that make a worker one side of a KV transfer, and what `check` says of MoRI-IO's limits."""
+
+import json
+
+import pytest
+
+from draftlane.errors import UsageError
+from draftlane.speculation.checks import check
+from draftlane.speculation.kv_format import Connector, Role
+from draftlane.speculation.methods import Method
+from draftlane.speculation.planning.ask import Ask
+from draftlane.speculation.planning.flags import VllmFlags
+from draftlane.speculation.planning.transfer import FLAG, with_transfer_config
+from tests.unit.planning.specimens import CUDA, MI300X, chosen, dspark, eagle3, hybrid, model
+
+EXTRA = f"--{FLAG}.kv_connector_extra_config"
+DS = {"VLLM_SSM_CONV_STATE_LAYOUT": "DS"}
+DENSE, CHUNKED = model(), model(attention_chunk_size=8192)
+
+
+def flags_for(role, connector, flags=""):
+    return with_transfer_config(VllmFlags.parse(flags.split()), role, connector)
+
+
+def setup_of(
+    flags="", target=DENSE, method="off", drafter=None, connector=Connector.MORIIO, on=MI300X, env=DS
+):
+    planned = flags_for(Role.DECODE, connector, flags)
+    words = [*planned.without(FLAG).argv, f"--{FLAG}", json.dumps(planned.mapping(FLAG), separators=",:")]
+    ask = Ask(method, drafter and drafter.name)
+    return chosen(target, ask, [drafter] if drafter else [], " ".join(words), on, env).setup
+
+
+def test_nixl_is_the_default_and_recomputes_what_it_cannot_fetch():
+    config = flags_for(Role.PREFILL, None).mapping(FLAG)
+    assert (config["kv_connector"], config["kv_role"]) == ("NixlConnector", "kv_producer")
+    assert config["kv_load_failure_policy"] == "recompute"
+
+
+def test_the_operators_config_adds_to_ours():
+    flags = flags_for(Role.DECODE, Connector.MORIIO, f"{EXTRA}.backend xgmi --{FLAG}.kv_role kv_both -tp 2")
+    assert flags.count("tensor-parallel-size") == 2
+    assert flags.mapping(FLAG) == {
+        "kv_connector": "MoRIIOConnector",
+        "kv_role": "kv_consumer",
+        "kv_connector_extra_config": {"backend": "xgmi", "read_mode": True},
+    }
+
+
+def test_an_aggregated_worker_gets_no_connector():
+    assert flags_for(Role.AGG, None, "-tp 2").argv == ("-tp", "2")
+
+
+@pytest.mark.parametrize(
+    ("role", "connector", "flags", "message"),
+    [
+        (Role.AGG, Connector.NIXL, "", "add --role"),
+        (Role.DECODE, None, f"--{FLAG}.kv_connector MooncakeConnector", "names MooncakeConnector"),
+        (Role.DECODE, Connector.MORIIO, f"--{FLAG}.kv_connector NixlConnector", "names NixlConnector"),
+        (Role.DECODE, None, f"--{FLAG}.kv_role kv_producer", "drop kv_role"),
+        (Role.DECODE, None, f"{EXTRA} 3", "give a JSON object"),
+    ],
+)
+def test_a_config_that_contradicts_the_role_is_refused(role, connector, flags, message):
+    with pytest.raises(UsageError, match=message):
+        flags_for(role, connector, flags)
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype", "backend"),
+    [
+        ({}, "bfloat16", "TRITON_ATTN"),
+        ({"target": model(torch_dtype="float16")}, "float16", "TRITON_ATTN"),
+        ({"target": model(dtype="bfloat16"), "flags": "--dtype half"}, "float16", "TRITON_ATTN"),
+        ({"target": model(kv_lora_rank=512)}, "bfloat16", "ROCM_AITER_MLA"),
+        ({"target": model(kv_lora_rank=512, index_topk=2048)}, "bfloat16", "ROCM_AITER_MLA_SPARSE"),
+        ({"flags": "--kv-cache-dtype fp8 -ac.backend ROCM_AITER_FA"}, "fp8", "ROCM_AITER_FA"),
+        ({"on": CUDA}, None, None),
+    ],
+)
+def test_amd_gpus_get_kv_settings_that_both_chips_share(case, dtype, backend):
+    flags = setup_of(**case).flags
+    assert (flags.text("kv-cache-dtype"), flags.text("attention-backend")) == (dtype, backend)
+
+
+def test_float32_is_refused_rather_than_given_a_narrower_cache():
+    with pytest.raises(UsageError, match="use bfloat16"):
+        setup_of("--dtype float32")
+    assert setup_of("--dtype float32 --kv-cache-dtype auto").flags.text("kv-cache-dtype") == "auto"
+
+
+MORIIO_LIMITS = {
+    "read_mode": {"flags": f"{EXTRA}.read_mode false"},
+    "backend": {"flags": f"{EXTRA}.backend tcp"},
+    "transfer_timeout": {"flags": f"{EXTRA}.transfer_timeout 0"},
+    "defer_timeout": {"flags": f"{EXTRA}.defer_timeout soon"},
+    "--pipeline-parallel-size": {"flags": "-pp 2"},
+    "--data-parallel-size": {"flags": "-dp 2 -tp 2"},
+    "attention_chunk_size": {"target": CHUNKED},
+    "--speculate": {"target": hybrid(), "method": Method.MTP},
+    "VLLM_SSM_CONV_STATE_LAYOUT": {"target": hybrid(), "env": {}},
+    "layer_types": {"target": model(layer_types=12 * ["mamba", "sliding_attention", "full_attention"])},
+}
+
+
+def errors(setup):
+    return [finding.field for finding in check(setup) if finding.severity == "error"]
+
+
+@pytest.mark.parametrize(("field", "case"), MORIIO_LIMITS.items())
+def test_check_refuses_each_limit_of_moriio_and_only_for_moriio(field, case):
+    assert errors(setup_of(**case)) == [field]
+    assert errors(setup_of(**case, connector=Connector.NIXL)) == []
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"flags": f"-tp 8 {EXTRA}.backend XGMI {EXTRA}.defer_timeout 300"},
+        {"flags": "-dp 8"},
+        {"target": model(sliding_window=1024), "method": Method.NGRAM},
+        {"target": CHUNKED, "flags": "--disable-hybrid-kv-cache-manager"},
+        {"target": CHUNKED, "method": Method.EAGLE3, "drafter": eagle3()},
+        {"target": hybrid()},
+        {
+            "target": model(layer_types=18 * ["mamba", "full_attention"]),
+            "method": Method.DSPARK,
+            "drafter": dspark(),
+        },
+    ],
+)
+def test_check_passes_what_moriio_can_do(case):
+    assert errors(setup_of(**case)) == []
