@@ -25,6 +25,6 @@ check "ruff format" ruff format --check
 check shellcheck shellcheck --external-sources "${scripts[@]}"
 check "import rules" lint-imports --no-logo
 check "mypy" mypy
-check "mypy on the scripts" mypy container/install.py container/install.py launch/lib/probe.py examples/speculation_report.py
+check "mypy on the scripts" mypy container/install.py launch/lib/probe.py examples/speculation_report.py
 check pytest pytest "$@"
 ((${#FAILED[@]} == 0)) || die "these checks failed: $(printf '%s; ' "${FAILED[@]}" | sed 's/; $//')"
