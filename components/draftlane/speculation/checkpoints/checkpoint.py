@@ -143,12 +143,6 @@ class Checkpoint:
             return any(_RECURRENT_LAYER.search(kind) for kind in kinds)
         return any(self.get(key) for key in _RECURRENT_KEYS)
 
-    @property
-    def has_sliding_window(self) -> bool:
-        if kinds := self.strings("layer_types"):
-            return "sliding_attention" in kinds
-        return bool(self.get("sliding_window")) and self.get("use_sliding_window") is not False
-
     @cached_property
     def _decoder(self) -> Mapping[str, Any]:
         config = self.config
