@@ -26,5 +26,7 @@ check shellcheck shellcheck --external-sources "${scripts[@]}"
 check "import rules" lint-imports --no-logo
 check "mypy" mypy
 check "mypy on the scripts" mypy container/install.py launch/lib/probe.py examples/speculation_report.py
-check pytest pytest "$@"
+# Starting an engine takes one core, and cluster tests mostly wait. Add -n0 to run one file at a time.
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
+check pytest pytest -n3 --dist loadfile --no-loadscope-reorder "$@"
 ((${#FAILED[@]} == 0)) || die "these checks failed: $(printf '%s; ' "${FAILED[@]}" | sed 's/; $//')"

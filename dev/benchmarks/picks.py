@@ -31,7 +31,7 @@ from draftlane.speculation.pace import KindPace, Pace
 LANES = [
     Lane(model="m", name=f"eagle3-{number}", method="eagle3", context_length=8192) for number in range(10)
 ]
-WORKERS, PICKS_A_STAGE, STAGES = 500, 50_000, 4
+WORKERS, PICKS_A_STAGE, STAGES = 500, 50_000, 8
 KINDS = [
     size + form for size in ("short", "medium", "long", "huge") for form in ("", "+tools", "+structured")
 ]
