@@ -144,9 +144,8 @@ def test_vllm_carries_kv_from_node_to_node(site):
     env = QUICK_START | {"UCX_TLS": "tcp,self", "OMP_NUM_THREADS": "1"}  # shared memory would skip the wire
     node, prefill = site.join("prefill", "prefill", *flags, env=env)
     site.join("decode", "decode", *flags, env=env)
-    site.wait_for(
-        lambda: any(lane["ready"] and lane["prefill_workers"] for lane in site.status()["lanes"]), "both"
-    )
+    site.wait_for(lambda: all(site.status().values()), "both workers")
+    assert site.status()["prefill_workers"][0]["unpaired"] == {}
     wait_for(lambda: (site.complete("Hello") or (None, 0))[1], "the first transfer")
 
     # Under one block long, so that decode cannot answer from its prefix cache the second time.

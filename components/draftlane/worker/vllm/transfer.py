@@ -32,6 +32,8 @@ def configure(arguments: Any, plan: Plan) -> None:
             os.environ.setdefault("UCX_TLS", "tcp,sm,self")
             if host == LOOPBACK:
                 os.environ.setdefault("UCX_NET_DEVICES", "lo")
+    # Offline, vLLM swaps a hub name for its path in this node's cache, and NIXL would compare those paths.
+    arguments.tokenizer, arguments.model = arguments.tokenizer or arguments.model, plan.model
     if plan.role is Role.DECODE:
         governed = "governed" if plan.speculation else "plain"
         arguments.scheduler_cls = f"draftlane.worker.vllm.receipts.{governed}_scheduler"
