@@ -55,10 +55,9 @@ def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
         depth = governor.choose(load, ceiling)
         governor.observe(Step(load, depth, seconds, request_ids, sampled, verifying, verified))
         cost = time.perf_counter() - start
-        drafts = [[1] * depth for _ in request_ids]
+        proposed = [[1] * depth for _ in request_ids]
         start = time.perf_counter()
-        if not engine.asynchronous:
-            governor.trim(request_ids, drafts)
+        drafts = proposed if engine.asynchronous else governor.trim(request_ids, proposed)
         costs.append(1e6 * (cost + time.perf_counter() - start))
     return costs
 

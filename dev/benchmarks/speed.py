@@ -42,8 +42,8 @@ def ngram(depth: int, shortest_match: int, **more: Any) -> dict[str, Any]:
 
 
 # Each peer has the lookup that suits its depth best. vLLM's default, 5 to 5, is slower for all of them.
-FIXED = {"depth 2": ngram(2, 1), "depth 4": ngram(4, 2), "depth 8": ngram(8, 2), "depth 16": ngram(16, 4)}
-TABLE = ngram(16, 2, num_speculative_tokens_per_batch_size=[[1, 2, 16], [3, 8, 4], [9, 32, 2]])
+FIXED = {"depth 2": ngram(2, 2), "depth 4": ngram(4, 2), "depth 8": ngram(8, 3), "depth 16": ngram(16, 4)}
+TABLE = ngram(12, 2, num_speculative_tokens_per_batch_size=[[1, 2, 12], [3, 8, 4], [9, 32, 0]])
 PEERS: dict[str, dict[str, Any] | None] = {"plain": None, **FIXED, "table": TABLE}
 SERVERS = ("draftlane", "plain", "table", *reversed(FIXED))
 

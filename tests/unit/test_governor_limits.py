@@ -148,7 +148,6 @@ def test_no_timing_however_wild_can_fail_a_step(engine, phases):
             governor.observe(
                 Step(load, depth, seconds, running, sampled, drafts, sum(map(len, drafts.values())))
             )
-            drafts = {name: [1] * depth for name in running}
-            governor.trim(running, list(drafts.values()))
+            drafts = dict(zip(running, governor.trim(running, [[1] * depth] * batch_size), strict=True))
             assert 0 <= depth <= 8
         json.dumps(asdict(governor.state()), allow_nan=False)

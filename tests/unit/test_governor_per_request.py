@@ -69,8 +69,8 @@ class Engine:
         sampled = [self._sample(name) for name in names]
         measured = seconds * self.luck.gauss(1, 0.05)
         self.governor.observe(Step(load, depth, measured, names, sampled, self.drafts, verified))
-        self.drafts = {name: [RIGHT if self.sees_drafts else -1] * depth for name in names}
-        self.governor.trim(names, list(self.drafts.values()))
+        proposed = [[RIGHT if self.sees_drafts else -1] * depth for _ in names]
+        self.drafts = dict(zip(names, self.governor.trim(names, proposed), strict=True))
         self.tokens += sum(map(len, sampled))
         self.seconds += seconds
 

@@ -96,18 +96,16 @@ class Governor:
         if not self._free_drafts:
             self._uniform.observe(step.load, step.depth, seconds, *_counts(step))
 
-    def trim(self, request_ids: Sequence[str], drafts: Sequence[list[int]]) -> None:
-        """Cuts, in place, the drafts that the last observed step made."""
+    def trim(self, request_ids: Sequence[str], drafts: Sequence[list[int]]) -> list[list[int]]:
+        """Of the drafts that the last observed step made, the parts to verify. Do not edit them."""
         step = self._last_step
         if self._trimmer is None or step is None:
-            for draft in drafts:
-                del draft[self._depth :]
-            return
+            return [draft[: self._depth] for draft in drafts]
         sampled = step.sampled
         if request_ids != step.request_ids or len(sampled) != len(request_ids):
             by_request = dict(zip(step.request_ids, sampled, strict=False))
             sampled = [by_request.get(request_id, ()) for request_id in request_ids]
-        self._trimmer.trim(request_ids, sampled, drafts)
+        return self._trimmer.trim(request_ids, sampled, drafts)
 
     def state(self) -> GovernorState:
         """Before any policy: see `under_policy`."""

@@ -5,8 +5,8 @@ then depends only on its standing, so the work per request is a look-up in a tab
 then. Keep the loop over requests lean: it runs between steps, while the accelerator waits.
 """
 
-import math
 from collections.abc import Sequence
+from itertools import compress
 
 from draftlane.speculation.depth import DepthEstimate
 from draftlane.speculation.governor.load import Load
@@ -15,15 +15,20 @@ from draftlane.speculation.governor.streaks import NEWCOMER, STANDINGS, Score, S
 from draftlane.speculation.governor.token_cost import TokenCost
 
 REPLAN = 32
-"""Steps between one table and the next, unless the load changes or little is known yet."""
-SCORES_PER_STEP = 16
+"""Steps between one table and the next, or more in a large batch. A change of load remakes it at once."""
+SCORES_PER_STEP = 8
 """Large batches teach no faster than this, which bounds the time spent learning."""
 SETTLING = 4
 """Drafts stay within the start depth until this many steps that verified something have been timed."""
+CAUTION = 1.2
+"""Tokens are priced this much higher: their cost is certain, but a step saved counts only if others fill it."""
+
+NO_DRAFT: list[int] = []
+"""Shared, to spare an allocation per request. Never edit it."""
 
 
 class _Track:
-    __slots__ = ("depth", "first_cut", "room", "standing")
+    __slots__ = ("depth", "first_cut", "room", "standing", "whole")
 
     def __init__(self, max_tokens: int) -> None:
         self.standing = NEWCOMER
@@ -31,6 +36,8 @@ class _Track:
         """Of the draft that is being verified."""
         self.first_cut: int | None = None
         """The token that came next in that draft."""
+        self.whole = False
+        """There is a draft, and no next token to check it further by."""
         self.room = max_tokens - 1
         """Any more draft tokens than this would be lost to `max_tokens`."""
 
@@ -67,7 +74,7 @@ class Trimmer:
         knowledge = (self.cost.timings(load).bit_length(), self.cost.abstained // REPLAN)
         situation = (self.cost.cell(load), drafter_depth, limit, pinned, knowledge)
         self._plan_age += 1
-        if situation == self._planned_for and self._plan_age < REPLAN:
+        if situation == self._planned_for and self._plan_age < max(REPLAN, load.batch_size // 2):
             return
         self._planned_for, self._plan_age = situation, 0
         self._streaks.learn(self._scores)
@@ -81,38 +88,35 @@ class Trimmer:
             return
 
         share = prices.step / load.batch_size
-        depths, savings = best_depths(self._streaks, prices.entry / prices.step, prices.token / share, limit)
+        entry, token = prices.entry / prices.step, CAUTION * prices.token / share
+        depths, savings = best_depths(self._streaks, entry, token, limit)
         self._depths = depths if self._sees_drafts else [max(1, depth) for depth in depths]
         self._savings = (savings * share).tolist()
         self._entry = prices.entry if self._sees_drafts else 0.0
 
     def trim(
         self, request_ids: Sequence[str], sampled: Sequence[Sequence[int]], drafts: Sequence[list[int]]
-    ) -> None:
-        """Scores each request's last draft by the tokens just `sampled`, and cuts its new one in place.
+    ) -> list[list[int]]:
+        """Scores each request's last draft by the tokens just `sampled`, and cuts its new one.
 
         The target's own token checks the first one that was cut off. So a request keeps its streak, and the
         table keeps learning, even at depth 0.
         """
-        self._score_allowance = min(self._score_allowance + SCORES_PER_STEP, SCORES_PER_STEP)
-        learning = self._score_allowance > 0
-        scores: list[Score] = []
-        after_hits, after_miss = self._streaks.after_hits, self._streaks.after_miss
-        depths, sees_drafts = self._depths, self._sees_drafts
         tracks = list(map(self._tracks.get, request_ids))
+        self._score_allowance = min(self._score_allowance + SCORES_PER_STEP, SCORES_PER_STEP)
+        if self._score_allowance > 0 and tracks:
+            self._take_scores(tracks, sampled)
 
+        after_hits, after_miss, depths = self._streaks.after_hits, self._streaks.after_miss, self._depths
+        trimmed = []
         for track, tokens, draft in zip(tracks, sampled, drafts, strict=True):
             if track is None or not tokens:
-                del draft[depths[track.standing] if track else 0 :]
+                trimmed.append(draft[: depths[track.standing]] if track else NO_DRAFT)
                 continue
-            count, cut = len(tokens), track.first_cut
-            if count > track.depth and (track.depth if cut is None else tokens[-1] == cut):
-                if learning:
-                    scores.append((track.standing, count - (cut is None), False))
+            count = len(tokens)
+            if count > track.depth and (tokens[-1] == track.first_cut or track.whole):
                 track.standing = standing = after_hits[track.standing][count]
             else:
-                if learning and (track.depth or cut is not None):
-                    scores.append((track.standing, count - 1, True))
                 track.standing = standing = after_miss[track.standing][count - 1]
 
             depth = depths[standing]
@@ -120,33 +124,44 @@ class Trimmer:
             if depth > room:
                 depth = max(room, 0)
             if len(draft) > depth:
-                track.depth = depth
-                track.first_cut = draft[depth] if sees_drafts else None
-                del draft[depth:]
+                track.depth, track.first_cut, track.whole = depth, draft[depth], False
+                trimmed.append(draft[:depth] if depth else NO_DRAFT)
             else:
-                track.depth = len(draft)
-                track.first_cut = None
+                track.depth, track.first_cut, track.whole = len(draft), None, bool(draft)
+                trimmed.append(draft)
 
-        self._drop_unless_they_pay(tracks, drafts)
-        if learning and tracks:
-            self._scores += scores
-            self._score_allowance -= len(tracks)
-            self._drafted_share += (len(scores) / len(tracks) - self._drafted_share) / REPLAN
+        if not self._sees_drafts:
+            for track in filter(None, tracks):
+                track.first_cut, track.whole = None, track.depth > 0
+        return trimmed if self._repay_entry(tracks, trimmed) else self._withdraw(tracks, trimmed)
 
-    def _drop_unless_they_pay(self, tracks: Sequence[_Track | None], drafts: Sequence[list[int]]) -> None:
+    def _take_scores(self, tracks: Sequence[_Track | None], sampled: Sequence[Sequence[int]]) -> None:
+        scores = []
+        for track, tokens in zip(tracks, sampled, strict=True):
+            if track and tokens and (track.whole or track.first_cut is not None):
+                hit = len(tokens) > track.depth and tokens[-1] == track.first_cut
+                unrefuted = len(tokens) > track.depth and track.whole
+                scores.append((track.standing, len(tokens) - (not hit), not (hit or unrefuted)))
+        self._scores += scores
+        self._score_allowance -= len(tracks)
+        self._drafted_share += (len(scores) / len(tracks) - self._drafted_share) / REPLAN
+
+    def _repay_entry(self, tracks: Sequence[_Track | None], drafts: Sequence[list[int]]) -> bool:
         """A few weak drafts do not repay what verifying at all costs the whole batch."""
-        unpaid = math.inf if self._abstain else self._entry
-        drafting = []
-        for track, draft in zip(tracks, drafts, strict=True):
+        if self._abstain:
+            return False
+        unpaid = self._entry
+        for track in compress(tracks, drafts):
+            unpaid -= self._savings[track.standing] if track else 0.0
             if unpaid <= 0:
-                return
-            if draft and track:
-                unpaid -= self._savings[track.standing]
-                drafting.append((track, draft))
-        if unpaid > 0:
-            for track, draft in drafting:
-                track.depth, track.first_cut = 0, draft[0]
-                draft.clear()
+                break
+        return unpaid <= 0 or not self._entry
+
+    def _withdraw(self, tracks: Sequence[_Track | None], drafts: Sequence[list[int]]) -> list[list[int]]:
+        for track, draft in compress(zip(tracks, drafts, strict=True), drafts):
+            if track:
+                track.depth, track.first_cut, track.whole = 0, draft[0], False
+        return [NO_DRAFT] * len(drafts)
 
     def acceptance(self) -> tuple[float, ...] | None:
         reach = self._streaks.typical_reach()

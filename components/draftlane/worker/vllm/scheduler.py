@@ -93,8 +93,8 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         return outputs
 
     def update_draft_token_ids(self, drafts: Any) -> None:
-        self._governor.trim(drafts.req_ids, drafts.draft_token_ids)
-        super().update_draft_token_ids(drafts)
+        trimmed = self._governor.trim(drafts.req_ids, drafts.draft_token_ids)
+        super().update_draft_token_ids(replace(drafts, draft_token_ids=trimmed))
         self._drop_opted_out_drafts()
 
     def shutdown(self) -> None:
