@@ -24,7 +24,9 @@ def cluster():
         cluster.front, cluster.lane_router = cluster.frontend(), cluster.router()
         cluster.worker(*sim("a", "--speculate", "ngram", "--max-depth", "8", "--max-model-len", "200"))
         cluster.worker(*sim("a", "--speculate", "off"))
-        cluster.worker(*sim("b", "--speculate", "ngram"))
+        proxy = f"http://127.0.0.1:{free_port()}"  # Nothing listens there, and nothing local may use it.
+        cluster.proxied = {"http_proxy": proxy}
+        cluster.worker(*sim("b", "--speculate", "ngram", "--weight", "5%"), env=cluster.proxied)
         cluster.wait_for_workers(cluster.front, 3)
         yield cluster
 
@@ -88,6 +90,11 @@ async def test_policy_is_stored_in_etcd_and_reaches_present_and_future_workers(c
     assert draftlane("policy", "a", "--depth", "auto", *url).returncode == 0
     wait_for(lambda: policies() == [{"depth": None, "max_depth": 5}] * 2, "auto")
     assert late.stop() == 0
+
+
+def test_a_new_lane_starts_with_its_workers_weight(cluster):
+    shown = draftlane("policy", "b", "--json", "--url", cluster.front.url, env=cluster.proxied)
+    assert json.loads(shown.stdout)["lanes"][0]["weight"] == cluster.front.lanes()[2]["weight"] == 0.05
 
 
 def test_a_weight_shares_out_requests_and_zero_drains(cluster):

@@ -175,6 +175,12 @@ def test_structured_output(client):
         )
 
 
+def test_tokens_that_a_grammar_rules_out_have_a_finite_logprob(client):
+    only_yes = {"structured_outputs": {"regex": "Y"}}
+    first = chat(client, logprobs=True, top_logprobs=3, extra_body=only_yes).choices[0].logprobs.content[0]
+    assert [top.logprob for top in first.top_logprobs] == [pytest.approx(0, abs=1e-3), -9999, -9999]
+
+
 def test_a_forced_tool_call(client):
     choice = {"type": "function", "function": {"name": "weather"}}
     (call,) = chat(client, max_tokens=40, tools=TOOLS, tool_choice=choice).choices[0].message.tool_calls
@@ -215,6 +221,9 @@ def test_anthropic_messages(server, client):
         assert (whole.model, whole.content[0].text) == ("m", expected)
         with claude.messages.stream(model="m", messages=POEM, max_tokens=12) as stream:
             assert stream.get_final_text() == expected
+        options = {"output_config": {"format": {"type": "json_schema", "schema": CITY}}}
+        structured = claude.messages.create(model="m", messages=POEM, max_tokens=40, extra_body=options)
+        assert json.loads(structured.content[0].text)["city"] in ("Paris", "Rome")
         assert claude.messages.count_tokens(model="m", messages=POEM).input_tokens > 0
         with pytest.raises(anthropic.BadRequestError, match="maximum context length"):
             claude.messages.create(model="m", messages=POEM, max_tokens=9000)

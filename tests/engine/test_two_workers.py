@@ -1,5 +1,8 @@
 """Two real vLLM workers in one plain lane, on real NATS and etcd."""
 
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import psutil
 import pytest
 
@@ -64,14 +67,22 @@ def test_a_plain_lane_reports_one_token_a_step(cluster):
     )
 
 
-def test_a_worker_exits_when_its_engine_dies_and_cleanly_when_told_to(cluster):
+def test_a_worker_exits_when_its_engine_dies_and_finishes_its_requests_on_ctrl_c(cluster):
     broken, healthy = cluster.pair
     for child in psutil.Process(broken.popen.pid).children():
         child.kill()
     assert broken.popen.wait(60) == 1
     assert "engine core has died" in broken.log
     family = psutil.Process(healthy.popen.pid).children(recursive=True)
-    assert healthy.stop() == 0
+    with ThreadPoolExecutor() as pool:
+        body = {"model": "m", "prompt": "Once", "max_tokens": 150, "ignore_eos": True}
+        wait_for(lambda: len(cluster.front.workers()) == 1, "the dead worker to be forgotten")
+        pending = pool.submit(answer, cluster.front, COMPLETIONS, **body)
+        wait_for(lambda: cluster.front.workers()[0]["running"], "the request")
+        for process in (healthy.popen, *family):  # As a terminal does.
+            process.send_signal(signal.SIGINT)
+        assert pending.result()["usage"]["completion_tokens"] == 150
+    assert healthy.popen.wait(60) == 0
     wait_for(
         lambda: not any(each.is_running() and each.status() != "zombie" for each in family), "its children"
     )

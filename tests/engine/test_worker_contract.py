@@ -28,10 +28,12 @@ MEMBERS = {
     (STATS, "PrefillStats"): "num_external_cached_tokens",
     (STATS, "PromptTokenStats"): "total local_cache_hit external_kv_transfer",
     (STATS, "IterationStats"): "prompt_token_stats num_generation_tokens inter_token_latencies_iter",
-    (STATS, "SchedulerStats"): "num_running_reqs num_waiting_reqs kv_cache_usage spec_decoding_stats",
+    (STATS, "SchedulerStats"): """num_running_reqs num_waiting_reqs num_skipped_waiting_reqs kv_cache_usage
+        spec_decoding_stats""",
+    (STATS, "RequestStateStats"): "scheduled_ts first_token_ts",
     ("v1/spec_decode/metrics.py", "SpecDecodingStats"): """num_drafts num_draft_tokens
         num_accepted_tokens_per_pos""",
-    ("outputs.py", "RequestOutput"): "outputs num_cached_tokens kv_transfer_params",
+    ("outputs.py", "RequestOutput"): "outputs metrics num_cached_tokens kv_transfer_params",
     ("outputs.py", "CompletionOutput"): "index token_ids logprobs finish_reason",
     ("logprobs.py", "Logprob"): "logprob rank decoded_token",
     ("sampling_params.py", "SamplingParams"): """n temperature top_p top_k min_p seed presence_penalty
@@ -45,7 +47,7 @@ MEMBERS = {
     ("reasoning/abs_reasoning_parsers.py", "ReasoningParserManager"): "list_registered",
     ("platforms/interface.py", "Platform"): "get_device_capability",
     ("config/vllm.py", "VllmConfig"): """model_config cache_config attention_config parallel_config
-        quant_config kv_events_config kv_transfer_config""",
+        quant_config reasoning_config kv_events_config kv_transfer_config""",
     ("config/model.py", "ModelConfig"): """model revision dtype quantization max_model_len tokenizer
         tokenizer_revision generation_config override_generation_config get_diff_sampling_param is_hybrid
         use_mla get_total_num_kv_heads""",

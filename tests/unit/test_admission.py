@@ -99,6 +99,7 @@ def test_completions_default_to_16_tokens_unless_the_limit_is_null():
     [
         ({}, True, set()),
         ({"seed": 1}, False, set()),
+        ({"seed": -1}, True, set()),
         ({"seed": 1, "temperature": 0}, True, set()),
         ({"seed": 1, "speculation": {"enabled": True}}, True, set()),
         ({"speculation": {"enabled": False}}, False, set()),

@@ -64,6 +64,16 @@ def test_the_earliest_expected_finish_wins(state, needs, expected):
     assert route(fleet(**state), **needs) == expected
 
 
+def test_a_queue_behind_a_full_kv_cache_counts_as_a_queue():
+    def expected_seconds(kv_usage):
+        router = fleet()
+        queued = Activity(running=10, waiting=100, kv_usage=kv_usage)
+        router.hear(router.reports[0].model_copy(update={"activity": queued}), 1)
+        return router.pick(Needs(model="m", kind="short"), LANES, 1).seconds["plain"]
+
+    assert expected_seconds(kv_usage=1.0) > 4 * expected_seconds(kv_usage=0.5)
+
+
 def test_a_lane_that_falls_silent_is_passed_over():
     router = fleet()
     router.reports.pop()

@@ -21,7 +21,7 @@ def test_format_1_opens():
 def test_lane_names_are_stable_because_policy_is_stored_under_them():
     plan = Plan("org/target", Hardware.CPU, Speculation(Method.EAGLE3, "org/drafter", 8, 4), why="")
     engine = EngineInfo(Path(), context_length=8192, block_size=16, kv_blocks=1, max_batch_size=1)
-    assert Card(plan, Offer("m"), engine).lane().address == "m@eagle3-7a69"
+    assert Card(plan, Offer("m"), engine).lane().address == "m@eagle3-6408"
 
 
 @pytest.mark.parametrize(

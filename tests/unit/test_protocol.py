@@ -1,8 +1,10 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from draftlane.frontend.admission import admit
 from draftlane.worker.engine import EngineInfo, Refused
 from draftlane.worker.protocol import to_generation
 
@@ -49,3 +51,17 @@ def test_max_tokens(asked, engine, granted):
 def test_beyond_the_context_is_refused(prompt, asked):
     with pytest.raises(Refused, match=f"100 tokens, but the prompt has {prompt}"):
         generation(max_tokens=asked, prompt=prompt)
+
+
+@pytest.mark.parametrize(("can_limit", "budget"), [(True, 9), (False, None)])
+def test_anthropics_thinking_budget_reaches_a_model_that_thinks(can_limit, budget):
+    body = {"model": "m", "messages": [{}], "thinking": {"type": "enabled", "budget_tokens": 9}}
+    annotations = admit("/v1/messages", json.dumps(body).encode()).payload["nvext"]["annotations"]
+    request = {"token_ids": [1], "sampling_options": {}, "stop_conditions": {}, "output_options": {}}
+    engine = replace(ENGINE, can_limit_thinking=can_limit)
+    assert (
+        to_generation(request | {"annotations": annotations}, "id", engine).sampling.get(
+            "thinking_token_budget"
+        )
+        == budget
+    )

@@ -21,3 +21,11 @@ def port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
     return int(text)
+
+
+def share(text: str) -> float:
+    number = text.removesuffix("%")
+    whole = 1 if number == text else 100
+    if not number.replace(".", "", 1).isdecimal() or float(number) > whole:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share; write 0.05 or 5%")
+    return float(number) / whole

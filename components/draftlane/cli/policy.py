@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from draftlane.cli import remote
+from draftlane.cli import options, remote
 from draftlane.errors import UsageError
 
 
@@ -54,15 +54,7 @@ def _depth(text: str) -> int | str:
 
 
 def _weight(text: str) -> float | str:
-    if text == "auto":
-        return text
-    number = text.removesuffix("%")
-    if (
-        not number.replace(".", "", 1).isdecimal()
-        or (share := float(number) / (1 if number == text else 100)) > 1
-    ):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share; write 0.05 or 5%")
-    return share
+    return text if text == "auto" else options.share(text)
 
 
 def _whole(text: str) -> int:

@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from draftlane.cli import options
 from draftlane.errors import DraftlaneError, UsageError
@@ -32,10 +33,12 @@ def call(args: argparse.Namespace, method: str, path: str, body: object = None) 
     headers = {"content-type": "application/json"}
     if args.api_key:
         headers["authorization"] = f"Bearer {args.api_key}"
+    is_local = urlsplit(base).hostname in ("127.0.0.1", "localhost", "::1")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
     data = None if body is None else json.dumps(body).encode()
     try:
         try:
-            with urllib.request.urlopen(
+            with opener.open(
                 urllib.request.Request(base + path, data, headers, method=method), timeout=30
             ) as response:
                 return json.load(response)

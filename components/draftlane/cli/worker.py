@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,12 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     options.add_request_plane(parser)
+    parser.add_argument(
+        "--weight",
+        type=options.share,
+        metavar="SHARE",
+        help="the lane's share of requests, as 5%%, unless it has a policy",
+    )
     parser.add_argument(
         "--shared-namespace",
         metavar="NAME",
@@ -60,9 +67,7 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def prepare(
-    args: argparse.Namespace, flags: list[str], shared_namespace: str | None = None
-) -> tuple["Engine", Plan, "Offer"]:
+def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan, "Offer"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
     if args.chat_template and not args.chat_template.is_file():
         raise UsageError(f"--chat-template {args.chat_template} is not a file.")
@@ -77,7 +82,7 @@ def prepare(
     return (
         engine,
         plan,
-        Offer(args.served_model_name or args.model, template, shared_namespace, args.acceptance_window),
+        Offer(args.served_model_name or args.model, template, acceptance_window=args.acceptance_window),
     )
 
 
@@ -117,13 +122,18 @@ def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Pl
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     chatter.mute()
+    if args.weight is not None and args.role == "prefill":
+        raise UsageError(
+            "--weight is a lane's, and a prefill worker has none. Give it to the decode workers."
+        )
     if args.shared_namespace and args.role != "agg":
         raise UsageError("--shared-namespace would pair any prefill worker with any decode worker. Drop it.")
     if args.shared_namespace and not re.fullmatch(r"(?!draftlane)[a-z0-9_-]+", args.shared_namespace):
         raise UsageError(
             "--shared-namespace takes lower-case letters, digits, - and _, and not `draftlane` first."
         )
-    engine, plan, offer = prepare(args, vllm_flags, args.shared_namespace)
+    engine, plan, offer = prepare(args, vllm_flags)
+    offer = replace(offer, shared_namespace=args.shared_namespace, weight=args.weight)
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.connection import join

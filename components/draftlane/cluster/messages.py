@@ -187,6 +187,7 @@ class RequestOptions(Message):
     kind: str = ""
     max_tokens: int | None = None
     """As the pipeline got it. It lowers that on a migration, which is a worker's only sign of one."""
+    thinking_budget: int | None = None
     logit_bias: dict[int, float] | None = None
     bad_words: list[str] | None = None
 

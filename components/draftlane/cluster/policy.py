@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 ETCD_SECONDS = 3
 FORMAT_VERSION = 1
+_NO_PROXY = {"grpc.enable_http_proxy": 0}
 
 
 class LanePolicy(BaseModel):
@@ -32,6 +33,11 @@ class LanePolicy(BaseModel):
     """Let the governor choose, even in workers that were started with `--depth N`."""
     max_depth: NonNegativeInt | None = None
     weight: Annotated[float, Field(ge=0, le=1)] | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        """False for the blank one that stands in for a missing record."""
+        return bool(self.model_fields_set)
 
     def over(self, launched: DepthPolicy) -> DepthPolicy:
         """The policy in force for a worker that was launched with `launched`."""
@@ -106,7 +112,9 @@ class EtcdPolicyStore:
         problem: Exception | None = None
         for url in self._urls:
             parts = urlsplit(url if "//" in url else f"//{url}")
-            async with aetcd.Client(parts.hostname, parts.port or 2379, timeout=ETCD_SECONDS) as client:
+            async with aetcd.Client(
+                parts.hostname, parts.port or 2379, timeout=ETCD_SECONDS, options=_NO_PROXY
+            ) as client:
                 try:
                     await client.status()
                 except aetcd.ClientError as error:

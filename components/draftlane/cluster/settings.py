@@ -1,10 +1,13 @@
 """Where a component finds the rest of its cluster."""
 
 import os
+import random
 import socket
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Self
+
+from draftlane.errors import DraftlaneError
 
 LOOPBACK = "127.0.0.1"
 
@@ -30,14 +33,17 @@ def node_address() -> str:
 
 
 def free_ports(count: int = 1) -> int:
-    """The first of `count` free ports in a row, for servers that cannot say which one they took."""
-    while True:
-        with ExitStack() as held:
-            first: int = held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1]
-            with suppress(OSError, OverflowError):
-                for port in range(first + 1, first + count):
-                    held.enter_context(socket.create_server((LOOPBACK, port)))
-                return first
+    """The first of `count` free ports in a row, for servers that cannot say which one they took.
+
+    They lie below Linux's ephemeral range, so no outgoing connection takes one while the model loads.
+    """
+    for _ in range(100):
+        first = random.SystemRandom().randrange(12_000, 32_000)  # vLLM seeds the shared generator.
+        with ExitStack() as held, suppress(OSError):
+            for port in range(first, first + count):
+                held.enter_context(socket.socket()).bind(("", port))
+            return first
+    raise DraftlaneError(f"Found no {count} free ports in a row from 12000 to 32000.")
 
 
 def _urls(variable: str, default: str) -> tuple[str, ...]:

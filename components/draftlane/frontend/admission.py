@@ -11,7 +11,14 @@ from pydantic_core import from_json
 from draftlane.cluster.messages import OPEN_ENDED, Needs, RequestOptions
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.needs import needs_of
-from draftlane.frontend.schemas import NO_EFFECT, ROUTES, CompletionRequest, Object, SampledRequest
+from draftlane.frontend.schemas import (
+    NO_EFFECT,
+    ROUTES,
+    CompletionRequest,
+    MessagesRequest,
+    Object,
+    SampledRequest,
+)
 
 COMPLETION_MAX_TOKENS = 16
 """The default of `/v1/completions`, at OpenAI and in vLLM."""
@@ -60,6 +67,7 @@ def admit(path: str, body: bytes) -> Admitted:
         report=bool(asked.report),
         kind=needs.kind,
         max_tokens=max_tokens,
+        thinking_budget=request.thinking.budget_tokens if isinstance(request, MessagesRequest) else None,
         logit_bias=payload.pop("logit_bias", None),
         bad_words=payload.pop("bad_words", None),
     )

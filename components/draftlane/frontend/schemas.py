@@ -121,6 +121,12 @@ class ResponsesRequest(OpenAIRequest):
     include: list[Literal["reasoning.encrypted_content"]] | None = None
 
 
+class Thinking(Strict):
+    model_config = ConfigDict(extra="allow")
+
+    budget_tokens: Count | None = None
+
+
 class MessagesRequest(Request):
     """Anthropic's API."""
 
@@ -131,7 +137,7 @@ class MessagesRequest(Request):
     stop_sequences: list[str] | None = None
     tools: list[Object] | None = None
     tool_choice: Object | None = None
-    thinking: Object | None = None
+    thinking: Thinking = Thinking()
     output_config: Object | None = None
     cache_control: Object | None = None
 

@@ -9,6 +9,7 @@ from draftlane.cluster.messages import Needs, WorkerReport
 from draftlane.speculation.pace import Pace, pooled
 
 UNKNOWN_ANSWER_TOKENS = 256
+KV_FULL = 0.9
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class LaneState:
         return cls(
             workers=len(serving),
             requests=sum(each.activity.running + each.activity.waiting for each in serving),
-            max_batch_size=fmean(each.max_batch_size for each in serving),
+            max_batch_size=fmean(map(_capacity, serving)),
             pace=pooled(each.pace for each in serving),
         )
 
@@ -43,8 +44,14 @@ def finish_seconds(lane: LaneState, kind: str, tokens: float, unreported: int) -
     if step is None:
         return None
     if (known := lane.pace.kinds.get(kind)) is not None:
-        first, per_step = known.first_token_seconds, known.tokens_per_step
+        first, per_step = known.prefill_seconds, known.tokens_per_step
     else:
         first, per_step = step, fmean([each.tokens_per_step for each in lane.pace.kinds.values()] or [1])
     batches_ahead = max(load / lane.max_batch_size, 1)
     return first + tokens / per_step * step * batches_ahead
+
+
+def _capacity(worker: WorkerReport) -> int:
+    """With long prompts the KV cache fills before the batch does."""
+    is_full = worker.activity.waiting and worker.activity.kv_usage >= KV_FULL
+    return max(worker.activity.running, 1) if is_full else worker.max_batch_size

@@ -15,7 +15,8 @@ class KindPace:
     tokens: float
     """The length of an answer."""
     tokens_per_step: float
-    first_token_seconds: float
+    prefill_seconds: float
+    """Without the wait in the queue, which belongs to the moment and not to the kind."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def pooled(paces: Iterable[Pace]) -> Pace:
         for point in pace.steps:
             steps.setdefault(round(point[0]).bit_length(), []).append(point)
         for kind, each in pace.kinds.items():
-            kinds.setdefault(kind, []).append((each.tokens, each.tokens_per_step, each.first_token_seconds))
+            kinds.setdefault(kind, []).append((each.tokens, each.tokens_per_step, each.prefill_seconds))
     return Pace(
         tuple((batch, seconds) for batch, seconds in sorted(map(_means, steps.values()))),
         {kind: KindPace(*_means(rows)) for kind, rows in kinds.items()},
@@ -65,10 +66,10 @@ class PaceMeter:
         average = self._steps.setdefault(batch_size.bit_length(), [0.0, 0.0, 0.0])
         _blend(average, (batch_size, seconds), STEPS_REMEMBERED * batch_size)
 
-    def finish(self, kind: str, tokens: int, steps: int, first_token_seconds: float) -> None:
+    def finish(self, kind: str, tokens: int, steps: int, prefill_seconds: float) -> None:
         if kind in self._kinds or len(self._kinds) < MAX_KINDS:
             average = self._kinds.setdefault(kind, [0.0, 0.0, 0.0, 0.0])
-            _blend(average, (tokens, steps, first_token_seconds), REQUESTS_REMEMBERED)
+            _blend(average, (tokens, steps, prefill_seconds), REQUESTS_REMEMBERED)
 
     def pace(self) -> Pace:
         return Pace(

@@ -24,6 +24,8 @@ class Offer:
     """Where to serve under the bare name too, for a frontend that knows no lanes."""
     acceptance_window: float = 0.0
     """In seconds. At 0 acceptance is not watched."""
+    weight: float | None = None
+    """For a lane that has no policy yet."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,17 @@ class Card:
         plan, engine, kv = self.plan, self.engine, self.engine.kv
         method = plan.speculation.method.value if plan.speculation else None
         drafter = plan.speculation.drafter if plan.speculation else None
+        drafter_revision = plan.speculation.options.get("revision") if plan.speculation else None
         template = self.offer.chat_template.read_text() if self.offer.chat_template else None
         shared = (
-            *(plan.model, drafter, engine.block_size, engine.context_length),
+            *(
+                plan.model,
+                engine.weights,
+                drafter,
+                drafter_revision,
+                engine.block_size,
+                engine.context_length,
+            ),
             *(plan.tool_call_parser, plan.reasoning_parser, template),
             *(map(str, astuple(kv)) if kv else ()),
         )

@@ -24,6 +24,10 @@ class EngineInfo:
     block_size: int
     kv_blocks: int
     max_batch_size: int
+    weights: str = ""
+    """What tells two loads of one model apart: revision, precision and quantisation."""
+    drafter_limits_context: bool = False
+    can_limit_thinking: bool = False
     sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
     """From the model's generation config."""
     max_tokens_cap: int | None = None
@@ -57,6 +61,7 @@ class Generation:
     kind: str = ""
     resumed: int = 0
     """How many tokens at the end of `prompt` are the answer so far, from a worker that was lost."""
+    remote_prefill_seconds: float = 0.0
     keep_kv: bool = False
     """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""
     handoff: Mapping[str, Any] | None = None
@@ -81,6 +86,8 @@ class Chunk:
     """For each token, if logprobs were asked for: the likeliest tokens, the chosen one among them."""
     cached_prompt_tokens: int = 0
     transferred_tokens: int = 0
+    prefill_seconds: float = 0.0
+    """On the last chunk: from being scheduled to the first token, so without the time in the queue."""
     handoff: Mapping[str, Any] | None = None
     finish_reason: str | None = None
     tally: Tally | None = None

@@ -50,7 +50,7 @@ class Handler:
 
     async def prefill(self, request: Json, context: Context) -> Stream:
         """Computes the prompt's KV and keeps it. The answer tells the decode worker how to fetch it."""
-        handoff = None
+        arrived, handoff = time.perf_counter(), None
         try:
             if (generation := protocol.to_prefill(request, context.id(), self._info)) is not None:
                 async for chunk in self._run(generation, context):
@@ -58,12 +58,11 @@ class Handler:
         except Refused as error:
             yield protocol.refusal(str(error))
         else:
-            yield protocol.handoff_message(handoff)
+            yield protocol.handoff_message(handoff, time.perf_counter() - arrived)
 
     async def _run(self, generation: Generation, context: Context) -> AsyncGenerator[Chunk, None]:
         """The engine's chunks, timed for the router, until they end or the client leaves."""
-        arrived, has_begun = time.perf_counter(), asyncio.Event()
-        first = last = arrived
+        has_begun, last = asyncio.Event(), 0.0
         tokens = steps = 0
         abandoned = asyncio.create_task(self._abort_when_abandoned(generation, context, has_begun))
         self.in_flight += 1
@@ -74,12 +73,13 @@ class Handler:
                     if not has_begun.is_set():
                         has_begun.set()
                         self._decoding += 1
-                        first = last = now
+                        last = now
                     elif chunk.index == 0 and chunk.tokens:
                         self.meter.step(self._decoding, now - last)
                         last, tokens, steps = now, tokens + len(chunk.tokens), steps + 1
                     if chunk.index == 0 and chunk.finish_reason and steps and generation.drafts:
-                        self.meter.finish(generation.kind, tokens, steps, first - arrived)
+                        prefill_seconds = generation.remote_prefill_seconds + chunk.prefill_seconds
+                        self.meter.finish(generation.kind, tokens, steps, prefill_seconds)
                     yield chunk
         finally:
             abandoned.cancel()

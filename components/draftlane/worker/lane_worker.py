@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from draftlane.cluster.connection import Cluster
 from draftlane.cluster.fleet import Fleet
 from draftlane.cluster.messages import REPORT_SECONDS, Activity, WorkerReport
+from draftlane.cluster.policy import LanePolicy
 from draftlane.cluster.tasks import background
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.health import AcceptanceWatch, Health, should_return
@@ -36,6 +37,8 @@ class LaneWorker(Worker):
         names = {lane.namespace: lane.address}
         if card.offer.shared_namespace:
             names[card.offer.shared_namespace] = lane.model
+        if card.offer.weight is not None:
+            await self._give_first_weight(card.offer.weight)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(background(self._follow_policy()))
             for namespace, name in names.items():
@@ -62,6 +65,12 @@ class LaneWorker(Worker):
             pace=self._handler.meter.pace(),
             health=Health(self._watch.acceptance, self._watch.usual, self._withdrawn),
         )
+
+    async def _give_first_weight(self, weight: float) -> None:
+        """Before joining, so that no request comes in ahead of it. A policy that is already stored stands."""
+        if not (await self._cluster.policies.get(self._lane)).is_stored:
+            await self._cluster.policies.put(self._lane, LanePolicy(weight=weight))
+            self._lane = self._lane.model_copy(update={"weight": weight})
 
     async def _follow_policy(self) -> None:
         launched = self._policy

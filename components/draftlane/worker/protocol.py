@@ -34,9 +34,11 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
     options = RequestOptions.from_annotations(request.get("annotations") or ())
     extra = request.get("extra_args") or {}
     stops = request["stop_conditions"]
+    # Anthropic's clients send a budget to any model. One that does not think is within it.
+    budget = options.thinking_budget if engine.can_limit_thinking else None
     asked = {name: request[group].get(name) for group, names in _SAMPLING.items() for name in names} | {
         "stop_token_ids": [*(stops.get("stop_token_ids") or ()), *(stops.get("stop_token_ids_hidden") or ())],
-        "thinking_token_budget": stops.get("max_thinking_tokens"),
+        "thinking_token_budget": budget or stops.get("max_thinking_tokens"),
         "allowed_token_ids": (extra.get("sampling_options") or {}).get("allowed_token_ids"),
         "logit_bias": options.logit_bias,
         "bad_words": options.bad_words,
@@ -63,6 +65,7 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         kind=options.kind,
         resumed=resumed,
         handoff=handoff,
+        remote_prefill_seconds=_from_prefill(request).get("seconds", 0.0),
     )
 
 
@@ -83,14 +86,17 @@ def to_prefill(request: Json, request_id: str, engine: EngineInfo) -> Generation
     )
 
 
-def handoff_message(handoff: Json | None) -> dict[str, Any]:
+def handoff_message(handoff: Json | None, seconds: float = 0.0) -> dict[str, Any]:
     """The prefill worker's whole answer. The pipeline puts it in the decode worker's request."""
-    return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff}}
+    return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff, "seconds": seconds}}
 
 
 def handoff_in(request: Json) -> Json | None:
-    passed_on = (request.get("prefill_result") or {}).get("disaggregated_params") or {}
-    return passed_on.get("kv_transfer_params")
+    return _from_prefill(request).get("kv_transfer_params")
+
+
+def _from_prefill(request: Json) -> Json:
+    return (request.get("prefill_result") or {}).get("disaggregated_params") or {}
 
 
 def to_pipeline(chunk: Chunk, generation: Generation, generated: int) -> dict[str, Any]:
@@ -132,9 +138,10 @@ def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> in
     room = engine.context_length - prompt_tokens
     if room < (asked or 1):
         answer = f" and `max_tokens` asks for {asked} more" if asked else ""
+        other_fix = ", or add a plain lane: the limit is the drafter's" * engine.drafter_limits_context
         raise Refused(
             f"{CONTEXT_EXCEEDED} {engine.context_length} tokens, but the prompt has {prompt_tokens}{answer}. "
-            "Shorten the prompt or the answer."
+            f"Shorten the prompt or the answer{other_fix}."
         )
     wanted: int = asked or engine.sampling_defaults.get("max_tokens", room)
     return min(wanted, room, engine.max_tokens_cap or room)

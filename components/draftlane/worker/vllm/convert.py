@@ -11,6 +11,8 @@ from draftlane.worker.vllm.transfer import TRANSFERRED, request_params
 
 _SALT_TAG = "dynamo-cache-salt:"
 """Dynamo recognises a salt in vLLM's KV events by this prefix."""
+_IMPOSSIBLE = -9999.0
+"""OpenAI's logprob for a token that a grammar rules out. JSON has no infinity."""
 
 
 def prompt(generation: Generation) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def chunk(output: Any, request: Any) -> Chunk:
     if output.logprobs is not None:
         result.candidates = [
             [
-                Candidate(token, each.decoded_token or "", each.logprob, each.rank)
+                Candidate(token, each.decoded_token or "", max(each.logprob, _IMPOSSIBLE), each.rank)
                 for token, each in at.items()
             ]
             for at in output.logprobs
@@ -47,6 +49,7 @@ def chunk(output: Any, request: Any) -> Chunk:
             output.finish_reason, output.finish_reason
         )
         result.cached_prompt_tokens = request.num_cached_tokens or 0
+        result.prefill_seconds = max(request.metrics.first_token_ts - request.metrics.scheduled_ts, 0)
         result.handoff = request.kv_transfer_params
         result.transferred_tokens = (result.handoff or {}).get(TRANSFERRED, 0)
         if (drafts := output.spec_decode_metrics) is not None:

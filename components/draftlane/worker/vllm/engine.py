@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import signal
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,11 +62,20 @@ class VllmEngine:
         if needs_cpu_sampler_mend(self._plan):
             await self._llm.collective_rpc("mend_cpu_sampler")
         info = await self._describe()
+        if info.sampling_defaults.get("min_p") and "min_p" in info.refuses:
+            raise DraftlaneError(
+                "The model's generation config sets min_p, which vLLM refuses while speculating. "
+                """Use --override-generation-config '{"min_p": 0}', or --speculate off."""
+            )
         if info.can_prefill:
             await self._warm_up()
         return info
 
     def _load(self, arguments: Any) -> Any:
+        # Ctrl-C goes to the whole process group, and would make the engine core abort its requests. The core
+        # inherits this thread's mask. The resource tracker starts first, since starting it would undo that.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         config = arguments.create_engine_config()
         return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
 
@@ -92,6 +103,9 @@ class VllmEngine:
             block_size=block_size,
             kv_blocks=config.cache_config.num_gpu_blocks or 0,
             max_batch_size=config.scheduler_config.max_num_seqs,
+            weights=f"{model.revision} {model.dtype} {model.quantization}",
+            drafter_limits_context=context_length < model.max_model_len,
+            can_limit_thinking=bool(config.reasoning_config and config.reasoning_config.enabled),
             sampling_defaults=defaults,
             max_tokens_cap=cap,
             refuses=frozenset(

@@ -41,7 +41,7 @@ class Totals:
         ranks = self._latest.values()
         return Activity(
             running=sum(rank.num_running_reqs for rank in ranks),
-            waiting=sum(rank.num_waiting_reqs for rank in ranks),
+            waiting=sum(rank.num_waiting_reqs + rank.num_skipped_waiting_reqs for rank in ranks),
             kv_usage=sum(rank.kv_cache_usage for rank in ranks) / max(len(ranks), 1),
             prompt_tokens=self._prompt_tokens,
             cached_prompt_tokens=self._cached_prompt_tokens,
