@@ -11,6 +11,7 @@
 #   --rdma-devices LIST                   the adapters that carry KV, such as mlx5_0,mlx5_1
 #   --connector nixl|moriio               what moves the KV; default nixl
 #
+# Every node needs the same NATS_AUTH_TOKEN, ETCD_AUTH_USERNAME and ETCD_AUTH_PASSWORD in its environment.
 # The default model and drafter are those of agg_spec_decoding.sh. docs/multi-node.md is the guide.
 set -euo pipefail
 # shellcheck source=launch/lib/launch.sh

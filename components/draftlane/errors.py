@@ -7,3 +7,10 @@ class DraftlaneError(Exception):
 
 class UsageError(DraftlaneError):
     """The call itself is wrong (exit 2)."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The first error inside whatever task groups it came through."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

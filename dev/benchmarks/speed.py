@@ -24,14 +24,17 @@ import psutil
 from load import LoadError, read_prompts, run_load
 from servers import Server, ServerError, draftlane_server, vllm_server
 
+from draftlane.worker.preflight.hardware import cpu_has_bfloat16
+
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CONCURRENCIES = (1, 24)
 # Every server gets these. With a prefix cache, a prompt's cost would depend on what had been sent before.
 ENGINE_FLAGS = (
     *("--enforce-eager", "--no-enable-prefix-caching", "--max-model-len", "2048", "--max-num-seqs", "32"),
-    *("--kv-cache-memory-bytes", "900M", "--gpu-memory-utilization", "0.02"),
+    *("--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.02"),
+    *("--dtype", "bfloat16" if cpu_has_bfloat16() else "float32"),  # As Draftlane would choose.
 )
-SERVER_BYTES = 4.5 * 2**30
+SERVER_BYTES = (4.5 if cpu_has_bfloat16() else 5.5) * 2**30
 """What one more server needs, with room for the others to grow."""
 WARM_UP = "Count from 1 to 9, and again, and again: 1 2 3 4 5 6 7 8 9 1 2 3"
 

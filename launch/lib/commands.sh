@@ -18,12 +18,6 @@ steer_by_default() {
     steer "$name=${!name:-${1#*=}}"
 }
 
-become() {
-    [[ -n $DRY_RUN ]] || exec "$@"
-    show_command "$@"
-    exit
-}
-
 # Prints a command as it would be typed, with the variables that steer it. Secrets are masked.
 show_command() {
     local name words=() credentials='[^/,]*@'
@@ -31,7 +25,8 @@ show_command() {
         for name in NATS_SERVER ETCD_ENDPOINTS; do
             [[ -z ${!name:-} ]] || words+=("$name=$(sed -E "s|$credentials|***@|g" <<<"${!name}")")
         done
-        for name in DRAFTLANE_API_KEY DRAFTLANE_ADMIN_KEY HF_TOKEN HUGGING_FACE_HUB_TOKEN; do
+        for name in DRAFTLANE_API_KEY DRAFTLANE_ADMIN_KEY HF_TOKEN HUGGING_FACE_HUB_TOKEN \
+            NATS_AUTH_{TOKEN,USERNAME,PASSWORD} ETCD_AUTH_{USERNAME,PASSWORD}; do
             [[ -z ${!name:-} ]] || words+=("$name=***")
         done
         for name in "${STEERING[@]}"; do words+=("$name=$(quoted "${!name}")"); done

@@ -22,8 +22,11 @@ serve_aggregated() {
         say "Not running and not on PATH: ${MISSING_SERVERS[*]}. Using \`draftlane serve\`, which embeds everything"
         take_share "$GPUS"
         steer "${SHARE_VARIABLES[@]}"
-        become "$DRAFTLANE" serve "$MODEL" --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" \
-            "${WORKER_FLAGS[@]}" "${SHARE_FLAGS[@]}"
+        begin_supervision
+        start server "$DRAFTLANE" serve "$MODEL" --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" \
+            "${FRONTEND_FLAGS[@]}" "${WORKER_FLAGS[@]}" "${SHARE_FLAGS[@]}"
+        supervise
+        return
     fi
     begin_supervision
     start_servers
@@ -38,6 +41,7 @@ serve_aggregated() {
 prepare_cluster() {
     prepare_frontend
     require_servers
+    require_credentials
     begin_supervision
     start_servers
 }
@@ -77,15 +81,18 @@ start_worker() {
 
 start_front() {
     start router "$DRAFTLANE" router
-    start frontend "$DRAFTLANE" frontend --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" --request-plane "$REQUEST_PLANE"
+    start frontend "$DRAFTLANE" frontend --http-host "$HTTP_HOST" --http-port "$HTTP_PORT" --request-plane "$REQUEST_PLANE" \
+        "${FRONTEND_FLAGS[@]}"
 }
 
 frontend_url() {
+    local scheme=http
+    ! has_flag --tls-cert-path || scheme=https
     case $HTTP_HOST in
-        0.0.0.0) echo "http://127.0.0.1:$HTTP_PORT" ;;
-        ::) echo "http://[::1]:$HTTP_PORT" ;;
-        *:*) echo "http://[$HTTP_HOST]:$HTTP_PORT" ;;
-        *) echo "http://$HTTP_HOST:$HTTP_PORT" ;;
+        0.0.0.0) echo "$scheme://127.0.0.1:$HTTP_PORT" ;;
+        ::) echo "$scheme://[::1]:$HTTP_PORT" ;;
+        *:*) echo "$scheme://[$HTTP_HOST]:$HTTP_PORT" ;;
+        *) echo "$scheme://$HTTP_HOST:$HTTP_PORT" ;;
     esac
 }
 

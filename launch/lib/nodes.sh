@@ -5,12 +5,12 @@ check_role() {
     case $ROLE in
         '') refuse_given '--head|--interface|--rdma-devices' "is for a cluster of nodes; add --role head, prefill or decode" ;;
         head)
-            refuse_given '!(--role|--interface|--hardware|--http-host|--http-port|--request-plane|--dry-run)' \
+            refuse_given "!(--role|--interface|--hardware|--http-host|--http-port|--request-plane|--dry-run|$FRONTEND_OPTIONS)" \
                 "is for --role prefill or decode; a head runs no model"
             [[ -n $INTERFACE ]] || usage_error "--role head needs --interface, this node's link to the workers' private network"
             ;;
         prefill | decode)
-            refuse_given '--http-host|--http-port' "is for --role head; a worker serves no HTTP"
+            refuse_given "--http-host|--http-port|$FRONTEND_OPTIONS" "is for --role head; a worker serves no HTTP"
             [[ -n $HEAD || (-n ${NATS_SERVER:-} && -n ${ETCD_ENDPOINTS:-}) ]] ||
                 usage_error "--role $ROLE needs --head ADDRESS, or both NATS_SERVER and ETCD_ENDPOINTS"
             ;;
@@ -28,7 +28,7 @@ serve_head() {
     probe shared-with "$ADDRESS"
     SERVER_HOST=$ADDRESS
     prepare_cluster
-    say "NATS, etcd and the workers take no credentials: whoever reaches $INTERFACE can read prompts and join as a worker. That network must be private"
+    say "Workers take no credentials, and nothing between nodes is encrypted: whoever reaches $INTERFACE can read prompts. That network must be private"
     start_front
     [[ -z $DRY_RUN ]] || return 0
     await listening "$(frontend_url)"
@@ -38,7 +38,7 @@ serve_head() {
     else
         join+=", with this node's NATS_SERVER and ETCD_ENDPOINTS"
     fi
-    printf '\nThe head is up at %s, and serves once a decode worker joins. On each node, run:\n\n%s\n\n' "$(frontend_url)" "$join"
+    printf '\nThe head is up at %s, and serves once a decode worker joins. On each node, with the same credentials, run:\n\n%s\n\n' "$(frontend_url)" "$join"
     supervise
 }
 

@@ -16,6 +16,8 @@ GPUS=
 ROLE='' HEAD='' INTERFACE='' RDMA_DEVICES=''
 SPANS_NODES= # set by a script that takes those four
 GIVEN=()     # the name of every flag on the command line
+FRONTEND_OPTIONS='--tls-@(cert|key)-path|--max-@(body-bytes|json-depth|json-items|prompt-bytes|choices|requests)|--client-timeout'
+FRONTEND_FLAGS=()
 WORKER_FLAGS=()
 PLAIN_FLAGS=() # the same without those about the drafter
 
@@ -37,6 +39,7 @@ Options:
   --dry-run                 print each command with its environment, and run none
   -h, --help
 
+TLS flags and limits go to the frontend: see `draftlane frontend --help`.
 Every other flag goes to the worker: see `draftlane worker --help`.
 
 NATS and etcd are used where $NATS_SERVER and $ETCD_ENDPOINTS point, or on their usual local ports. One that
@@ -83,6 +86,7 @@ parse_options() {
             --head) take_value "$@" && HEAD=$VALUE ;;
             --interface) take_value "$@" && INTERFACE=$VALUE ;;
             --rdma-devices) take_value "$@" && RDMA_DEVICES=$VALUE ;;
+            @($FRONTEND_OPTIONS)) take_value "$@" && FRONTEND_FLAGS+=("${flag//_/-}" "$VALUE") ;;
             # The rest are the worker's, though some matter here too.
             --hardware) take_value "$@" && HARDWARE=$VALUE ;;&
             --engine) take_value "$@" && ENGINE=$VALUE ;;&

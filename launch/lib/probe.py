@@ -7,7 +7,7 @@ from the environment, never from arguments, because they may hold secrets.
 import sys
 from collections.abc import Callable
 
-from probes import fleet, machine, network, servers
+from probes import credentials, fleet, machine, network, servers
 
 QUESTIONS: dict[str, Callable[..., None]] = {
     "hardware": machine.hardware,
@@ -22,6 +22,8 @@ QUESTIONS: dict[str, Callable[..., None]] = {
     "started": servers.started,
     "head-answers": servers.head_answers,
     "revoke-leases": servers.revoke_leases,
+    "nats-config": credentials.nats_config,
+    "secure-etcd": credentials.secure_etcd,
     "listening": fleet.listening,
     "serving": fleet.serving,
     "both-lanes": fleet.both_lanes,

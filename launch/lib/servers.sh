@@ -31,6 +31,18 @@ require_servers() {
     fi
 }
 
+# A server that other machines can reach never starts open.
+require_credentials() {
+    local missing=()
+    [[ $SERVER_HOST != 127.* ]] || return 0
+    [[ -z $NATS_PORT || -n ${NATS_AUTH_TOKEN:-}${NATS_AUTH_PASSWORD:-} ]] || missing+=(NATS_AUTH_TOKEN=SECRET)
+    [[ -z $ETCD_PORT || (-n ${ETCD_AUTH_USERNAME:-} && -n ${ETCD_AUTH_PASSWORD:-}) ]] ||
+        missing+=(ETCD_AUTH_USERNAME=root ETCD_AUTH_PASSWORD=SECRET)
+    ((${#missing[@]})) || return 0
+    local advice="the servers on $SERVER_HOST need credentials. On every node, export ${missing[*]}; \`openssl rand -hex 16\` makes a secret"
+    if [[ -n $DRY_RUN ]]; then say "A real run would stop here: $advice"; else usage_error "$advice"; fi
+}
+
 start_servers() {
     if [[ -n $NATS_PORT ]]; then start_nats; else say "Using the NATS that is already running"; fi
     if [[ -n $ETCD_PORT ]]; then start_etcd; else say "Using the etcd that is already running"; fi
@@ -44,18 +56,29 @@ start_servers() {
 }
 
 start_nats() {
+    local command=("$NATS_PROGRAM" --addr "$SERVER_HOST" --port "$NATS_PORT") config=${LOG_DIR:-PRIVATE_FOLDER}/nats.conf
     export NATS_SERVER=nats://$SERVER_HOST:$NATS_PORT
     say "Starting NATS: NATS_SERVER=$NATS_SERVER"
-    start_quietly NATS "$NATS_PROGRAM" --addr "$SERVER_HOST" --port "$NATS_PORT"
+    if [[ -n ${NATS_AUTH_TOKEN:-}${NATS_AUTH_USERNAME:-} ]]; then
+        [[ -n $DRY_RUN ]] || probe nats-config >"$config"
+        command+=(--config "$config")
+    elif [[ -n ${NATS_AUTH_PASSWORD:-} ]]; then
+        usage_error "NATS_AUTH_PASSWORD needs NATS_AUTH_USERNAME; set both, or NATS_AUTH_TOKEN"
+    fi
+    start_quietly NATS "${command[@]}"
 }
 
-# The data outlives the launch, because live policy is kept there. Each port that was asked for has its own.
+# The data outlives the launch, because live policy is kept there. Each port that was asked for has its own,
+# and so has an etcd with credentials.
 start_etcd() {
-    local data=$STATE_DIR/etcd${ETCD_ENDPOINTS:+-$ETCD_PORT}
+    local data=$STATE_DIR/etcd${ETCD_ENDPOINTS:+-$ETCD_PORT}${ETCD_AUTH_USERNAME:+-closed}
+    local command=("$ETCD_PROGRAM" --data-dir "$data" --auto-compaction-retention 1
+        --listen-peer-urls http://127.0.0.1:0 --heartbeat-interval 20 --election-timeout 200)
     export ETCD_ENDPOINTS=http://$SERVER_HOST:$ETCD_PORT
     say "Starting etcd: ETCD_ENDPOINTS=$ETCD_ENDPOINTS, data in $data"
     [[ -n $DRY_RUN ]] || mkdir -p "$STATE_DIR" || die "cannot create $STATE_DIR; set DRAFTLANE_STATE_DIR"
-    start_quietly etcd "$ETCD_PROGRAM" --data-dir "$data" --auto-compaction-retention 1 \
-        --listen-client-urls "$ETCD_ENDPOINTS" --advertise-client-urls "$ETCD_ENDPOINTS" \
-        --listen-peer-urls http://127.0.0.1:0 --heartbeat-interval 20 --election-timeout 200
+    [[ -z ${ETCD_AUTH_USERNAME:-} ]] || await secure-etcd "$data" "${command[@]}"
+    # etcd takes every ETCD_ variable for a flag of its own, and logs those that are not with their values.
+    start_quietly etcd env -u ETCD_AUTH_USERNAME -u ETCD_AUTH_PASSWORD "${command[@]}" \
+        --listen-client-urls "$ETCD_ENDPOINTS" --advertise-client-urls "$ETCD_ENDPOINTS"
 }

@@ -161,7 +161,7 @@ def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
         assert front.stop() == 0
 
 
-def test_a_stream_moves_on_when_its_worker_is_killed(cluster):
+def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(cluster):
     def workers():
         return [
             each

@@ -1,22 +1,24 @@
 """The launch scripts, run as a user runs them, with real servers and the simulated engine."""
 
 import json
+import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.launcher import ROOT, SIMULATED, Machine, press_ctrl_c
-from tests.support.processes import SMALL_MODEL, free_port
+from tests.support.processes import CREDENTIALS, SMALL_MODEL, free_port, http, wait_for
 
 SPECULATING = str(ROOT / "launch/agg_spec_decoding.sh")
 PLAIN = str(ROOT / "launch/agg.sh")
+EVERY_KEY = {"key": "AA==", "range_end": "AA=="}
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_running_servers_are_used_and_left_running(machine):
 def test_without_servers_everything_is_embedded(machine):
     programs = machine.folder / "bin"
     programs.mkdir()
-    for name in ("bash", "dirname", "readlink"):
+    for name in ("bash", "dirname", "readlink", "setsid", "mktemp", "sleep", "rm"):
         (programs / name).symlink_to(shutil.which(name))
     machine.env |= {"PATH": str(programs), "PYTHON": sys.executable}
 
@@ -86,7 +88,10 @@ def test_killed_processes_leave_nothing_that_spoils_a_relaunch(machine):
     machine.etcd("kv/put", key="a2V5", value="a2VwdA==")
     old_leases = machine.etcd("lease/leases")["leases"]
     machine.components()["worker"].kill()
-    assert launcher.wait(10) == 128 + signal.SIGKILL
+    started = list(machine.processes())
+    launcher.kill()
+    launcher.wait()
+    psutil.wait_procs(started, timeout=10)
     assert machine.processes() == {}
 
     launcher, _ = machine.launch(SPECULATING, *SIMULATED)
@@ -94,11 +99,34 @@ def test_killed_processes_leave_nothing_that_spoils_a_relaunch(machine):
     assert not any(lease in old_leases for lease in machine.etcd("lease/leases")["leases"])
     assert machine.etcd("kv/range", key="a2V5")["kvs"][0]["value"] == "a2VwdA=="
 
-    started = list(machine.processes())
-    launcher.kill()
-    launcher.wait()
-    psutil.wait_procs(started, timeout=10)
+
+def test_what_dies_after_a_good_start_is_started_again_later_each_time(machine):
+    def serves():
+        with suppress(OSError, AssertionError):
+            return machine.chat()
+
+    machine.env |= CREDENTIALS
+    launcher, _ = machine.launch(SPECULATING, *SIMULATED, "--max-choices", "1")
+    assert "kvs" not in str(http("POST", f"{machine.env['ETCD_ENDPOINTS']}/v3/kv/range", EVERY_KEY))
+    assert "sesame" not in str(list(machine.processes().values()))
+    before = machine.components()
+    servers = [
+        each for each, words in machine.processes().items() if words[0].endswith(("nats-server", "etcd"))
+    ]
+    assert len(servers) == 2
+    for process in (*before.values(), *servers):
+        process.kill()
+    wait_for(serves, "everything to come back")
+    assert machine.components().keys() == before.keys()
+    assert "--max-choices" in machine.components()["frontend"].cmdline()
+
+    machine.components()["router"].kill()
+    wait_for(
+        lambda: re.search(r"router exited with status 137.* in [248] s", machine.output()), "a longer pause"
+    )
+    assert press_ctrl_c(launcher) == 0
     assert machine.processes() == {}
+    assert "sesame" not in machine.output()
 
 
 def test_a_component_that_fails_at_start_ends_the_launch_with_its_error(machine):

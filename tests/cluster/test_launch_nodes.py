@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.checkpoints import QUICK_START, write_pair
 from tests.support.network import INTERFACE, Network, unavailable
-from tests.support.processes import http, wait_for
+from tests.support.processes import CREDENTIALS, http, wait_for
 
 SCRIPT = Path(__file__).parents[2] / "launch/disagg_spec_decoding.sh"
 MODEL = "acme/tiny"
@@ -30,7 +30,7 @@ class Site:
         self.wait_for(lambda: "The head is up" in self.launcher.log, "the head")
 
     def launch(self, node, *flags, env=None):
-        self._running.append(node.start("bash", SCRIPT, *flags, env=ENV | (env or {})))
+        self._running.append(node.start("bash", SCRIPT, *flags, env=ENV | CREDENTIALS | (env or {})))
         return self._running[-1]
 
     def join(self, name, role, *flags, env=None):

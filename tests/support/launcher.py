@@ -62,6 +62,9 @@ class Machine:
             time.sleep(0.005)
         return launcher, log.read_text()
 
+    def output(self) -> str:
+        return "".join(log.read_text() for log in sorted(self.folder.glob("*.log")))
+
     def chat(self) -> dict:
         body = {"model": SMALL_MODEL, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 20}
         url = f"http://127.0.0.1:{self.env['DYN_HTTP_PORT']}/v1/chat/completions"

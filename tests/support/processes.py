@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import psutil
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAFTLANE = (sys.executable, "-m", "draftlane")
+CREDENTIALS = {"NATS_AUTH_TOKEN": "1-sesame", "ETCD_AUTH_USERNAME": "root", "ETCD_AUTH_PASSWORD": "2-sesame"}
 
 
 def free_port():
@@ -66,6 +68,13 @@ class Process:
     @property
     def log(self):
         return Path(self._output.name).read_text(errors="replace")
+
+    @property
+    def worker_id(self):
+        """None until it serves."""
+        if not (found := re.search(r"Worker (\w+) (serves|prefills)", self.log)):
+            self.assert_alive()
+        return found and found[1]
 
     def assert_alive(self):
         assert self.popen.poll() is None, f"exited with {self.popen.returncode}:\n{self.log}"
@@ -127,26 +136,36 @@ def serve(model, *flags, env=None):
 class Cluster(ExitStack):
     """NATS and etcd of its own, and the components that a test starts on them."""
 
-    def __init__(self):
+    def __init__(self, **variables):
+        """With `CREDENTIALS` among the variables, both servers ask for them."""
         super().__init__()
         self._nats_port, self.etcd_port, self._peer_port = free_port(), free_port(), free_port()
         self.env = {
             "NATS_SERVER": f"nats://127.0.0.1:{self._nats_port}",
             "ETCD_ENDPOINTS": f"http://127.0.0.1:{self.etcd_port}",
+            **variables,
         }
         self._workers = []
 
     def __enter__(self):
         super().__enter__()
-        self._data = self.enter_context(tempfile.TemporaryDirectory(prefix="draftlane-etcd-"))
         self.start_nats()
-        self.start_etcd()
+        self.start_etcd(empty=True)
+        if password := self.env.get("ETCD_AUTH_PASSWORD"):
+            self._close_etcd(password)
         return self
 
     def start_nats(self):
-        self.nats = self._server(self._nats_port, "nats-server", "-a", "127.0.0.1", "-p", self._nats_port)
+        login = ("--auth", self.env["NATS_AUTH_TOKEN"]) if "NATS_AUTH_TOKEN" in self.env else ()
+        self.nats = self._server(
+            self._nats_port, "nats-server", "-a", "127.0.0.1", "-p", self._nats_port, *login
+        )
 
-    def start_etcd(self):
+    def start_etcd(self, empty=False):
+        if empty:
+            self._data = self.enter_context(tempfile.TemporaryDirectory(prefix="draftlane-etcd-"))
+        else:
+            self.etcd.popen.wait()  # It holds a lock on the data.
         client, peer = self.env["ETCD_ENDPOINTS"], f"http://127.0.0.1:{self._peer_port}"
         self.etcd = self._server(
             self.etcd_port,
@@ -167,6 +186,25 @@ class Cluster(ExitStack):
         self._workers.append(worker)
         return worker
 
+    def simulated(self, model, count, *flags):
+        """Workers of one lane of `model`, once `self.front` can reach them."""
+        flags = ("--engine", "sim", "--served-model-name", model, "--sim-step-ms", "100", *flags)
+        workers = [self.worker(*flags) for _ in range(count)]
+
+        def joined():
+            lanes = self.front.lanes() if self.front.is_ready() else ()
+            listed = {each["id"] for lane in lanes if lane["ready"] for each in lane["workers"]}
+            return all(worker.worker_id in listed for worker in workers)
+
+        wait_for(joined, f"the workers of {model}", seconds=120)
+        return workers
+
+    def prefill(self, model, *flags):
+        worker = self.worker("--engine", "sim", "--served-model-name", model, "--role", "prefill", *flags)
+        wait_for(lambda: worker.worker_id and "Paired with" in worker.log, "the prefill worker", seconds=120)
+        time.sleep(1)  # For the pipeline to notice, which nothing shows.
+        return worker
+
     def wait_for_workers(self, frontend, count):
         def joined():
             for worker in self._workers:
@@ -176,6 +214,16 @@ class Cluster(ExitStack):
             return sum(len(lane["workers"]) for lane in frontend.lanes() if lane["ready"]) == count
 
         wait_for(joined, f"{count} workers", seconds=600)
+
+    def _close_etcd(self, password):
+        steps = {
+            "user/add": {"name": "root", "password": password},
+            "role/add": {"name": "root"},
+            "user/grant": {"user": "root", "role": "root"},
+            "enable": {},
+        }
+        for path, body in steps.items():
+            assert http("POST", f"{self.env['ETCD_ENDPOINTS']}/v3/auth/{path}", body)[0] == 200
 
     def _server(self, port, *command):
         server = self.enter_context(Process(*command))

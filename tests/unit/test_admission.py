@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from draftlane.cluster.messages import OPEN_ENDED, RequestOptions
 from draftlane.frontend.admission import admit
 from draftlane.frontend.errors import ApiError
+from draftlane.frontend.limits import Limits
 from draftlane.frontend.schemas import ROUTES
 from tests.support.api import CHAT, COMPLETIONS, user
 
@@ -21,7 +22,7 @@ TOOLS = [{"type": "function", "function": {"name": "f"}}]
 
 
 def admitted(path=CHAT, **fields):
-    return admit(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode())
+    return admit(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode(), Limits())
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,9 @@ def test_values_that_ask_for_nothing_are_accepted():
 
 
 def test_a_byte_order_mark_is_accepted():
-    assert admit(COMPLETIONS, b'\xef\xbb\xbf{"model": "m", "prompt": "hi"}') == admitted(COMPLETIONS)
+    assert admit(COMPLETIONS, b'\xef\xbb\xbf{"model": "m", "prompt": "hi"}', Limits()) == admitted(
+        COMPLETIONS
+    )
 
 
 def test_what_the_pipeline_would_drop_travels_as_an_annotation():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from draftlane.cluster.messages import Activity, Lane, Needs, Reason, WorkerReport
 from draftlane.frontend.admission import admit
+from draftlane.frontend.limits import Limits
 from draftlane.router import picker
 from draftlane.speculation.health import Health
 from draftlane.speculation.pace import KindPace, Pace, PaceMeter
@@ -147,7 +148,7 @@ def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(sampl
 
 
 def needs_of(messages, **fields):
-    return admit(CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode()).needs
+    return admit(CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode(), Limits()).needs
 
 
 def test_turns_of_one_conversation_share_a_digest():

@@ -4,11 +4,15 @@ import argparse
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftlane.cli import chatter, options
 from draftlane.cluster.settings import LOOPBACK, Servers
-from draftlane.frontend.listener import Listener
+from draftlane.errors import UsageError
+from draftlane.frontend.limits import Limits
+from draftlane.frontend.listener import Listener, Tls
 
 if TYPE_CHECKING:
     from draftlane.frontend.access import Access
@@ -33,7 +37,7 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         "--api-key",
         default=os.environ.get("DRAFTLANE_API_KEY"),
         metavar="KEY",
-        help="required on every route but /health; DRAFTLANE_API_KEY keeps it out of the process list",
+        help="required on every route but /health. Or DRAFTLANE_API_KEY",
     )
     group.add_argument(
         "--admin-key",
@@ -41,18 +45,33 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="required to change policy; beyond loopback nobody can without it. Or DRAFTLANE_ADMIN_KEY",
     )
+    group.add_argument("--tls-cert-path", type=Path, metavar="FILE", help="serve HTTPS with this certificate")
+    group.add_argument("--tls-key-path", type=Path, metavar="FILE", help="and this key, both in PEM")
+    group = parser.add_argument_group("limits")
+    for limit in fields(Limits):
+        group.add_argument(
+            "--" + limit.name.replace("_", "-"),
+            type=options.count,
+            default=limit.default,
+            metavar="N",
+            help=limit.metadata["help"] + "; default: %(default)s" * bool(limit.default),
+        )
 
 
-def listen(args: argparse.Namespace) -> tuple[Listener, "Access"]:
+def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
     from draftlane.frontend.access import Access
 
-    listener = Listener.bind(args.http_host, args.http_port)
-    return listener, Access(listener.exposed, args.api_key, args.admin_key)
+    if bool(args.tls_cert_path) != bool(args.tls_key_path):
+        raise UsageError("--tls-cert-path and --tls-key-path go together. Give both.")
+    tls = Tls(args.tls_cert_path, args.tls_key_path) if args.tls_cert_path else None
+    listener = Listener.bind(args.http_host, args.http_port, tls)
+    limits = Limits(**{limit.name: getattr(args, limit.name) for limit in fields(Limits)})
+    return listener, Access(listener.exposed, args.api_key, args.admin_key), limits
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     chatter.mute()
-    listener, access = listen(args)
+    listener, access, limits = listen(args)
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.connection import join
@@ -62,7 +81,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     async def frontend() -> AsyncIterator[None]:
         async with (
             join(Servers.from_environment(), args.request_plane) as cluster,
-            run_frontend(cluster, listener, access),
+            run_frontend(cluster, listener, access, limits),
         ):
             yield
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -14,11 +15,13 @@ import uvloop
 
 from draftlane.cli import chatter
 from draftlane.cli.main import report
-from draftlane.errors import DraftlaneError
+from draftlane.cluster.settings import stall_seconds
+from draftlane.errors import DraftlaneError, root_cause
 
 
 def run_until_stopped(component: AbstractAsyncContextManager[object]) -> NoReturn:
     """The first SIGTERM or SIGINT leaves the context, which drains. A second one does not wait."""
+    stall_seconds()  # A wrong one is refused before weights load.
     with suppress(ValueError):  # Each stream takes several descriptors, and the usual soft limit is 1,024.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     uvloop.run(_supervise(component))
@@ -32,6 +35,8 @@ async def _supervise(component: AbstractAsyncContextManager[object]) -> NoReturn
         nonlocal started
         async with component:
             started = True
+            if ready_file := os.environ.get("DRAFTLANE_READY_FILE"):
+                Path(ready_file).touch()
             await stop.wait()
 
     def on_signal() -> None:
@@ -53,8 +58,7 @@ async def _supervise(component: AbstractAsyncContextManager[object]) -> NoReturn
 
 
 def _explain(error: BaseException) -> int:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = root_cause(error)
     if isinstance(error, DraftlaneError):
         return report(error)
     traceback.print_exception(error)

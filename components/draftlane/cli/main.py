@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from draftlane.cli import logs
+from draftlane.cli import logs, secrets
 from draftlane.errors import DraftlaneError, UsageError
 
 COMMANDS = {
@@ -28,6 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> int:
     try:
+        secrets.hide()
         logs.configure()
         return _dispatch(sys.argv[1:])
     except DraftlaneError as error:

@@ -23,6 +23,12 @@ def port(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
 def share(text: str) -> float:
     number = text.removesuffix("%")
     whole = 1 if number == text else 100

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
     @asynccontextmanager
     async def router() -> AsyncIterator[None]:
-        async with connect_nats(Servers.from_environment().nats) as bus:
+        async with connect_nats(Servers.from_environment()) as bus:
             await start_router(bus)
             yield
 

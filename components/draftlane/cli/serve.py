@@ -19,7 +19,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     if args.role != "agg":
         raise UsageError(f"--role {args.role} needs a cluster. See launch/disagg_spec_decoding.sh.")
     chatter.mute()
-    listener, access = frontend.listen(args)
+    listener, access, limits = frontend.listen(args)
     engine, plan, offer = worker.prepare(args, vllm_flags)
 
     from draftlane.cli.lifecycle import run_until_stopped
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
     @asynccontextmanager
     async def everything() -> AsyncIterator[None]:
-        async with embed() as cluster, run_frontend(cluster, listener, access) as front:
+        async with embed() as cluster, run_frontend(cluster, listener, access, limits) as front:
             await start_router(cluster.bus)
             async with run_worker(cluster, engine, plan, offer):
                 await front.until_ready()

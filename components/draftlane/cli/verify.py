@@ -7,7 +7,7 @@ import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from draftlane.cli import engine_options
+from draftlane.cli import engine_options, options
 from draftlane.cli.remote import table
 from draftlane.errors import UsageError
 from draftlane.speculation.planning.flags import VllmFlags
@@ -31,14 +31,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="JSON Lines, JSON, CSV or text; default: a dozen of Draftlane's own",
     )
     parser.add_argument(
-        "--num-prompts", type=_count, default=50, metavar="N", help="use the first N; default: %(default)s"
+        "--num-prompts",
+        type=options.count,
+        default=50,
+        metavar="N",
+        help="use the first N; default: %(default)s",
     )
     parser.add_argument("--raw", action="store_true", help="use no chat template, as for a base model")
     parser.add_argument(
-        "--max-tokens", type=_count, default=128, metavar="N", help="of each answer; default: %(default)s"
+        "--max-tokens",
+        type=options.count,
+        default=128,
+        metavar="N",
+        help="of each answer; default: %(default)s",
     )
     parser.add_argument(
-        "--concurrency", type=_count, default=16, metavar="N", help="when batched; default: %(default)s"
+        "--concurrency",
+        type=options.count,
+        default=16,
+        metavar="N",
+        help="when batched; default: %(default)s",
     )
     parser.add_argument(
         "--tolerance",
@@ -145,12 +157,6 @@ def _engine_flags(args: argparse.Namespace) -> tuple[list[str], list[str]]:
         flag = "--" + name.replace("_", "-")
         (drafter if name in _DRAFTER_OPTIONS else shared).append(flag if value is True else f"{flag}={value}")
     return drafter, shared
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
-    return int(text)
 
 
 def _nats(text: str) -> float:

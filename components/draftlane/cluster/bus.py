@@ -11,7 +11,7 @@ import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from draftlane.cluster.settings import without_credentials
+from draftlane.cluster.settings import Servers
 from draftlane.errors import DraftlaneError
 
 log = logging.getLogger(__name__)
@@ -91,13 +91,13 @@ class NatsBus:
 
 
 @asynccontextmanager
-async def connect_nats(urls: tuple[str, ...]) -> AsyncIterator[NatsBus]:
-    client = Client()
+async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
+    client, login, place = Client(), servers.nats_login, ", ".join(servers.nats)
     last_error: Exception | None = None
 
     async def on_error(error: Exception) -> None:
         nonlocal last_error
-        last_error = error
+        last_error = last_error if _is_refusal(last_error) else error
         log.log(logging.WARNING if client.is_connected else logging.DEBUG, "NATS: %s", error)
 
     async def on_disconnect() -> None:
@@ -110,19 +110,32 @@ async def connect_nats(urls: tuple[str, ...]) -> AsyncIterator[NatsBus]:
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             await client.connect(
-                list(urls),
+                list(servers.nats),
+                user=login.username,
+                password=login.password,
+                token=login.token,
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=1,
+                ping_interval=5,  # A server that is frozen or cut off closes nothing.
                 error_cb=on_error,
                 disconnected_cb=on_disconnect,
                 reconnected_cb=on_reconnect,
             )
     except (OSError, nats.errors.Error) as error:
+        if _is_refusal(last_error or error):
+            raise DraftlaneError(
+                f"NATS at {place} refuses us. "
+                "Check NATS_AUTH_TOKEN, or NATS_AUTH_USERNAME and NATS_AUTH_PASSWORD."
+            ) from None
         raise DraftlaneError(
-            f"Cannot reach NATS at {without_credentials(urls)} ({last_error or error}). "
+            f"Cannot reach NATS at {place} ({last_error or error}). "
             "Start it, set NATS_SERVER, or use `draftlane serve`, which needs no servers."
         ) from None
     try:
         yield NatsBus(client)
     finally:
         await client.close()
+
+
+def _is_refusal(error: Exception | None) -> bool:
+    return "authorization" in str(error).lower()

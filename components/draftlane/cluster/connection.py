@@ -1,12 +1,12 @@
 """A component's ties to the rest of its cluster."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from dynamo.runtime import DistributedRuntime
-
 from draftlane.cluster.bus import Bus, MemoryBus, connect_nats
+from draftlane.cluster.etcd import Etcd
+from draftlane.cluster.lease import LeaseKeeper, Presence
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
 from draftlane.cluster.runtime import dynamo_runtime
 from draftlane.cluster.settings import Servers
@@ -16,21 +16,23 @@ from draftlane.cluster.settings import Servers
 class Cluster:
     bus: Bus
     policies: PolicyStore
-    runtime: DistributedRuntime
+    attend: Callable[[Presence], AbstractAsyncContextManager[object]]
+    """Keeps a presence entered on Dynamo's runtime, and on each one that takes its place."""
+    etcd: Etcd | None = None
 
 
 @asynccontextmanager
 async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     """Our own clients go first: Dynamo retries an absent server for minutes before it says so."""
-    policies = EtcdPolicyStore(servers.etcd)
-    async with connect_nats(servers.nats) as bus:
-        await policies.check_reachable()
-        with dynamo_runtime(servers, request_plane) as runtime:
-            yield Cluster(bus, policies, runtime)
+    etcd = Etcd(servers.etcd, servers.etcd_login)
+    async with connect_nats(servers) as bus:
+        async with etcd.client():
+            keeper = LeaseKeeper(etcd, lambda: dynamo_runtime(servers, request_plane))
+        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.attend, etcd)
 
 
 @asynccontextmanager
 async def embed() -> AsyncIterator[Cluster]:
     """A whole cluster within this process."""
     with dynamo_runtime(None) as runtime:
-        yield Cluster(MemoryBus(), MemoryPolicyStore(), runtime)
+        yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda presence: presence(runtime))

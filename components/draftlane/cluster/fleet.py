@@ -25,6 +25,14 @@ class Fleet(Generic[Report]):
         self._forget(now)
         return [report for _, report in self._heard.values()]
 
+    def heard_since(self, moment: float) -> list[Report]:
+        return [report for heard, report in self._heard.values() if heard >= moment]
+
+    def remove(self, lease: int) -> str | None:
+        """The name of the worker that held it."""
+        worker = next((report.worker for _, report in self._heard.values() if report.lease == lease), None)
+        return None if worker is None else self._heard.pop(worker)[1].worker
+
     def _forget(self, now: float) -> None:
         while self._heard:
             worker, (heard, _) = next(iter(self._heard.items()))

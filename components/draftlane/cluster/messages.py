@@ -57,6 +57,11 @@ class Lane(Message):
     """Set where its workers are decode workers."""
 
     @property
+    def needs_prefill(self) -> bool:
+        """It cannot serve without a prefill worker."""
+        return self.kv is not None and not self.kv.connector.allows_local_prefill
+
+    @property
     def address(self) -> str:
         """The model name under which the pipeline knows this lane."""
         return f"{self.model}@{self.name}"
@@ -93,6 +98,8 @@ class Heartbeat(Message):
     """Every worker publishes one each `REPORT_SECONDS`."""
 
     worker: str
+    lease: int = 0
+    """In etcd. It changes when the worker has to register again."""
     engine: str
     activity: Activity = Activity()
     leaving: bool = False

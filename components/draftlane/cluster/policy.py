@@ -3,23 +3,23 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Annotated, Protocol
-from urllib.parse import urlsplit
 
 import aetcd
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from draftlane.cluster.etcd import Etcd
 from draftlane.cluster.messages import Lane
-from draftlane.cluster.settings import without_credentials
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
 
 log = logging.getLogger(__name__)
 
-ETCD_SECONDS = 3
 FORMAT_VERSION = 1
-_NO_PROXY = {"grpc.enable_http_proxy": 0}
+
+
+class UnreadablePolicy(DraftlaneError):
+    pass
 
 
 class LanePolicy(BaseModel):
@@ -75,60 +75,42 @@ class MemoryPolicyStore:
 
 
 class EtcdPolicyStore:
-    def __init__(self, urls: tuple[str, ...]) -> None:
-        self._urls = urls
-
-    async def check_reachable(self) -> None:
-        async with self._client():
-            pass
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd = etcd
 
     async def get(self, lane: Lane) -> LanePolicy:
-        async with self._client() as client:
+        async with self._etcd.client() as client:
             return await _read(client, lane)
 
     async def put(self, lane: Lane, policy: LanePolicy) -> None:
-        async with self._client() as client:
+        async with self._etcd.client() as client:
             await client.put(_key(lane), policy.model_dump_json().encode())
 
     async def follow(self, lane: Lane) -> AsyncIterator[LanePolicy]:
-        complaint = None
+        policy, failures = LanePolicy(), 0
         while True:
             try:
-                async with self._client() as client:
+                async with self._etcd.client() as client:
+                    await _restore(client, lane, policy)
                     changes = await client.watch(_key(lane))  # Before the read, so that none is missed.
-                    yield await _read(client, lane)
-                    complaint = None
-                    async for _ in changes:
-                        yield await _read(client, lane)
+                    yield (policy := await _read(client, lane))
+                    failures = 0
+                    async for change in changes:
+                        # Not read again: this connection's token may have expired by now.
+                        yield (policy := _parse(change.kv.value, lane))
             except DraftlaneError as error:
-                if complaint is None:
+                policy = LanePolicy() if isinstance(error, UnreadablePolicy) else policy
+                if (failures := failures + 1) == 1:
                     log.warning("Keeping the present policy. %s", error)
-                complaint = error
             await asyncio.sleep(0.5)
 
-    @asynccontextmanager
-    async def _client(self) -> AsyncIterator[aetcd.Client]:
-        """A new connection to the first member that answers. Policy changes too seldom to need a pool."""
-        problem: Exception | None = None
-        for url in self._urls:
-            parts = urlsplit(url if "//" in url else f"//{url}")
-            async with aetcd.Client(
-                parts.hostname, parts.port or 2379, timeout=ETCD_SECONDS, options=_NO_PROXY
-            ) as client:
-                try:
-                    await client.status()
-                except aetcd.ClientError as error:
-                    problem = error
-                    continue
-                try:
-                    yield client
-                    return
-                except aetcd.ClientError as error:
-                    problem = error
-                    break
-        raise DraftlaneError(
-            f"Cannot reach etcd at {without_credentials(self._urls)} ({type(problem).__name__}). "
-            "Start it, set ETCD_ENDPOINTS, or use `draftlane serve`, which needs no servers."
+
+async def _restore(client: aetcd.Client, lane: Lane, policy: LanePolicy) -> None:
+    """An etcd that comes back empty gets its policy from the workers. One that has a record keeps it."""
+    if policy.is_stored:
+        steps, key = client.transactions, _key(lane)
+        await client.transaction(
+            [steps.version(key) == 0], [steps.put(key, policy.model_dump_json().encode())], []
         )
 
 
@@ -138,7 +120,11 @@ def _key(lane: Lane) -> bytes:
 
 async def _read(client: aetcd.Client, lane: Lane) -> LanePolicy:
     stored = await client.get(_key(lane))
-    return parse_record(stored.value, _key(lane).decode()) if stored else LanePolicy()
+    return _parse(stored.value if stored else b"", lane)
+
+
+def _parse(record: bytes, lane: Lane) -> LanePolicy:
+    return parse_record(record, _key(lane).decode()) if record else LanePolicy()
 
 
 def parse_record(record: bytes, key: str) -> LanePolicy:
@@ -147,9 +133,9 @@ def parse_record(record: bytes, key: str) -> LanePolicy:
     except ValidationError as error:
         problem = error.errors()[0]
         detail = " ".join([*map(str, problem["loc"]), problem["msg"]])
-        raise DraftlaneError(f"The etcd key {key} is not a policy ({detail}). Delete it.") from None
+        raise UnreadablePolicy(f"The etcd key {key} is not a policy ({detail}). Delete it.") from None
     if policy.version > FORMAT_VERSION:
-        raise DraftlaneError(
+        raise UnreadablePolicy(
             f"The etcd key {key} has format {policy.version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade Draftlane."
         )

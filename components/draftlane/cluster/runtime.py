@@ -2,18 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from dynamo.runtime import DistributedRuntime
+from dynamo.runtime import DistributedRuntime, Endpoint
 
-from draftlane.cluster.settings import LOOPBACK, Servers, node_address
+from draftlane.cluster.settings import LOOPBACK, Servers, node_address, stall_seconds
+from draftlane.errors import DraftlaneError
 
 _LISTENERS = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
 _DEFAULTS = {
     "DYN_DISABLE_FRONTEND_ADMIN_API": "1",
     # Hold a stream's headers until its first chunk, so that a worker's refusal gets a true status.
     "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "30000",
+    # Renewed at half time, so it outlasts an outage of etcd of 150 s. Frontends evict the dead sooner.
+    "ETCD_LEASE_TTL": "300",
+    "ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "5",  # It blocks the event loop. We do the waiting.
 }
 
 
@@ -30,9 +35,21 @@ def dynamo_runtime(servers: Servers | None, request_plane: str = "tcp") -> Itera
         os.environ.pop("NATS_SERVER", None)  # Dynamo would connect to it.
         runtime = DistributedRuntime(loop, "mem", "tcp", event_plane="zmq")
     else:
-        os.environ.update(NATS_SERVER=",".join(servers.nats), ETCD_ENDPOINTS=",".join(servers.etcd))
+        os.environ.update(servers.variables())
+        # `serve` has no other worker to move a stream to.
+        os.environ.setdefault("DYN_HTTP_BACKEND_STREAM_TIMEOUT_SECS", str(stall_seconds()))
         runtime = DistributedRuntime(loop, "etcd", request_plane, event_plane="nats")
     try:
         yield runtime
     finally:
         runtime.shutdown()
+
+
+class RuntimeEnded(DraftlaneError):
+    def __init__(self) -> None:
+        super().__init__("Dynamo's runtime has stopped, as it does when its lease runs out.")
+
+
+async def serve_endpoint(endpoint: Endpoint, handler: Callable[..., Any]) -> None:
+    await endpoint.serve_endpoint(handler)
+    raise RuntimeEnded

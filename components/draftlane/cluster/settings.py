@@ -2,29 +2,78 @@
 
 import os
 import random
+import re
 import socket
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Self
+from urllib.parse import unquote
 
-from draftlane.errors import DraftlaneError
+from draftlane.errors import DraftlaneError, UsageError
 
 LOOPBACK = "127.0.0.1"
+
+_LOGIN_VARIABLES = ("USERNAME", "PASSWORD", "TOKEN")
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_environment(cls, prefix: str, urls: tuple[str, ...]) -> Self:
+        """From Dynamo's variables, or else from the first address, as in `nats://user:password@host`."""
+        username, password, token = (os.environ.get(f"{prefix}_{name}") or None for name in _LOGIN_VARIABLES)
+        if bool(username) != bool(password):
+            raise UsageError(f"{prefix}_USERNAME and {prefix}_PASSWORD go together. Set both.")
+        if username or token:
+            return cls(username, password, None if username else token)
+        first, colon, second = map(unquote, urls[0].rpartition("@")[0].rpartition("//")[2].partition(":"))
+        return cls(first, second) if colon else cls(token=first or None)
+
+    def variables(self, prefix: str) -> dict[str, str]:
+        values = zip(_LOGIN_VARIABLES, astuple(self), strict=True)
+        return {f"{prefix}_{name}": value for name, value in values if value}
 
 
 @dataclass(frozen=True)
 class Servers:
-    """The NATS and etcd that join separate processes."""
+    """The NATS and etcd that join separate processes. The addresses hold no credentials."""
 
     nats: tuple[str, ...]
     etcd: tuple[str, ...]
+    nats_login: Login = Login()
+    etcd_login: Login = Login()
 
     @classmethod
     def from_environment(cls) -> Self:
+        nats = _urls("NATS_SERVER", f"nats://{LOOPBACK}:4222")
+        etcd = _urls("ETCD_ENDPOINTS", f"http://{LOOPBACK}:2379")
+        if any(url.startswith("https:") for url in etcd):
+            raise UsageError(
+                "ETCD_ENDPOINTS asks for TLS, which is not supported. Use http on a private network."
+            )
         return cls(
-            nats=_urls("NATS_SERVER", f"nats://{LOOPBACK}:4222"),
-            etcd=_urls("ETCD_ENDPOINTS", f"http://{LOOPBACK}:2379"),
+            _without_credentials(nats),
+            _without_credentials(etcd),
+            Login.from_environment("NATS_AUTH", nats),
+            Login.from_environment("ETCD_AUTH", etcd),
         )
+
+    def variables(self) -> dict[str, str]:
+        """As Dynamo reads them."""
+        addresses = {"NATS_SERVER": ",".join(self.nats), "ETCD_ENDPOINTS": ",".join(self.etcd)}
+        return addresses | self.nats_login.variables("NATS_AUTH") | self.etcd_login.variables("ETCD_AUTH")
+
+
+def stall_seconds() -> int:
+    """How long a worker may give no sign of life before its streams move."""
+    text = os.environ.get("DRAFTLANE_STALL_SECONDS") or "10"
+    if not text.isdecimal() or int(text) < 4:
+        raise UsageError(f"DRAFTLANE_STALL_SECONDS is {text!r}; use a whole number from 4 up.")
+    return int(text)
 
 
 def node_address() -> str:
@@ -50,6 +99,5 @@ def _urls(variable: str, default: str) -> tuple[str, ...]:
     return tuple(url.strip() for url in (os.environ.get(variable) or default).split(","))
 
 
-def without_credentials(urls: tuple[str, ...]) -> str:
-    """For messages and logs."""
-    return ", ".join(url.rpartition("@")[2] for url in urls)
+def _without_credentials(urls: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(re.sub(r"(^\w+://)?.*@", r"\1", url) for url in urls)

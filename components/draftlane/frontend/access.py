@@ -1,12 +1,16 @@
 """Who may call what. Pure."""
 
 import hmac
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from draftlane.frontend.errors import ApiError
 
 Headers = Mapping[bytes, bytes]
+
+# Whoever owns a name can point it at this machine, and a browser would then take us for their origin.
+_NO_ONES_NAME = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,18 @@ class Access:
         if self.api_key and not (_presents(headers, self.api_key) or _presents(headers, self.admin_key)):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             raise ApiError(401, message, code="invalid_api_key")
+
+    def check_origin(self, headers: Headers) -> None:
+        """For requests that do something. A web page can send those to any address, but not with our keys."""
+        origin, host = headers.get(b"origin", b"").lower(), headers.get(b"host", b"").lower()
+        is_page = origin == b"null" or origin.startswith((b"http:", b"https:"))
+        is_ours = origin.partition(b"://")[2] == host and _NO_ONES_NAME.fullmatch(host)
+        if is_page and not (
+            is_ours or _presents(headers, self.api_key) or _presents(headers, self.admin_key)
+        ):
+            raise ApiError(
+                403, "This request comes from a web page elsewhere. That takes an API key: set one."
+            )
 
     def check_admin(self, headers: Headers) -> None:
         if self.admin_key and not _presents(headers, self.admin_key):

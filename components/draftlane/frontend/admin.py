@@ -8,12 +8,15 @@ from pydantic import NonNegativeInt, ValidationError
 from draftlane.cluster.messages import Lane, WorkerReport
 from draftlane.cluster.policy import LanePolicy, PolicyStore
 from draftlane.errors import DraftlaneError
-from draftlane.frontend.admission import parse_object
+from draftlane.frontend.body import parse_object
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import Exchange
+from draftlane.frontend.limits import Limits
 from draftlane.frontend.schemas import Share, Strict
 from draftlane.router.rules import is_called
+
+_BODY_BYTES = 2**16
 
 
 class PolicyChange(Strict):
@@ -46,7 +49,7 @@ class Admin:
 
     async def change_policy(self, exchange: Exchange) -> None:
         try:
-            change = PolicyChange.model_validate(parse_object(await exchange.body()))
+            change = PolicyChange.model_validate(parse_object(await exchange.body(_BODY_BYTES), Limits()))
         except ValidationError as error:
             raise ApiError.from_validation(error) from None
         lane = _addressed(change, self._directory.lanes)

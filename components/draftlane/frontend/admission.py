@@ -1,15 +1,17 @@
 """Decides whether a request can be honoured in full, and restates it for the pipeline. Pure."""
 
-import codecs
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import to_json
 
 from draftlane.cluster.messages import OPEN_ENDED, Needs, RequestOptions
+from draftlane.frontend.body import parse_object
 from draftlane.frontend.errors import ApiError
+from draftlane.frontend.limits import Limits
 from draftlane.frontend.needs import needs_of
 from draftlane.frontend.schemas import (
     NO_EFFECT,
@@ -17,6 +19,7 @@ from draftlane.frontend.schemas import (
     CompletionRequest,
     MessagesRequest,
     Object,
+    Request,
     SampledRequest,
 )
 
@@ -25,6 +28,7 @@ COMPLETION_MAX_TOKENS = 16
 
 _MEDIA = {"image_url", "image", "input_image", "image_embeds", "audio_url", "input_audio", "video_url"}
 _MEDIA |= {"file", "input_file", "document"}
+_RENDERED = ("messages", "input", "system", "instructions", "tools", "chat_template_kwargs")
 _EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logit_bias", "bad_words")
 
 
@@ -34,10 +38,12 @@ class Admitted:
     """The body for the pipeline, but for `model`, which depends on the lane."""
     needs: Needs
     report: bool
+    prompt_bytes: int
+    """Of all that the pipeline would tokenise for its longest prompt."""
 
 
-def admit(path: str, body: bytes) -> Admitted:
-    sent = parse_object(body)
+def admit(path: str, body: bytes, limits: Limits) -> Admitted:
+    sent = parse_object(body, limits)
     payload = {name: value for name, value in sent.items() if not _is_unset(name, value)}
     try:
         request = ROUTES[path].model_validate(payload)
@@ -51,7 +57,7 @@ def admit(path: str, body: bytes) -> Admitted:
     if not request.stream:
         payload.pop("stream_options", None)
     if isinstance(request, SampledRequest):
-        _check_sampling(request)
+        _check_sampling(request, limits)
         _restate_structure(request, payload)
     elif asked.report:
         raise ApiError.unsupported("speculation.report", "Use /v1/chat/completions or /v1/completions.")
@@ -74,17 +80,8 @@ def admit(path: str, body: bytes) -> Admitted:
     payload["nvext"] = {"annotations": [options.to_annotation()]}
     if options.report:
         payload["nvext"]["extra_fields"] = ["engine_data"]
-    return Admitted(payload, needs, options.report)
-
-
-def parse_object(body: bytes) -> Object:
-    try:
-        parsed = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
-    except ValueError as error:
-        raise ApiError(400, f"The body is not valid JSON: {error}.") from None
-    if not isinstance(parsed, dict):
-        raise ApiError(400, "The body must be a JSON object.")
-    return parsed
+    prompts = _prompts(request) or [[payload.get(name) for name in _RENDERED]]
+    return Admitted(payload, needs, options.report, max(len(to_json(prompt)) for prompt in prompts))
 
 
 def _is_unset(name: str, value: Any) -> bool:
@@ -105,18 +102,25 @@ def _refuse_media(parts: Any, field: str) -> None:
                 _refuse_media(part.get(inner), f"{field}.{index}.{inner}")
 
 
-def _check_sampling(request: SampledRequest) -> None:
+def _prompts(request: Request) -> Sequence[object]:
+    """Those of a completion, which may bring several."""
+    if not isinstance(request, CompletionRequest):
+        return ()
+    prompt = request.prompt
+    return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+
+
+def _check_sampling(request: SampledRequest, limits: Limits) -> None:
+    if (choices := request.n * (len(_prompts(request)) or 1)) > limits.max_choices:
+        problem = f"The request asks for {choices} choices, and may ask for {limits.max_choices}"
+        raise ApiError.over_limit(400, problem, "max_choices", "n" if request.n > 1 else "prompt")
     if request.ignore_eos and (request.stop or request.stop_token_ids):
         # The pipeline would discard them.
         raise ApiError(
             400, "`ignore_eos` cannot go with `stop` or `stop_token_ids`. Use `min_tokens`.", "ignore_eos"
         )
-    if isinstance(request, CompletionRequest) and request.speculation.report:
-        prompt = request.prompt
-        if isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int):
-            raise ApiError(
-                400, "`speculation.report` covers one prompt. Send each alone.", "speculation.report"
-            )
+    if request.speculation.report and len(_prompts(request)) > 1:
+        raise ApiError(400, "`speculation.report` covers one prompt. Send each alone.", "speculation.report")
 
 
 def _restate_structure(request: SampledRequest, payload: Object) -> None:

@@ -3,10 +3,11 @@
 import asyncio
 import json
 import logging
+import math
 import time
 
 from draftlane.cluster.bus import Bus
-from draftlane.cluster.fleet import Fleet, by_lane
+from draftlane.cluster.fleet import SILENCE_SECONDS, Fleet, by_lane
 from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, Lane, PrefillReport, WorkerReport
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.upstream import Upstream
@@ -30,6 +31,7 @@ class Directory:
         self._described: dict[str, Lane] = {}
         self._had_models: set[str] = set()
         self._reachable: set[str] = set()
+        self._deaf_at = -math.inf
         self.alerts: dict[str, str] = {}
         """By lane address."""
 
@@ -37,8 +39,10 @@ class Directory:
         await self._bus.subscribe(ALL_REPORTS, self._hear)
         await self._bus.subscribe(PREFILL_REPORTS, self._hear_prefill)
         while True:
-            if models := await self._pipeline.get("/v1/models"):
-                self._update({model["id"] for model in json.loads(models)["data"]})
+            models = await self._pipeline.get("/v1/models")
+            self._update({model["id"] for model in json.loads(models)["data"]} if models else set())
+            if not self._bus.connected:
+                self._deaf_at = time.monotonic()
             await asyncio.sleep(POLL_SECONDS)
 
     @property
@@ -60,9 +64,22 @@ class Directory:
         return sorted({lane.model for lane in self.lanes})
 
     def is_ready(self) -> bool:
-        """etcd lists a killed worker until its lease ends. Silence on a working bus tells sooner."""
+        """etcd can list a worker that is dead. Silence tells, once the bus has worked for a while."""
         heard = self.reports()
-        return any(lane.address in heard or not self._bus.connected for lane in self.lanes)
+        was_deaf = not self._bus.connected or time.monotonic() < self._deaf_at + SILENCE_SECONDS
+        return any(lane.address in heard or was_deaf for lane in self.lanes)
+
+    def is_returning(self, model: str) -> bool:
+        """It has a worker that is alive and could serve alone, as while that registers again."""
+        lanes = [workers[0].lane for workers in self.reports().values()]
+        return any(lane.model == model and not lane.needs_prefill for lane in lanes)
+
+    def leases_heard_since(self, moment: float) -> set[int]:
+        return {each.lease for fleet in (self._fleet, self._prefill) for each in fleet.heard_since(moment)}
+
+    def forget(self, lease: int) -> str:
+        """Returns the worker's name."""
+        return self._fleet.remove(lease) or self._prefill.remove(lease) or f"{lease:x}"
 
     def lanes_of(self, model: str) -> list[Lane]:
         if lanes := [lane for lane in self.lanes if lane.model == model]:

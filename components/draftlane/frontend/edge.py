@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import ClientLeft, Exchange, Receive, Scope, Send
+from draftlane.frontend.limits import Limits
 from draftlane.frontend.metrics import FleetMetrics
 from draftlane.frontend.relay import Relay
 from draftlane.frontend.schemas import ROUTES
@@ -33,11 +35,14 @@ class Edge:
         pipeline: Upstream,
         policies: PolicyStore,
         access: Access,
+        limits: Limits,
     ) -> None:
         self._directory, self._pipeline, self._access = directory, pipeline, access
         self._started = int(time.time())
         self._dispatcher = dispatcher
-        relay, admin = Relay(dispatcher, pipeline), Admin(directory, policies)
+        self._errors: Counter[int] = Counter()
+        relay, admin = Relay(directory, dispatcher, pipeline, limits), Admin(directory, policies)
+        self._gate = relay.gate
         self._routes: dict[str, dict[str, Route]] = {
             **{path: {"POST": relay.generate} for path in ROUTES},
             "/v1/models": {"GET": self._models},
@@ -53,12 +58,16 @@ class Edge:
         try:
             await self._route(exchange)(exchange)
         except ApiError as error:
-            await exchange.fail(error)
+            await self._fail(exchange, error)
         except ClientLeft:
             pass
         except Exception:
             log.exception("%s %s failed", exchange.method, exchange.path)
-            await exchange.fail(ApiError(500, "The frontend failed. Its log has the cause."))
+            await self._fail(exchange, ApiError(500, "The frontend failed. Its log has the cause."))
+
+    async def _fail(self, exchange: Exchange, error: ApiError) -> None:
+        self._errors[error.status] += 1
+        await exchange.fail(error)
 
     def _route(self, exchange: Exchange) -> Route:
         if exchange.path != "/health":
@@ -71,6 +80,8 @@ class Edge:
         if exchange.method not in methods:
             exchange.set_header("allow", ", ".join(methods))
             raise ApiError(405, f"{exchange.path} takes {' or '.join(methods)}.")
+        if exchange.method != "GET":
+            self._access.check_origin(exchange.headers)
         if exchange.method == "PATCH":
             self._access.check_admin(exchange.headers)
         return methods[exchange.method]
@@ -101,9 +112,6 @@ class Edge:
         }
 
     async def _metrics(self, exchange: Exchange) -> None:
-        if (from_pipeline := await self._pipeline.get("/metrics")) is None:
-            raise ApiError(503, "The frontend is still starting.")
-        body = (
-            from_pipeline.rstrip() + b"\n" + FleetMetrics(self._directory, self._dispatcher.routed).render()
-        )
+        ours = FleetMetrics(self._directory, self._dispatcher.routed, self._gate.requests, self._errors)
+        body = (await self._pipeline.get("/metrics") or b"").rstrip() + b"\n" + ours.render()
         await exchange.respond(body, content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -2,13 +2,13 @@
 
 import json
 import re
-from http import HTTPStatus
 from typing import Any, Self
 
 from pydantic import ValidationError
 
 from draftlane.cluster.messages import CONTEXT_EXCEEDED
 
+_LONGEST = 2000
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -22,12 +22,21 @@ _PIPELINE_NOISE = re.compile(
 
 class ApiError(Exception):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        if len(message) > _LONGEST:  # It quotes the request.
+            message = f"{message[: _LONGEST // 2]} ... {message[-_LONGEST // 2 :]}"
         super().__init__(message)
         self.status, self.message, self.param, self.code = status, message, param, code
 
     @classmethod
     def unsupported(cls, field: str, advice: str = "Leave it out.") -> Self:
         return cls(400, f"`{field}` is not supported. {advice}", field, "unsupported_parameter")
+
+    @classmethod
+    def over_limit(cls, status: int, problem: str, limit: str, param: str | None = None) -> Self:
+        """`limit` is a field of `Limits`."""
+        return cls(
+            status, f"{problem}. The frontend's --{limit.replace('_', '-')} sets this limit.", param, limit
+        )
 
     @classmethod
     def from_validation(cls, error: ValidationError) -> Self:
@@ -45,8 +54,8 @@ class ApiError(Exception):
         try:
             error = json.loads(body)
             message = _PIPELINE_NOISE.sub("", error.get("error", error)["message"])
-        except (ValueError, KeyError):
-            message = HTTPStatus(status).phrase
+        except (ValueError, KeyError, TypeError):
+            message = f"The pipeline answered {status}."
         if message.startswith(CONTEXT_EXCEEDED):
             return cls(400, message, code="context_length_exceeded")
         if message == "Invalid request":  # All that it says of a token id beyond the vocabulary.

@@ -11,8 +11,6 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
-MAX_BODY_BYTES = 32 * 2**20
-
 
 class ClientLeft(Exception):
     pass
@@ -27,17 +25,18 @@ class Exchange:
         self._receive, self._send = receive, send
         self._response_headers: dict[bytes, bytes] = {}
 
-    async def body(self) -> bytes:
-        body = bytearray()
-        while True:
+    async def body(self, limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
+        """`hold` hears the size of each part, and may refuse it."""
+        body, announced = bytearray(), int(self.headers.get(b"content-length", 0))
+        while max(announced, len(body)) <= limit:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
+            hold(len(message["body"]))
             body += message["body"]
-            if len(body) > MAX_BODY_BYTES:
-                raise ApiError(413, f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.")
-            if not message["more_body"]:
+            if not message["more_body"] and len(body) <= limit:
                 return bytes(body)
+        raise ApiError.over_limit(413, f"The body is larger than {limit} bytes", "max_body_bytes")
 
     async def client_left(self) -> None:
         """Returns when the connection closes. Read the body first."""
@@ -69,7 +68,9 @@ class Exchange:
         """A status where that is still possible, else an error event that ends the stream."""
         anthropic = self.path.startswith("/v1/messages")
         if self.started:
-            name = b"event: error\n" if anthropic else b""
+            name = b"event: error\n" if anthropic or self.path == "/v1/responses" else b""
             await self.write(name + b"data: " + to_json(error.body(anthropic)) + b"\n\n", last=True)
         else:
+            if error.status in (429, 503):
+                self.set_header("retry-after", "1")
             await self.respond_json(error.body(anthropic), error.status)

@@ -3,21 +3,39 @@
 import errno
 import ipaddress
 import socket
+import ssl
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
-from draftlane.errors import DraftlaneError
+from draftlane.errors import DraftlaneError, UsageError
+
+
+@dataclass(frozen=True)
+class Tls:
+    certificate: Path
+    key: Path
+
+    def __post_init__(self) -> None:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.certificate, self.key, password="")
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use {self.certificate} with {self.key} for TLS ({error.strerror}). "
+                "Give a certificate and its unencrypted key, both in PEM."
+            ) from None
 
 
 @dataclass(frozen=True)
 class Listener:
     socket: socket.socket
+    tls: Tls | None = None
 
     @classmethod
-    def bind(cls, host: str, port: int) -> Self:
+    def bind(cls, host: str, port: int, tls: Tls | None = None) -> Self:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            return cls(socket.create_server((host, port), family=family, backlog=2048))
+            return cls(socket.create_server((host, port), family=family, backlog=2048), tls)
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 problem = f"Port {port} is in use. Stop what holds it, or choose another with --http-port."
@@ -36,4 +54,5 @@ class Listener:
         host, port = self.socket.getsockname()[:2]
         if host in ("127.0.0.1", "0.0.0.0"):
             host = "localhost"
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        scheme = "https" if self.tls else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

@@ -1,6 +1,6 @@
 """The workers' reports as Prometheus metrics, under vLLM's names where it has one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
@@ -87,6 +87,9 @@ class FleetMetrics:
 
     directory: Directory
     routed: RouteCounts
+    in_flight: int
+    errors: Mapping[int, int]
+    """By status."""
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -94,6 +97,23 @@ class FleetMetrics:
     def collect(self) -> Iterator[Metric]:
         yield from self._engines()
         yield from self._routing()
+        yield from self._edge()
+
+    def _edge(self) -> Iterator[Metric]:
+        errors = Counter(
+            "draftlane_request_errors", "Requests that the edge refused or failed", labels=["status"]
+        )
+        for status, count in {
+            429: 0,
+            500: 0,
+            502: 0,
+            503: 0,
+            **self.errors,
+        }.items():  # A rate needs the zero.
+            errors.add_metric([str(status)], count)
+        yield errors
+        yield Gauge("draftlane_requests_in_flight", "Generation requests at this frontend", self.in_flight)
+        yield Gauge("draftlane_ready", "1 while some model can serve", self.directory.is_ready())
 
     def _routing(self) -> Iterator[Metric]:
         routed = Counter(

@@ -1,4 +1,4 @@
-"""The two changes that the edge makes to the pipeline's answers: the model's name, and the report. Pure."""
+"""The edge's work on the pipeline's answers: the model's name, the report, and how they end. Pure."""
 
 from typing import Any
 
@@ -8,6 +8,15 @@ from draftlane.cluster.messages import Lane, RequestReport
 
 _EVENT_END = b"\n\n"
 _DATA = b"data: "
+_LAST_EVENTS = (
+    *(b"data: [DONE]", b'data: {"error"', b"event: error", b"event: message_stop"),
+    *(b"event: response." + end for end in (b"completed", b"incomplete", b"failed")),
+)
+
+
+def is_closed(events: bytes) -> bool:
+    """Does the last of these tell the client that the stream is over, and why?"""
+    return events.removesuffix(_EVENT_END).rpartition(_EVENT_END)[2].startswith(_LAST_EVENTS)
 
 
 class Rewriter:

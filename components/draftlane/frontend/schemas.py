@@ -4,10 +4,13 @@ The pipeline ignores some fields without a word, so nothing reaches it that is n
 structures, such as messages and tools, are left for it to check.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+Item = TypeVar("Item")
+Many = Annotated[list[Item], Field(fail_fast=True)]
+"""Otherwise a million wrong items would make a million errors."""
 Object = dict[str, Any]
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -30,7 +33,7 @@ class StructuredOutputs(Strict):
     json_: Object | str | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: str | None = None
-    choice: list[str] | None = None
+    choice: Many[str] | None = None
     grammar: str | None = None
     whitespace_pattern: str | None = None
 
@@ -61,7 +64,7 @@ class SampledRequest(OpenAIRequest):
 
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
     min_tokens: Count | None = None
-    n: Annotated[PositiveInt, Field(le=128)] = 1
+    n: PositiveInt = 1
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     min_p: Share | None = None
@@ -71,10 +74,10 @@ class SampledRequest(OpenAIRequest):
     logit_bias: (
         dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] | None
     ) = None
-    bad_words: list[str] | None = None
-    allowed_token_ids: list[Count] | None = None
-    stop: str | list[str] | None = None
-    stop_token_ids: list[Count] | None = None
+    bad_words: Many[str] | None = None
+    allowed_token_ids: Many[Count] | None = None
+    stop: str | Many[str] | None = None
+    stop_token_ids: Many[Count] | None = None
     include_stop_str_in_output: bool | None = None
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None
@@ -84,17 +87,17 @@ class SampledRequest(OpenAIRequest):
     structured_outputs: StructuredOutputs | None = None
     guided_json: Object | None = None
     guided_regex: str | None = None
-    guided_choice: list[str] | None = None
+    guided_choice: Many[str] | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
 
 
 class ChatRequest(SampledRequest):
-    messages: Annotated[list[Object], Field(min_length=1)]
+    messages: Annotated[Many[Object], Field(min_length=1)]
     max_completion_tokens: Annotated[Count, Field(gt=0)] | None = None
     logprobs: bool | None = None
     top_logprobs: Annotated[NonNegativeInt, Field(le=20)] | None = None
-    tools: list[Object] | None = None
+    tools: Many[Object] | None = None
     tool_choice: Literal["none", "auto", "required"] | Object | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
@@ -105,20 +108,20 @@ class ChatRequest(SampledRequest):
 
 
 class CompletionRequest(SampledRequest):
-    prompt: str | list[str] | list[Count] | list[list[Count]]
+    prompt: str | Many[str] | Many[Count] | Many[Many[Count]]
     logprobs: Annotated[NonNegativeInt, Field(le=5)] | None = None
 
 
 class ResponsesRequest(OpenAIRequest):
-    input: str | list[Object]
+    input: str | Many[Object]
     instructions: str | None = None
     max_output_tokens: Annotated[Count, Field(gt=0)] | None = None
     text: Object | None = None
     reasoning: Object | None = None
-    tools: list[Object] | None = None
+    tools: Many[Object] | None = None
     tool_choice: Literal["none", "auto", "required"] | Object | None = None
     parallel_tool_calls: bool | None = None
-    include: list[Literal["reasoning.encrypted_content"]] | None = None
+    include: Many[Literal["reasoning.encrypted_content"]] | None = None
 
 
 class Thinking(Strict):
@@ -130,12 +133,12 @@ class Thinking(Strict):
 class MessagesRequest(Request):
     """Anthropic's API."""
 
-    messages: Annotated[list[Object], Field(min_length=1)]
+    messages: Annotated[Many[Object], Field(min_length=1)]
     max_tokens: Annotated[Count, Field(gt=0)] | None = None
-    system: str | list[Object] | None = None
+    system: str | Many[Object] | None = None
     top_k: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    stop_sequences: list[str] | None = None
-    tools: list[Object] | None = None
+    stop_sequences: Many[str] | None = None
+    tools: Many[Object] | None = None
     tool_choice: Object | None = None
     thinking: Thinking = Thinking()
     output_config: Object | None = None

@@ -3,19 +3,26 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import uvicorn
+from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
+from draftlane.cluster.messages import REPORT_SECONDS
+from draftlane.cluster.questions import Questioner
 from draftlane.cluster.tasks import background
 from draftlane.frontend.access import Access
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.edge import Edge
-from draftlane.frontend.listener import Listener
-from draftlane.frontend.pipeline import run_pipeline
+from draftlane.frontend.eviction import evict_the_dead
+from draftlane.frontend.limits import Limits
+from draftlane.frontend.listener import Listener, Tls
+from draftlane.frontend.patience import impatient_protocol
+from draftlane.frontend.pipeline import allow_bodies_of, run_pipeline
+from draftlane.frontend.upstream import Upstream
 
 log = logging.getLogger(__name__)
 
@@ -43,27 +50,48 @@ class Frontend:
 
 
 @asynccontextmanager
-async def run_frontend(cluster: Cluster, listener: Listener, access: Access) -> AsyncIterator[Frontend]:
-    async with run_pipeline(cluster.runtime) as pipeline:
-        directory = Directory(cluster.bus, pipeline)
-        dispatcher = Dispatcher(cluster.bus, directory)
-        await dispatcher.start()
-        config = uvicorn.Config(
-            Edge(directory, dispatcher, pipeline, cluster.policies, access),
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=75,  # Longer than clients keep an idle connection, so they never race a close.
-        )
-        server = _Server(config)
-        async with background(directory.follow()), asyncio.TaskGroup() as group:
-            frontend = Frontend(directory, server, group.create_task(server.serve([listener.socket])))
-            log.info("Frontend listening on %s", listener.url)
-            if access.exposed and not access.api_key:
-                log.warning("Anyone who can reach this port can use it. Set DRAFTLANE_API_KEY.")
-            yield frontend
-            await frontend.drain()
+async def run_frontend(
+    cluster: Cluster, listener: Listener, access: Access, limits: Limits
+) -> AsyncIterator[Frontend]:
+    allow_bodies_of(limits.max_body_bytes)
+    pipeline = Upstream()
+    directory = Directory(cluster.bus, pipeline)
+    dispatcher = Dispatcher(cluster.bus, directory)
+    await dispatcher.start()
+
+    @asynccontextmanager
+    async def presence(runtime: DistributedRuntime) -> AsyncIterator[None]:
+        async with run_pipeline(runtime, pipeline), AsyncExitStack() as stack:
+            if cluster.etcd is not None:
+                evicting = evict_the_dead(await Questioner.on(runtime), directory, cluster.bus, cluster.etcd)
+                await stack.enter_async_context(background(evicting))
+            yield
+
+    edge = Edge(directory, dispatcher, pipeline, cluster.policies, access, limits)
+    server = _Server(_http_settings(edge, listener.tls, limits))
+    async with cluster.attend(presence), background(directory.follow()), asyncio.TaskGroup() as group:
+        if cluster.etcd is not None:  # Until every worker has reported, a served model would get a 404.
+            await asyncio.sleep(2 * REPORT_SECONDS)
+        frontend = Frontend(directory, server, group.create_task(server.serve([listener.socket])))
+        log.info("Frontend listening on %s, with a console at /console", listener.url)
+        if access.exposed and not access.api_key:
+            log.warning("Anyone who can reach this port can use it. Set DRAFTLANE_API_KEY.")
+        yield frontend
+        await frontend.drain()
+
+
+def _http_settings(edge: Edge, tls: Tls | None, limits: Limits) -> uvicorn.Config:
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Or any client could fill the log.
+    return uvicorn.Config(
+        edge,
+        http=impatient_protocol(limits.client_timeout),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,  # Longer than clients keep an idle connection, so they never race a close.
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+    )

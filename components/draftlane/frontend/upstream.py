@@ -5,6 +5,7 @@ This one has a single peer, on loopback, and leaves the parsing to `httptools`.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
@@ -102,25 +103,38 @@ class Connection(asyncio.Protocol):
 
 
 class Upstream:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int = 0) -> None:
         self._port = port
         self._idle: list[Connection] = []
+        self._busy: Counter[int] = Counter()
+
+    def move_to(self, port: int) -> None:
+        """New requests go to another pipeline. Those under way stay with theirs."""
+        self._port = port
+        while self._idle:
+            self._idle.pop().close()
+
+    def is_using(self, port: int) -> bool:
+        return self._busy[port] > 0
 
     @asynccontextmanager
     async def request(self, method: str, path: str, body: bytes = b"") -> AsyncIterator[Connection]:
         """Leaving before the response's end closes the connection, which cancels the request."""
+        port = self._port
         connection = await self._connection()
+        self._busy[port] += 1
         try:
             await connection.send(method, path, body)
             yield connection
         finally:
-            if connection.is_reusable and len(self._idle) < MAX_IDLE_CONNECTIONS:
+            self._busy[port] -= 1
+            if connection.is_reusable and port == self._port and len(self._idle) < MAX_IDLE_CONNECTIONS:
                 self._idle.append(connection)
             else:
                 connection.close()
 
     async def get(self, path: str) -> bytes | None:
-        """The body, or None while the pipeline is still starting."""
+        """The body, or None while the pipeline is away."""
         try:
             async with self.request("GET", path) as response:
                 body = await response.read()

@@ -28,3 +28,5 @@ class Devices:
     """How many the engine may use. None where it is not known, or sets no limit, as on a CPU."""
     memory: int | None = None
     """Bytes on each."""
+    has_bfloat16: bool = True
+    """Some CPUs lack the instructions."""

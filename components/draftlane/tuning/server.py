@@ -1,7 +1,6 @@
 """Runs `draftlane serve` as a child, for as long as a measurement needs it."""
 
 import asyncio
-import ctypes
 import os
 import signal
 import socket
@@ -17,12 +16,12 @@ import psutil
 
 from draftlane.cluster.settings import LOOPBACK
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.orphans import signal_at_parents_death
 from draftlane.tuning.client import Client
 
 STOP_SECONDS = 20
 
 _ERROR_PREFIX = "draftlane: error: "
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,6 @@ def _free_port() -> int:
 async def _spawn(launch: Launch, port: int, output: int) -> asyncio.subprocess.Process:
     # The keys of a deployment would only lock us out of our own server.
     env = {**launch.env, **os.environ, "DRAFTLANE_API_KEY": "", "DRAFTLANE_ADMIN_KEY": ""}
-    prctl = ctypes.CDLL(None).prctl
     return await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "draftlane", "serve", launch.model, *launch.flags, "--http-port", str(port)),
         env=env,
@@ -79,7 +77,7 @@ async def _spawn(launch: Launch, port: int, output: int) -> asyncio.subprocess.P
         stdout=output,
         stderr=output,
         # Even if this process is killed, the server must not keep the GPU.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM)),
+        preexec_fn=lambda: signal_at_parents_death(signal.SIGTERM),
     )
 
 

@@ -15,6 +15,10 @@ class Refused(Exception):
     """The request is at fault. The client gets this message with a 400."""
 
 
+class EngineLost(Exception):
+    """The engine has died. Another worker can take the request over."""
+
+
 @dataclass(frozen=True)
 class EngineInfo:
     """What is known only once the model has loaded."""
@@ -100,7 +104,7 @@ class Engine(Protocol):
     async def start(self) -> EngineInfo: ...
 
     def generate(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
-        """Raises `Refused` before the first chunk. Closing the generator frees what the request holds."""
+        """Raises `Refused` before the first chunk, or `EngineLost`. Closing it frees what it holds."""
 
     async def abort(self, generation_id: str) -> None:
         """End a generation from outside, even one that is still queued. An unknown id is no error."""
@@ -113,7 +117,7 @@ class Engine(Protocol):
     def set_policy(self, policy: DepthPolicy) -> None: ...
 
     def report(self) -> Activity:
-        """Raises `DraftlaneError` once the engine has died."""
+        """Raises `DraftlaneError` once the engine has died or frozen."""
 
     async def stop(self) -> None:
         """Safe after a failed start, and when called again."""

@@ -4,32 +4,55 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
 
+from dynamo.llm.exceptions import EngineShutdown
 from dynamo.runtime import Context
 
 from draftlane.cluster.messages import RequestReport
 from draftlane.speculation.pace import PaceMeter
 from draftlane.speculation.tally import Tally
 from draftlane.worker import protocol
-from draftlane.worker.engine import Chunk, Engine, EngineInfo, Generation, Refused
+from draftlane.worker.engine import Chunk, Engine, EngineInfo, EngineLost, Generation, Refused
 from draftlane.worker.protocol import Json
-
-Stream = AsyncGenerator[dict[str, Any], None]
+from draftlane.worker.pulse import Stream, with_pulse
+from draftlane.worker.tickets import Tickets
 
 
 class Handler:
-    """Dynamo passes `context` by that name."""
+    """Dynamo passes `context` by that name, and moves a stream that ends in `EngineShutdown`."""
 
     def __init__(self, engine: Engine, info: EngineInfo) -> None:
         self._engine = engine
         self._info = info
         self._decoding = 0
         self.in_flight = 0
+        self.is_closed = False
         self.meter = PaceMeter()
+        self.tickets = Tickets()
 
-    async def generate(self, request: Json, context: Context) -> Stream:
+    def generate(self, request: Json, context: Context) -> Stream:
+        return self._counted(with_pulse(self._generate(request, context)))
+
+    def prefill(self, request: Json, context: Context) -> Stream:
+        """Computes the prompt's KV and keeps it. The answer tells the decode worker how to fetch it."""
+        return self._counted(self.tickets.issue(with_pulse(self._prefill(request, context))))
+
+    async def _counted(self, messages: Stream) -> Stream:
+        if self.is_closed:
+            raise EngineShutdown("The worker is stopping.")
+        self.in_flight += 1
+        try:
+            async with aclosing(messages):
+                async for message in messages:
+                    yield message
+        except EngineLost:
+            raise EngineShutdown("The worker's engine has died.") from None
+        finally:
+            self.in_flight -= 1
+
+    async def _generate(self, request: Json, context: Context) -> Stream:
         generated, tally = 0, Tally()
+        request = await self.tickets.redeem(request)
         try:
             generation = protocol.to_generation(request, context.id(), self._info)
             async with aclosing(self._run(generation, context)) as chunks:
@@ -48,8 +71,7 @@ class Handler:
                 await self._engine.decline(context.id(), handoff)
             yield protocol.refusal(str(error))
 
-    async def prefill(self, request: Json, context: Context) -> Stream:
-        """Computes the prompt's KV and keeps it. The answer tells the decode worker how to fetch it."""
+    async def _prefill(self, request: Json, context: Context) -> Stream:
         arrived, handoff = time.perf_counter(), None
         try:
             if (generation := protocol.to_prefill(request, context.id(), self._info)) is not None:
@@ -65,7 +87,6 @@ class Handler:
         has_begun, last = asyncio.Event(), 0.0
         tokens = steps = 0
         abandoned = asyncio.create_task(self._abort_when_abandoned(generation, context, has_begun))
-        self.in_flight += 1
         try:
             async with aclosing(self._engine.generate(generation)) as chunks:
                 async for chunk in chunks:
@@ -83,7 +104,6 @@ class Handler:
                     yield chunk
         finally:
             abandoned.cancel()
-            self.in_flight -= 1
             self._decoding -= has_begun.is_set()
 
     async def _abort_when_abandoned(

@@ -5,10 +5,13 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
 from draftlane.cluster.fleet import Fleet
-from draftlane.cluster.messages import REPORT_SECONDS, Activity, WorkerReport
+from draftlane.cluster.messages import REPORT_SECONDS, WorkerReport
 from draftlane.cluster.policy import LanePolicy
 from draftlane.cluster.tasks import background
 from draftlane.speculation.depth import DepthPolicy
@@ -33,31 +36,38 @@ class LaneWorker(Worker):
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
+        offer, speculation = self._card.offer, self._card.plan.speculation
+        if offer.weight is not None:
+            await self._give_first_weight(offer.weight)
+        # A lookup drafter has nothing that can break, and its acceptance swings with the prompts.
+        is_watched = offer.acceptance_window and speculation and not speculation.method.is_lookup
+        async with (
+            background(self._follow_policy()),
+            self._cluster.attend(self._presence),
+            background(*([self._watch_acceptance()] if is_watched else [])),
+        ):
+            yield
+
+    @asynccontextmanager
+    async def _member(self, runtime: DistributedRuntime) -> AsyncIterator[None]:
         card, lane = self._card, self._lane
         names = {lane.namespace: lane.address}
         if card.offer.shared_namespace:
             names[card.offer.shared_namespace] = lane.model
-        if card.offer.weight is not None:
-            await self._give_first_weight(card.offer.weight)
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(background(self._follow_policy()))
-            for namespace, name in names.items():
-                joined = member(self._cluster.runtime, namespace, name, card, self._handler.generate)
-                self._memberships.append(await stack.enter_async_context(joined))
-            # A lookup drafter has nothing that can break, and its acceptance swings with the prompts.
-            speculation = card.plan.speculation
-            if card.offer.acceptance_window and speculation and not speculation.method.is_lookup:
-                await stack.enter_async_context(background(self._watch_acceptance()))
-            log.info("Worker %s serves %s in lane %s", self._id, lane.model, lane.name)
+            if not self._leaving:
+                for namespace, name in names.items():
+                    joined = member(runtime, namespace, name, card, self._handler.generate)
+                    self._memberships.append(await stack.enter_async_context(joined))
+                log.info("Worker %s serves %s in lane %s", self._id, lane.model, lane.name)
+            for membership in self._memberships if self._withdrawn else ():
+                await membership.withdraw()
             yield
 
-    def _describe(self, activity: Activity) -> WorkerReport:
+    def _describe(self, **heartbeat: Any) -> WorkerReport:
         speculation = self._card.plan.speculation
         return WorkerReport(
-            worker=self._id,
-            engine=self._engine.name,
-            activity=activity,
-            leaving=self._leaving,
+            **heartbeat,
             lane=self._lane,
             max_depth=speculation.max_depth if speculation else 0,
             max_batch_size=self._card.engine.max_batch_size,
@@ -102,9 +112,7 @@ class LaneWorker(Worker):
         log.warning(
             "Withdrawing: acceptance is %.0f%%, far below the lane's", 100 * (self._watch.acceptance or 0)
         )
-        self._withdrawn = True
-        for membership in self._memberships:
-            await membership.withdraw()
+        await self._set_withdrawn(True)
         probed, due = None, time.monotonic() + rest
         while not should_return(probed, self._peer_health()):
             await asyncio.sleep(REPORT_SECONDS)
@@ -112,10 +120,18 @@ class LaneWorker(Worker):
                 probed, due = await self._probe(), time.monotonic() + rest
         if not self._leaving:
             log.info("Back in lane %s", self._lane.name)
-            for membership in self._memberships:
-                await membership.resume()
             self._watch.forget()
-            self._withdrawn = False
+            await self._set_withdrawn(False)
+
+    async def _set_withdrawn(self, withdrawn: bool) -> None:
+        self._withdrawn = withdrawn
+        while True:
+            try:
+                for membership in self._memberships:
+                    await (membership.withdraw() if self._withdrawn else membership.resume())
+                return
+            except Exception:  # etcd is away, or the worker is about to register again.
+                await asyncio.sleep(REPORT_SECONDS)
 
     async def _probe(self) -> float:
         if not self._card.engine.can_prefill:

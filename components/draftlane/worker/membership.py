@@ -9,8 +9,8 @@ from typing import Any
 from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
 from dynamo.runtime import Context, DistributedRuntime, Endpoint
 
+from draftlane.cluster.runtime import serve_endpoint
 from draftlane.cluster.tasks import background
-from draftlane.errors import DraftlaneError
 from draftlane.worker.card import Card
 from draftlane.worker.protocol import Json
 
@@ -40,11 +40,6 @@ class Membership:
         await self._endpoint.register_endpoint_instance()
 
 
-def worker_id(runtime: DistributedRuntime) -> str:
-    """The same in every namespace, and the one in Dynamo's own logs and metrics."""
-    return f"{runtime.endpoint('draftlane.worker.id').connection_id():x}"
-
-
 @asynccontextmanager
 async def member(
     runtime: DistributedRuntime, namespace: str, name: str, card: Card, generate: Generate
@@ -62,11 +57,6 @@ async def member(
                 enable_local_indexer=True,  # A frontend that starts later asks this for what it missed.
             )
             stack.callback(events.shutdown)
-        await stack.enter_async_context(background(_serve(endpoint, generate)))
+        await stack.enter_async_context(background(serve_endpoint(endpoint, generate)))
         await card.register(endpoint, name)
         yield Membership(endpoint, load, card.engine.kv_blocks)
-
-
-async def _serve(endpoint: Endpoint, generate: Generate) -> None:
-    await endpoint.serve_endpoint(generate)
-    raise DraftlaneError("The worker lost its etcd lease and cannot be reached. Check etcd, then restart it.")

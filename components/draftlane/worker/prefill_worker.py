@@ -5,14 +5,17 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
-from draftlane.cluster.messages import ALL_REPORTS, Activity, Lane, PrefillReport, WorkerReport
+from draftlane.cluster.messages import ALL_REPORTS, REPORT_SECONDS, Lane, PrefillReport, WorkerReport
 from draftlane.cluster.tasks import background
 from draftlane.worker.base import Worker
 from draftlane.worker.card import Card
 from draftlane.worker.engine import Engine
-from draftlane.worker.membership import member
+from draftlane.worker.membership import Membership, member
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +29,18 @@ class PrefillWorker(Worker):
         assert card.engine.kv is not None
         self._kv = card.engine.kv
         self._seen: set[str] = set()
-        self._new_lanes: asyncio.Queue[Lane] = asyncio.Queue()
-        self._paired: list[str] = []
+        self._matches: list[Lane] = []
         self._last_busy = 0.0
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         await self._cluster.bus.subscribe(ALL_REPORTS, self._hear)
-        async with background(self._pair()):
+        async with self._cluster.attend(self._presence):
+            yield
+
+    @asynccontextmanager
+    async def _member(self, runtime: DistributedRuntime) -> AsyncIterator[None]:
+        async with background(self._pair(runtime, self._memberships)):
             log.info("Worker %s prefills for %s", self._id, self._card.offer.served_name)
             yield
 
@@ -43,16 +50,9 @@ class PrefillWorker(Worker):
         holds_kv = self._engine.report().kv_usage > 0 and time.monotonic() < self._last_busy + COLLECT_SECONDS
         return super().is_idle() and not holds_kv
 
-    def _describe(self, activity: Activity) -> PrefillReport:
-        return PrefillReport(
-            worker=self._id,
-            engine=self._engine.name,
-            activity=activity,
-            leaving=self._leaving,
-            model=self._card.offer.served_name,
-            kv=self._kv,
-            lanes=tuple(self._paired),
-        )
+    def _describe(self, **heartbeat: Any) -> PrefillReport:
+        paired = tuple(lane.name for lane in self._matches[: len(self._memberships)])
+        return PrefillReport(**heartbeat, model=self._card.offer.served_name, kv=self._kv, lanes=paired)
 
     def _hear(self, data: bytes) -> None:
         lane = WorkerReport.model_validate_json(data).lane
@@ -61,15 +61,14 @@ class PrefillWorker(Worker):
             if mismatches := self._kv.mismatches(lane.kv):
                 log.warning("Not pairing with lane %s. %s", lane.name, "; ".join(mismatches))
             else:
-                self._new_lanes.put_nowait(lane)
+                self._matches.append(lane)
 
-    async def _pair(self) -> None:
+    async def _pair(self, runtime: DistributedRuntime, joined: list[Membership]) -> None:
+        """Joins the matching lanes in turn, and keeps their endpoints until it is cancelled."""
         async with AsyncExitStack() as stack:
-            while (lane := await self._new_lanes.get()) and not self._leaving:
-                joined = member(
-                    self._cluster.runtime, lane.namespace, lane.address, self._card, self._handler.prefill
-                )
-                self._memberships.append(await stack.enter_async_context(joined))
-                self._paired.append(lane.name)
-                log.info("Paired with lane %s", lane.name)
-            await asyncio.Future()  # Draining: keep the endpoints until the requests on them end.
+            while True:
+                for lane in () if self._leaving else self._matches[len(joined) :]:
+                    joining = member(runtime, lane.namespace, lane.address, self._card, self._handler.prefill)
+                    joined.append(await stack.enter_async_context(joining))
+                    log.info("Paired with lane %s", lane.name)
+                await asyncio.sleep(REPORT_SECONDS / 5)

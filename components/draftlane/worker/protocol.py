@@ -91,6 +91,14 @@ def handoff_message(handoff: Json | None, seconds: float = 0.0) -> dict[str, Any
     return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff, "seconds": seconds}}
 
 
+def ticket_message(ticket: Json) -> dict[str, Any]:
+    return {"token_ids": [], "disaggregated_params": {"ticket": ticket}}
+
+
+def ticket_in(request: Json) -> Json | None:
+    return _from_prefill(request).get("ticket")
+
+
 def handoff_in(request: Json) -> Json | None:
     return _from_prefill(request).get("kv_transfer_params")
 

@@ -28,7 +28,6 @@ async def run_worker(cluster: Cluster, engine: Engine, plan: Plan, offer: Offer)
             await worker.leave()
             if not worker.is_idle():
                 log.info("Finishing what is under way before stopping")
-            await asyncio.sleep(0.2)  # For requests that were routed here just before.
             while not worker.is_idle():
                 await asyncio.sleep(0.05)
     finally:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 from probes.basics import fail, fetch, say
@@ -77,7 +76,7 @@ def _status(url: str, section: str, model: str) -> list[dict[str, Any]]:
 def _ask(url: str, path: str, body: object = None, seconds: float = 5) -> tuple[int, dict[str, Any]]:
     key = os.environ.get("DRAFTLANE_API_KEY")
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-    return fetch(urlsplit(url).netloc, path, body, headers, seconds)
+    return fetch(url, path, body, headers, seconds)
 
 
 def _wait(condition: Callable[[], object], seconds: float = float("inf")) -> object:

@@ -61,8 +61,18 @@ def head_answers() -> None:
 def revoke_leases() -> None:
     """Removes every registration from the private etcd. Keys without a lease stay."""
     etcd = urlsplit(os.environ["ETCD_ENDPOINTS"]).netloc
-    for lease in fetch(etcd, "/v3/lease/leases", body={})[1].get("leases", []):
-        fetch(etcd, "/v3/lease/revoke", body=lease)
+    login = etcd_login()
+    token = fetch(etcd, "/v3/auth/authenticate", login)[1].get("token") if login["name"] else None
+    headers = {"Authorization": token} if token else {}
+    for lease in fetch(etcd, "/v3/lease/leases", {}, headers)[1].get("leases", []):
+        fetch(etcd, "/v3/lease/revoke", lease, headers)
+
+
+def etcd_login() -> dict[str, str]:
+    name, password = (os.environ.get(f"ETCD_AUTH_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    if name and not password:
+        fail("ETCD_AUTH_USERNAME needs ETCD_AUTH_PASSWORD; set both", status=2)
+    return {"name": name, "password": password}
 
 
 def answers(variable: str) -> bool:

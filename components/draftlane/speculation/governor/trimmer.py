@@ -21,7 +21,7 @@ SCORES_PER_STEP = 8
 SETTLING = 4
 """Drafts stay within the start depth until this many steps that verified something have been timed."""
 CAUTION = 1.2
-"""Tokens are priced this much higher: their cost is certain, but a step saved counts only if others fill it."""
+"""A markup on tokens: their cost is certain, but a step saved counts only if others fill it."""
 
 NO_DRAFT: list[int] = []
 """Shared, to spare an allocation per request. Never edit it."""

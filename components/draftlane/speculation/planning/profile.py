@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from draftlane.speculation.hardware import GIB, Hardware
-from draftlane.speculation.planning.memory import kv_bytes_per_token
+from draftlane.speculation.planning.memory import kv_bytes_per_token, weights_per_device
 from draftlane.speculation.planning.setup import Setup
 from draftlane.speculation.planning.transfer import with_pairable_defaults
 from draftlane.speculation.recipes import Recipe, Target
@@ -20,7 +20,7 @@ def with_defaults(setup: Setup, published: Target | None, recipe: Recipe | None)
     if published:
         setup = _with_recipe(setup, published, recipe)
     setup = with_pairable_defaults(setup)
-    return _with_cpu_defaults(setup) if setup.hardware is Hardware.CPU else setup
+    return _with_cpu_defaults(_with_cpu_precision(setup)) if setup.hardware is Hardware.CPU else setup
 
 
 def default_env(hardware: Hardware, published: Target | None) -> dict[str, str]:
@@ -57,6 +57,15 @@ def _tensor_parallel(setup: Setup, published: Target) -> int:
     while size > 1 and setup.devices.count and size * replicas > setup.devices.count:
         size //= 2
     return size
+
+
+def _with_cpu_precision(setup: Setup) -> Setup:
+    """Emulated bfloat16 makes every token of a step cost as much as the first, so no draft or batch pays."""
+    if setup.devices.has_bfloat16 or setup.target.quantization or "quantization" in setup.flags:
+        return setup
+    widened = replace(setup, flags=setup.flags.over(["--dtype", "float32"]))
+    weights = weights_per_device(widened)
+    return widened if weights and weights <= (setup.devices.memory or 0) // 3 else setup
 
 
 def _with_cpu_defaults(setup: Setup) -> Setup:

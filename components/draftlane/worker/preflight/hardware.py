@@ -20,13 +20,19 @@ def detect() -> Hardware:
 
 def find_devices(hardware: Hardware | None = None) -> Devices:
     """This machine's devices; or, when `hardware` names another kind, what is known of that kind."""
-    cpu = Devices(Hardware.CPU, None, psutil.virtual_memory().total)
+    cpu = Devices(Hardware.CPU, None, psutil.virtual_memory().total, cpu_has_bfloat16())
     if hardware is Hardware.CPU or (hardware is None and _vllm_is_a_cpu_build()):
         return cpu
     found = amd_devices(_KFD_NODES) or nvidia_devices() or cpu
     if hardware is None or hardware is found.hardware:
         return found
     return Devices(hardware, None, DEVICE_MEMORY.get(hardware))
+
+
+def cpu_has_bfloat16() -> bool:
+    """Only x86 is asked: elsewhere vLLM's own choice stands."""
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    return "sse2" not in features or bool(features & {"avx512_bf16", "amx_bf16"})
 
 
 def amd_devices(nodes: Path) -> Devices | None:

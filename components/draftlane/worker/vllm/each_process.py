@@ -2,9 +2,13 @@
 
 import logging
 import os
+import signal
 import sys
 
+from draftlane.orphans import signal_at_parents_death
+
 HIDDEN_PACKAGES = "DRAFTLANE_HIDDEN_PACKAGES"
+WORKER = "DRAFTLANE_WORKER_PID"
 
 # Warnings that only restate settings which Draftlane chose on purpose, by logger and opening words.
 _ROUTINE_WARNINGS = {
@@ -31,6 +35,16 @@ def begin() -> None:
     if os.environ.get("VLLM_LOGGING_LEVEL") == "WARNING":
         for name in _ROUTINE_WARNINGS:
             logging.getLogger(name).addFilter(_is_news)
+
+
+def die_with_the_worker() -> None:
+    """For the engine core and its ranks, which hold the GPU. Helpers such as compilers end by themselves."""
+    if "--multiprocessing-fork" in sys.orig_argv and (worker := os.environ.get(WORKER)):
+        import psutil
+
+        signal_at_parents_death(signal.SIGKILL)
+        if int(worker) not in (ancestor.pid for ancestor in psutil.Process().parents()):  # It came too late.
+            os._exit(1)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

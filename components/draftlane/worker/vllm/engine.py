@@ -3,29 +3,34 @@
 import asyncio
 import logging
 import signal
+import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
 from vllm.exceptions import VLLMClientError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
 
 from draftlane.cluster.messages import Activity
+from draftlane.cluster.settings import stall_seconds
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.kv_format import Role
 from draftlane.speculation.tally import Tally
-from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
+from draftlane.worker.engine import Chunk, EngineInfo, EngineLost, Generation, Refused
 from draftlane.worker.plan import Plan
 from draftlane.worker.tokenizer import tokenizer_folder
 from draftlane.worker.vllm import convert, transfer
 from draftlane.worker.vllm.arguments import engine_arguments, needs_cpu_sampler_mend
 from draftlane.worker.vllm.link import GovernorLink
+from draftlane.worker.vllm.stall import StallWatch, work_of_children
 from draftlane.worker.vllm.stats import Totals
 
 log = logging.getLogger(__name__)
@@ -41,6 +46,7 @@ class VllmEngine:
         self._plan = plan
         self._sockets = TemporaryDirectory(prefix="draftlane-")
         self._totals = Totals()
+        self._stall = StallWatch(stall_seconds())
         self._llm: Any = None
         self._governor: GovernorLink | None = None
 
@@ -161,6 +167,8 @@ class VllmEngine:
                         yield chunk
         except (VLLMClientError, ValueError) as error:
             raise Refused(str(error)) from None
+        except EngineDeadError:
+            raise EngineLost from None
 
     async def abort(self, generation_id: str) -> None:
         await self._llm.abort(generation_id)
@@ -178,6 +186,12 @@ class VllmEngine:
     def report(self) -> Activity:
         if self._llm.errored:
             raise DraftlaneError("vLLM's engine core has died. Its own error, if it left one, is above.")
+        has_requests = self._llm.output_processor.has_unfinished_requests()
+        if self._stall.has_stalled(time.monotonic(), has_requests, self._totals.records, work_of_children):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()  # It would not answer to anything less.
+            raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the patience.")
         return self._totals.activity(self._governor.state if self._governor else None)
 
     async def stop(self) -> None:

@@ -38,6 +38,7 @@ def prepare(defaults: Mapping[str, str]) -> None:
         _tune_openmp()
         _hide_cuda_media_packages()
     each_process.begin()
+    os.environ[each_process.WORKER] = str(os.getpid())
     _prepend("PYTHONPATH", str(Path(__file__).with_name("startup")))
 
 

@@ -12,6 +12,7 @@ class Totals:
 
     def __init__(self) -> None:
         self._latest: dict[int, Any] = {}
+        self.records = 0
         self.reset()
 
     def reset(self) -> None:
@@ -20,6 +21,7 @@ class Totals:
         self._drafting = Tally()
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, engine_idx: int = 0, **_: Any) -> None:
+        self.records += 1
         if iteration_stats is not None:
             self._prompt_tokens += iteration_stats.prompt_token_stats.total
             self._cached_prompt_tokens += iteration_stats.prompt_token_stats.local_cache_hit

@@ -12,6 +12,7 @@ from pathlib import Path
 if find_spec("draftlane"):  # A compiler's helper may run on another Python.
     from draftlane.worker.vllm import each_process
 
+    each_process.die_with_the_worker()
     each_process.begin()
 
 # Python imports one sitecustomize only: run the one that this file shadows.

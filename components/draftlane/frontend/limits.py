@@ -1,0 +1,31 @@
+"""What the frontend takes from its clients. Each field is a flag of the same name."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PROMPT_BYTES_PER_TOKEN = 16
+"""Text has about four."""
+LEAST_PROMPT_BYTES = 2**18
+MAX_HEADER_BYTES = 2**16
+BODIES_HELD = 64
+"""The requests in flight may hold this many bodies of the greatest size."""
+
+
+def _limit(default: int | None, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int = _limit(2**24, "the size of a request's body")
+    max_json_depth: int = _limit(64, "how deep its JSON may nest")
+    max_json_items: int = _limit(250_000, "the strings, arrays and objects in it")
+    max_prompt_bytes: int | None = _limit(
+        None, f"refused without tokenising; default: {PROMPT_BYTES_PER_TOKEN} for each token of context"
+    )
+    max_choices: int = _limit(128, "`n` times the number of prompts")
+    max_requests: int = _limit(4096, "in flight; one more gets a 429")
+    client_timeout: int = _limit(60, "seconds for a request to arrive, and that a client may stop reading")
+
+    def prompt_bytes(self, context_length: int) -> int:
+        return self.max_prompt_bytes or max(PROMPT_BYTES_PER_TOKEN * context_length, LEAST_PROMPT_BYTES)

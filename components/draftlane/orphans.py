@@ -1,0 +1,12 @@
+"""Keeps a process from outliving the one that started it, and with that from holding on to a GPU."""
+
+import ctypes
+import signal
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+
+
+def signal_at_parents_death(number: signal.Signals) -> None:
+    """The kernel sends it, even after SIGKILL. The parent is the thread that started this process."""
+    _prctl(_PR_SET_PDEATHSIG, int(number))

@@ -1,0 +1,135 @@
+"""Workers that die, freeze or are only slow, under 16 streams that are checked to the last token."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.api import CHAT, COMPLETIONS, answer, say, user
+from tests.support.processes import Cluster, http, wait_for
+from tests.support.traffic import Traffic
+
+STALL_SECONDS = 4
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(DRAFTLANE_STALL_SECONDS=str(STALL_SECONDS)) as cluster:
+        cluster.front = cluster.frontend()
+        yield cluster
+
+
+def traffic(cluster, model, **options):
+    return Traffic(cluster.front.url, model=model, **options)
+
+
+def registered(cluster, model):
+    return [each for lane in cluster.front.lanes() if lane["model"] == model for each in lane["workers"]]
+
+
+def test_streams_outlive_a_worker_that_is_killed_frozen_or_stopped(cluster):
+    killed, frozen, stopped = cluster.simulated("a", 3)
+    with traffic(cluster, "a") as load:
+        killed.popen.kill()
+        wait_for(lambda: killed.worker_id + " neither reports" in cluster.front.log, "the eviction")
+        load.wait_until_streaming()
+
+        frozen.popen.send_signal(signal.SIGSTOP)
+        wait_for(lambda: frozen.worker_id + " neither reports" in cluster.front.log, "the eviction")
+        wait_for(lambda: [each["running"] >= 16 for each in registered(cluster, "a")] == [True], "the move")
+        frozen.popen.send_signal(signal.SIGCONT)
+        wait_for(lambda: frozen.log.count("serves a in lane") == 2, "the thawed worker to register again")
+
+        assert stopped.stop() == 0
+        load.wait_for_new_answers()
+    assert not load.failures()
+    assert max(each.longest_gap for each in load.outcomes) > STALL_SECONDS - 1, "no stream met the freeze"
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_stream_that_cannot_move_ends_with_an_error(cluster, fault):
+    lost, _ = cluster.simulated(model := f"b{fault}", 2)
+    with (
+        traffic(cluster, model, streams=8, n=2, temperature=1) as several,
+        traffic(cluster, model, streams=8, structured_outputs={"regex": ".*"}) as structured,
+    ):
+        lost.popen.send_signal(fault)
+        several.wait_for_new_answers()
+    lost.popen.kill()
+    for load in (several, structured):
+        assert load.verdicts().keys() == {"whole", "error"}, load.failures()
+        assert not any(detail.startswith("5") for _, detail in load.failures()), "a new request failed"
+
+
+def test_when_a_lane_is_gone_its_streams_are_told_and_new_requests_change_lane(cluster):
+    (lost,) = cluster.simulated("c", 1, "--weight", "1")
+    cluster.simulated("c", 1, "--speculate", "off", "--sim-step-ms", "5")
+    bodies = {
+        CHAT: {"messages": user("hi")},
+        "/v1/responses": {"input": "hi"},
+        "/v1/messages": {"messages": user("hi")},
+    }
+    with ThreadPoolExecutor() as pool:
+        pending = [
+            pool.submit(http, "POST", cluster.front.url + path, {"model": "c", "stream": True, **body})
+            for path, body in bodies.items()
+        ]
+        with traffic(cluster, "c", tokens=300) as load:
+            wait_for(lambda: registered(cluster, "c")[0]["running"] >= 19, "all streams")
+            lost.popen.kill()
+            load.wait_for_new_answers()
+    assert load.verdicts().keys() == {"whole", "error"}, load.failures()
+    assert 16 <= load.verdicts()["error"] <= 17
+    for future in pending:
+        assert b'"error":{' in b"".join(future.result()[2].split(b"\n\n")[-3:])
+
+
+def test_slowness_is_not_mistaken_for_a_freeze(cluster):
+    """Each of these is silent for more than twice the stall time, which is when the pipeline would cut it."""
+    slow = ("--sim-step-ms", 2500 * STALL_SECONDS, "--speculate", "off")
+    with ThreadPoolExecutor(8) as pool:
+        starts = [
+            ("queue", 1, "--max-num-seqs", "1", "--speculate", "off", "--sim-step-ms", "100"),
+            ("tool", 1, "--tool-call-parser", "hermes", "--speculate", "off", "--sim-step-ms", "100"),
+            ("split", 1, "--role", "decode", "--speculate", "off"),
+        ]
+        list(pool.map(lambda each: cluster.simulated(*each), starts))
+        cluster.prefill("split", *slow)
+
+        def ask(path, model, **body):
+            return pool.submit(answer, cluster.front, path, model=model, **body)
+
+        queued = [ask(COMPLETIONS, "queue", prompt="hi", max_tokens=100, stream=True) for _ in range(2)]
+        call = f'<tool_call>{{"name": "f", "arguments": {{"text": "{"word " * 90}"}}}}</tool_call>'
+        tools = [{"type": "function", "function": {"name": "f"}}]
+        held_back = ask(CHAT, "tool", messages=user(say(call)), tools=tools, stream=True)
+        split = [
+            ask(COMPLETIONS, "split", prompt=[7] * 50, speculation={"report": True}, stream=stream)
+            for stream in (True, False)
+        ]
+    assert [each.result()[-1]["choices"][0]["finish_reason"] for each in queued] == ["length"] * 2
+    assert held_back.result()[-1]["choices"][0]["finish_reason"] == "tool_calls"
+    assert split[0].result()[-1]["speculation"]["transferred_prompt_tokens"] == 50
+    assert split[1].result()["speculation"]["transferred_prompt_tokens"] == 50
+    assert registered(cluster, "queue")[0]["prompt_tokens"] == 2, "a request was sent twice"
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_decode_serves_alone_when_the_last_prefill_worker_is_lost(cluster, fault):
+    cluster.simulated(model := f"d{fault}", 1, "--role", "decode")
+    prefill = cluster.prefill(model)
+    with traffic(cluster, model) as load:
+        prefill.popen.send_signal(fault)
+        load.wait_for_new_answers()
+    prefill.popen.kill()
+    assert not load.failures()
+
+
+def test_a_frontend_that_is_stopped_finishes_its_streams_while_another_serves(cluster):
+    cluster.simulated("e", 1, "--sim-step-ms", "50")
+    other = cluster.frontend()
+    wait_for(lambda: other.is_ready(), "the second frontend")
+    with Traffic(other.url, cluster.front.url, model="e") as load:
+        assert other.stop() == 0
+        load.wait_for_new_answers()
+    assert load.verdicts().keys() == {"whole", "refused"}, load.failures()
