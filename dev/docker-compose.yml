@@ -1,5 +1,6 @@
 # NATS and etcd for one machine: docker compose -f dev/docker-compose.yml up -d
-# Neither asks for credentials, so both are published on loopback only.
+# With `--profile metrics`, also Prometheus on port 9090 and Grafana on port 3000.
+# None asks for credentials, so all are on loopback only.
 name: draftlane
 
 services:
@@ -21,6 +22,33 @@ services:
       - 127.0.0.1:2379:2379
     volumes:
       - etcd-data:/etcd-data # live policy is kept here
+    restart: unless-stopped
+
+  # These two share the host's network, because the frontend listens on its loopback.
+  prometheus:
+    image: prom/prometheus:v3.4.1
+    profiles: [metrics]
+    network_mode: host
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
+    volumes:
+      - ./observability:/etc/prometheus:ro
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.0.1
+    profiles: [metrics]
+    network_mode: host
+    environment:
+      GF_SERVER_HTTP_ADDR: 127.0.0.1
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /var/lib/grafana/dashboards/dashboard.json
+    volumes:
+      - ./observability/grafana-source.yml:/etc/grafana/provisioning/datasources/draftlane.yml:ro
+      - ./observability/grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/draftlane.yml:ro
+      - ./observability/dashboard.json:/var/lib/grafana/dashboards/dashboard.json:ro
     restart: unless-stopped
 
 volumes:

@@ -61,6 +61,12 @@ set_up_serving() {
     "$VENV/bin/python" -m pip --version &>/dev/null || create_venv
     provide_vllm
     step "Installing Draftlane" pip_install --editable "$ROOT"
+    # Many images set this. Every start would then compile PyTorch and vLLM twice over, and keep nothing.
+    [[ -z ${PYTHONDONTWRITEBYTECODE:-} ]] ||
+        attempt "Compiling what an engine imports" env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
+from draftlane.worker.vllm import environment
+environment.prepare({})
+import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker' || true
 }
 
 set_up_tools() {

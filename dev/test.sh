@@ -14,10 +14,12 @@ check() {
     "${@:2}" || FAILED+=("$1")
 }
 
+unset PYTHONDONTWRITEBYTECODE # or each of some fifty engines would compile PyTorch and vLLM again
 bash dev/setup.sh --dev
 PYTHON=$VENV/bin/python bash dev/install_suffix.sh
 PATH=$VENV/bin:$PATH:/usr/sbin
 bash dev/install_servers.sh
+bash dev/install_test_tools.sh
 
 mapfile -t scripts < <(find .ci container dev examples launch tests -type f \( -name '*.sh' -o -path .ci/run \))
 check "ruff check" ruff check

@@ -9,8 +9,9 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2]))
 
 from tests.support.processes import SMALL_MODEL, Cluster, Process, free_port, http, wait_for
+from tests.support.traffic import Traffic
 
-__all__ = ["SMALL_MODEL", "bare_pipeline", "cluster"]
+__all__ = ["SMALL_MODEL", "Traffic", "bare_pipeline", "cluster"]
 
 
 @contextmanager

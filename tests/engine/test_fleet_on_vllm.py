@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.support.api import COMPLETIONS, answer
+from tests.support.checkpoints import QUICK_START
 from tests.support.processes import Cluster, wait_for
 from tests.support.traffic import Traffic
 
@@ -32,7 +33,7 @@ def cluster():
             "float32",
         )
         flags += ("--kv-cache-memory-bytes", "300M")
-        cluster.start = lambda: cluster.worker(*flags, env={"OMP_NUM_THREADS": "1"})
+        cluster.start = lambda: cluster.worker(*flags, env={"OMP_NUM_THREADS": "1", **QUICK_START})
         cluster.workers = [cluster.start() for _ in range(3)]
         cluster.wait_for_workers(cluster.front, 3)
         yield cluster

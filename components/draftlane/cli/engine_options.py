@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,8 @@ _SPECULATIVE_KEYS = {"spec-method": "method", "spec-model": "model", "spec-token
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
-    group = parser.add_argument_group("engine", "Flags that are not listed here go to vLLM.")
+    add_target_arguments(parser)
+    group = parser.add_argument_group("drafter")
     group.add_argument(
         "--speculate",
         metavar="METHOD",
@@ -44,6 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="tokens drafted per step; auto (the default) chooses at every step",
     )
     group.add_argument("--max-depth", type=_ceiling, metavar="N", help="the most that auto may draft")
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("engine", "Flags that are not listed here go to vLLM.")
     group.add_argument(
         "--hardware", choices=[kind.value for kind in Hardware], type=str.lower, help="default: detected"
     )
@@ -66,6 +72,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--connector", choices=_CONNECTORS, help="what carries KV from prefill to decode; default: nixl"
     )
     group.add_argument("--skip-check", action="store_true", help="start even if `draftlane check` objects")
+
+
+def as_flags(args: argparse.Namespace, *left_out: str) -> list[str]:
+    """Those of `add_target_arguments` that were given, spelt as flags again for a child."""
+    parser = argparse.ArgumentParser()
+    add_target_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    return spelt(args, [name for name in defaults.keys() - left_out if getattr(args, name) != defaults[name]])
+
+
+def spelt(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
+    given = {"--" + name.replace("_", "-"): getattr(args, name) for name in sorted(names)}
+    return [
+        flag if value is True else f"{flag}={value}" for flag, value in given.items() if value is not None
+    ]
+
+
+def refuse_frontend_flags(vllm_flags: list[str]) -> None:
+    for name in ("http-host", "http-port", "api-key", "admin-key", "tls-cert-path", "served-model-name"):
+        if name in VllmFlags.parse(vllm_flags):
+            raise UsageError(f"This command runs its own private servers; drop --{name}.")
 
 
 def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> Plan:

@@ -17,8 +17,10 @@ COMMANDS = {
     "policy": "Show or change a lane's depth and weight while it serves",
     "check": "Will this target, drafter and hardware work? Loads no weights",
     "verify": "Does speculation leave the output unchanged?",
+    "tune": "Measure drafters and depths on your prompts, and recommend one",
+    "report": "Draw a sweep as one offline page",
 }
-TAKE_VLLM_FLAGS = {"serve", "worker", "check", "verify"}
+TAKE_VLLM_FLAGS = {"serve", "worker", "check", "verify", "tune"}
 
 
 class _Parser(argparse.ArgumentParser):

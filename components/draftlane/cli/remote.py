@@ -13,11 +13,11 @@ from draftlane.cli import options
 from draftlane.errors import DraftlaneError, UsageError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, default_url: bool = True) -> None:
     parser.add_argument(
         "--url",
-        default=f"http://127.0.0.1:{options.default_port()}",
-        help="the frontend; default: %(default)s",
+        default=f"http://127.0.0.1:{options.default_port()}" if default_url else None,
+        help="the frontend; default: %(default)s" if default_url else "measure this running frontend",
     )
     parser.add_argument(
         "--api-key",
@@ -28,8 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def base_url(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+
+
 def call(args: argparse.Namespace, method: str, path: str, body: object = None) -> Any:
-    base = (args.url if "://" in args.url else f"http://{args.url}").rstrip("/").removesuffix("/v1")
+    base = base_url(args.url)
     headers = {"content-type": "application/json"}
     if args.api_key:
         headers["authorization"] = f"Bearer {args.api_key}"

@@ -9,6 +9,7 @@ from typing import Any
 from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.access import Access
 from draftlane.frontend.admin import Admin
+from draftlane.frontend.console import show_console
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.errors import ApiError
@@ -48,6 +49,7 @@ class Edge:
             "/v1/models": {"GET": self._models},
             _MODEL_PREFIX: {"GET": self._model},
             "/health": {"GET": self._health},
+            "/console": {"GET": show_console},
             "/metrics": {"GET": self._metrics},
             "/draftlane/status": {"GET": self._status},
             "/draftlane/policy": {"GET": admin.get_policy, "PATCH": admin.change_policy},
@@ -67,7 +69,12 @@ class Edge:
 
     async def _fail(self, exchange: Exchange, error: ApiError) -> None:
         self._errors[error.status] += 1
-        await exchange.fail(error)
+        if (exchange.path, error.status) == ("/console", 401):
+            await show_console(
+                exchange, 401
+            )  # A browser cannot bring the key. The page, which holds no data, asks.
+        else:
+            await exchange.fail(error)
 
     def _route(self, exchange: Exchange) -> Route:
         if exchange.path != "/health":

@@ -22,6 +22,7 @@ class Exchange:
         self.path: str = scope["path"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.started = False
+        self._has_unread_body = self.method != "GET"
         self._receive, self._send = receive, send
         self._response_headers: dict[bytes, bytes] = {}
 
@@ -32,6 +33,7 @@ class Exchange:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
+            self._has_unread_body = message["more_body"]
             hold(len(message["body"]))
             body += message["body"]
             if not message["more_body"] and len(body) <= limit:
@@ -59,6 +61,12 @@ class Exchange:
     async def respond(self, body: bytes, status: int = 200, content_type: str = "application/json") -> None:
         self.set_header("content-length", str(len(body)))
         await self.start(status, content_type)
+        if self._has_unread_body and b"close" in self.headers.get(b"connection", b"").lower():
+            # Closing on a client that is still sending would reset its connection, and lose this answer.
+            await self.write(body)
+            while (await self._receive()).get("more_body"):
+                pass
+            body = b""
         await self.write(body, last=True)
 
     async def respond_json(self, value: object, status: int = 200) -> None:

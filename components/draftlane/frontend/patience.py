@@ -76,7 +76,8 @@ class _Impatient(HttpToolsProtocol):
         return bool(self.pipeline or (cycle and not cycle.more_body and not cycle.response_complete))
 
     def _hang_up(self, error: ApiError) -> None:
-        if not self.transport.is_closing() and not self._is_answering():
+        was_refused = self.cycle and self.cycle.more_body and self.cycle.response_started
+        if not (self.transport.is_closing() or self._is_answering() or was_refused):
             body = to_json(error.body())
             head = (
                 f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\nconnection: close\r\n"

@@ -54,7 +54,7 @@ def _auto(ask: Ask, plain: Setup, read: Reader) -> Choice:
     fallback = _without_drafter(plain)
     broken_anyway = {finding.field for finding in check(fallback) if finding.severity is Severity.ERROR}
     passed_over: list[str] = []
-    for method, drafter, reason in _candidates(plain):
+    for method, drafter, reason in candidates(plain):
         candidate = replace(ask, drafter=drafter)
         try:
             setup = _with_drafter(method, candidate, plain, read)
@@ -70,7 +70,8 @@ def _auto(ask: Ask, plain: Setup, read: Reader) -> Choice:
     return Choice(fallback, " ".join(["Chose no drafter.", *passed_over]))
 
 
-def _candidates(plain: Setup) -> Iterator[tuple[Method, str | None, str]]:
+def candidates(plain: Setup) -> Iterator[tuple[Method, str | None, str]]:
+    """The method, its drafter and the reason to try it, the most promising first."""
     published = recipes.find(plain.target.name)
     lack = "no drafter is published for this model"
     if published and plain.hardware is Hardware.CPU:

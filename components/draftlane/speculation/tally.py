@@ -1,9 +1,9 @@
 """Counts of what speculation did, for one request or for a whole worker."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
-from typing import Self
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,13 @@ class Tally:
         """`histogram[j]` is the number of steps that accepted exactly `j` draft tokens."""
         at_least = list(accumulate(reversed(histogram)))[::-1]
         return cls(steps=sum(histogram), drafted=drafted, accepted_at=tuple(at_least[1:]))
+
+    @classmethod
+    def from_summary(cls, summary: Mapping[str, Any]) -> Self:
+        steps = summary["steps"]
+        return cls(
+            steps, summary["drafted"], tuple(round(share * steps) for share in summary["per_position"])
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         positions = zip_longest(self.accepted_at, other.accepted_at, fillvalue=0)

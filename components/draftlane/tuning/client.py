@@ -1,7 +1,9 @@
-"""Talks to a Draftlane frontend that serves one lane."""
+"""Talks to a Draftlane frontend."""
 
 import asyncio
-from collections.abc import Sequence
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -12,31 +14,60 @@ from draftlane.tuning.prompts import Prompt
 
 TOP_LOGPROBS = 5
 """The most that `/v1/completions` gives."""
+POLICY_SECONDS = 30
+
+
+@asynccontextmanager
+async def connect(url: str, key: str | None = None) -> AsyncIterator["Client"]:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        headers={"authorization": f"Bearer {key}"} if key else {},
+        timeout=aiohttp.ClientTimeout(sock_connect=30),  # Large models answer for minutes.
+    ) as session:
+        yield Client(session, url)
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+    """A lane is what `draftlane status --json` says of it."""
+
+    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
+        self._session, self._url = session, url
 
     async def is_ready(self) -> bool:
         try:
-            async with self._session.get("/health") as response:
-                return response.ok
-        except aiohttp.ClientError:
+            await self.call("GET", "/health")
+        except DraftlaneError:
             return False
+        return True
+
+    async def lanes(self) -> list[Any]:
+        return list((await self.call("GET", "/draftlane/status"))["lanes"])
 
     async def lane(self) -> Any:
-        """As `draftlane status --json` describes it."""
-        lanes = (await self._call("GET", "/draftlane/status"))["lanes"]
+        """Of a frontend that has just one."""
+        lanes = await self.lanes()
         if not lanes or not lanes[0]["workers"]:
             raise DraftlaneError("The server has lost its worker.")
         return lanes[0]
 
-    async def pin_depth(self, depth: int) -> None:
+    async def stored_depth(self, lane: Any) -> Any:
+        policies = (await self.call("GET", "/draftlane/policy"))["lanes"]
+        return next((each["depth"] for each in policies if _name(each) == _name(lane)), None)
+
+    async def store_depth(self, lane: Any, depth: int | str | None) -> None:
+        await self.call("PATCH", "/draftlane/policy", {**_name(lane), "depth": depth})
+
+    async def set_depth(self, lane: Any, depth: int | str) -> None:
         """Returns once every worker has taken it up."""
-        await self._call("PATCH", "/draftlane/policy", {"depth": depth})
-        while any(worker["policy"]["depth"] != depth for worker in (await self.lane())["workers"]):
+        await self.store_depth(lane, depth)
+        for _ in range(10 * POLICY_SECONDS):
+            workers = [each["workers"] for each in await self.lanes() if _name(each) == _name(lane)]
+            if workers and {each["policy"]["depth"] for each in workers[0]} == {
+                None if depth == "auto" else depth
+            }:
+                return
             await asyncio.sleep(0.1)
+        raise DraftlaneError(f"Lane {lane['lane']} did not take up depth {depth}. See `draftlane status`.")
 
     async def answer_greedily(self, prompts: Sequence[Prompt], max_tokens: int, at_once: int) -> list[Answer]:
         """In the order of the prompts, with at most `at_once` in flight."""
@@ -65,8 +96,9 @@ class Client:
         return [task.result() for task in tasks]
 
     async def _chat(self, prompt: Prompt, options: dict[str, Any]) -> Answer:
-        request = {"messages": prompt.messages, "logprobs": True, "top_logprobs": TOP_LOGPROBS, **options}
-        response = await self._call("POST", "/v1/chat/completions", request)
+        response = await self.call(
+            "POST", *prompt.request({"logprobs": True, "top_logprobs": TOP_LOGPROBS, **options})
+        )
         choice = response["choices"][0]
         tokens = [
             _token(at["token"], at["logprob"], {top["token"]: top["logprob"] for top in at["top_logprobs"]})
@@ -75,21 +107,36 @@ class Client:
         return _answer(choice["message"].get("content") or "", tokens, response)
 
     async def _complete(self, prompt: Prompt, options: dict[str, Any]) -> Answer:
-        request = {"prompt": prompt.messages[-1]["content"], "logprobs": TOP_LOGPROBS, **options}
-        response = await self._call("POST", "/v1/completions", request)
+        response = await self.call("POST", *prompt.request({"logprobs": TOP_LOGPROBS, **options}))
         choice = response["choices"][0]
         columns = [(choice.get("logprobs") or {}).get(name, ()) for name in _COMPLETION_COLUMNS]
         return _answer(choice["text"], [_token(*row) for row in zip(*columns, strict=True)], response)
 
-    async def _call(self, method: str, path: str, body: object = None) -> Any:
+    async def call(self, method: str, path: str, body: object = None) -> Any:
+        async with self._request(method, path, body) as response:
+            return await response.json()
+
+    async def events(self, path: str, body: object) -> AsyncGenerator[Any, None]:
+        async with self._request("POST", path, body) as response:
+            async for line in response.content:
+                if line.startswith(b"data: {"):
+                    if "error" in (event := json.loads(line.removeprefix(b"data: "))):
+                        raise DraftlaneError(event["error"]["message"])
+                    yield event
+
+    @asynccontextmanager
+    async def _request(self, method: str, path: str, body: object) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with self._session.request(method, path, json=body) as response:
-                content = await response.json()
-        except aiohttp.ClientError as error:
-            raise DraftlaneError(f"The server stopped answering ({error}).") from None
-        if not response.ok:
-            raise DraftlaneError(content["error"]["message"])
-        return content
+            async with self._session.request(method, self._url + path, json=body) as response:
+                if not response.ok:
+                    raise DraftlaneError((await response.json())["error"]["message"])
+                yield response
+        except (aiohttp.ClientError, KeyError, TypeError) as error:
+            raise DraftlaneError(f"No Draftlane frontend answers at {self._url} ({error}).") from None
+
+
+def _name(lane: Any) -> dict[str, str]:
+    return {"model": lane["model"], "lane": lane["lane"]}
 
 
 _COMPLETION_COLUMNS = ("tokens", "token_logprobs", "top_logprobs")

@@ -11,13 +11,12 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import aiohttp
 import psutil
 
 from draftlane.cluster.settings import LOOPBACK
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.orphans import signal_at_parents_death
-from draftlane.tuning.client import Client
+from draftlane.tuning.client import Client, connect
 
 STOP_SECONDS = 20
 
@@ -40,12 +39,7 @@ async def serving(launch: Launch) -> AsyncIterator[Client]:
         server = await _spawn(launch, port, output.fileno())
     log, keep_log = Path(output.name), False
     try:
-        async with aiohttp.ClientSession(
-            f"http://{LOOPBACK}:{port}",
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(),  # Large models load for an hour, and answer for minutes.
-        ) as session:
-            client = Client(session)
+        async with connect(f"http://{LOOPBACK}:{port}") as client:
             while not await client.is_ready():
                 if server.returncode is not None:
                     raise _failure(server.returncode, log.read_text(errors="replace"))

@@ -38,7 +38,7 @@ async def verify(speculating: Launch, plain: Launch, workload: Workload, toleran
             drafted["auto", batch] = await _answers(client, workload, batch)
             # Left to itself, the governor may never draft, and would then prove nothing.
             pinned = min(governor["ceiling"], DEEPEST_PIN)
-            await client.pin_depth(pinned)
+            await client.set_depth(lane, pinned)
             depth = str(pinned)
         for at_once in loads:
             drafted[depth, at_once] = await _answers(client, workload, at_once)

@@ -30,6 +30,12 @@ class Prompt:
     """It is one text to be continued, without a chat template."""
     category: str | None = None
 
+    def request(self, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The route and the body that ask for its answer."""
+        if self.raw:
+            return "/v1/completions", {"prompt": self.messages[-1]["content"], **options}
+        return "/v1/chat/completions", {"messages": self.messages, **options}
+
 
 class BadRecord(Exception):
     def __init__(self, place: str, problem: str) -> None:

@@ -1,0 +1,54 @@
+"""Draws a sweep as one page that needs no network and runs no script."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib import resources
+from string import Template
+
+from draftlane.tuning.report import charts
+from draftlane.tuning.sweep.advice import advise
+from draftlane.tuning.sweep.row import Row
+from draftlane.tuning.sweep.table import cells
+
+_CHARTS = [
+    (charts.speedups, "Speed-up by method and depth", "Output tokens per second over the baseline's."),
+    (charts.acceptance, "Acceptance per position", "The percentage of steps that accepted each position."),
+    (charts.latency, "Latency against throughput", "Each line follows rising load. Lower right is better."),
+]
+
+
+def render(rows: Sequence[Row], source: str) -> str:
+    targets = charts.grouped(rows, lambda row: row.target)
+    with charts.style():
+        sections = [_section(number, own) for number, own in enumerate(targets.values())]
+    links = [f'<a href="#target-{number}">{escape(name)}</a>' for number, name in enumerate(targets)]
+    page = Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    return page.substitute(
+        source=escape(source), links="".join(links) * (len(links) > 1), sections="\n".join(sections)
+    )
+
+
+def _section(number: int, rows: list[Row]) -> str:
+    advice = advise(rows)
+    parts = [f'<section id="target-{number}"><h2>{escape(rows[0].target)}</h2>']
+    if any(row.engine == "sim" for row in rows):
+        parts.append('<p class="warning">These figures are simulated.</p>')
+    parts.append(f'<div class="advice"><h3>Recommendation</h3><p>{escape(advice.summary)}</p>')
+    parts.append(f"<pre>{escape(advice.command)}</pre></div>" if advice.command else "</div>")
+    for draw, title, caption in _CHARTS:
+        if (chart := draw(rows)) is None:
+            caption = "The file has no figures for this."
+        elif draw is charts.speedups and any(row.speedup_low for row in rows):
+            caption += " Bands are 95% intervals."
+        parts.append(f'<h3>{title}</h3><p class="caption">{caption}</p>{chart or ""}')
+    header, *body = cells(rows)
+    lines = [
+        _line("td", line, is_chosen=row.label == advice.choice) for row, line in zip(rows, body, strict=True)
+    ]
+    table = f"<table>{_line('th', header)}{''.join(lines)}</table>"
+    return "\n".join([*parts, f"<details><summary>All {len(rows)} rows</summary>{table}</details></section>"])
+
+
+def _line(tag: str, texts: Sequence[str], is_chosen: bool = False) -> str:
+    opening = '<tr class="chosen">' if is_chosen else "<tr>"
+    return opening + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"

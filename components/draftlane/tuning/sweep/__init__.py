@@ -1,0 +1,1 @@
+"""Measures drafters and depths against plain decoding, and says which to serve."""

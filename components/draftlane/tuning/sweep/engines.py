@@ -1,0 +1,85 @@
+"""What a sweep measures: servers that it starts itself, or the lanes of a running deployment."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.tuning.client import Client
+from draftlane.tuning.server import Launch, serving
+from draftlane.tuning.sweep.design import Depth
+
+log = logging.getLogger(__name__)
+
+Opened = tuple[Client, Any]
+"""With the lane, as `draftlane status --json` describes it."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    ceiling: int
+    """0 without a drafter."""
+    open: Callable[[], AbstractAsyncContextManager[Opened]]
+    command: Callable[[Depth | None], list[str]]
+    """What an operator would type to serve this way."""
+
+
+@asynccontextmanager
+async def launched(launch: Launch) -> AsyncIterator[Opened]:
+    async with serving(launch) as client:
+        yield client, await client.lane()
+
+
+async def deployed(client: Client, model: str | None, names: Sequence[str]) -> list[Contender]:
+    """The model's lanes. With `names`, only those, and the plain ones."""
+    lanes = [lane for lane in await client.lanes() if lane["ready"] and lane["workers"]]
+    models = sorted({lane["model"] for lane in lanes})
+    if not models:
+        raise DraftlaneError("No worker is ready there. See `draftlane status`.")
+    if model not in models and (model or len(models) > 1):
+        raise UsageError(f"Name one of the served models: {', '.join(models)}.")
+    lanes = [lane for lane in lanes if lane["model"] == (model or models[0])]
+    known = {name for lane in lanes for name in (lane["lane"], lane["method"])}
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(
+            f"No lane is called {unknown[0]}. There are: {', '.join(lane['lane'] for lane in lanes)}."
+        )
+    return [
+        Contender(
+            lane["lane"], _ceiling(lane), partial(_borrowed, client, lane), partial(_policy_command, lane)
+        )
+        for lane in lanes
+        if not (names and lane["method"]) or {lane["lane"], lane["method"]} & set(names)
+    ]
+
+
+@asynccontextmanager
+async def _borrowed(client: Client, lane: Any) -> AsyncIterator[Opened]:
+    """Puts the lane's depth back, however the block ends."""
+    if lane["method"] is None:
+        yield client, lane
+        return
+    depth = await client.stored_depth(lane)
+    await client.store_depth(lane, depth)  # Without the right to, fail before anything has changed.
+    try:
+        yield client, lane
+    finally:
+        try:
+            await client.store_depth(lane, depth)
+            log.info("The policy of lane %s is as it was", lane["lane"])
+        except DraftlaneError as error:
+            undo = " ".join(_policy_command(lane, "auto" if depth is None else depth))
+            log.error("The policy could not be restored. %s Run: %s", error, undo)
+
+
+def _ceiling(lane: Any) -> int:
+    return min((worker["governor"] or {}).get("ceiling", 0) for worker in lane["workers"])
+
+
+def _policy_command(lane: Any, depth: Depth | None) -> list[str]:
+    change = ["--weight", "1"] if depth is None else ["--depth", str(depth)]
+    return ["draftlane", "policy", lane["model"], "--lane", lane["lane"], *change]

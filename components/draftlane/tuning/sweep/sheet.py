@@ -1,0 +1,116 @@
+"""Sweep files as CSV: written safe for a spreadsheet, and read as one saves them. Pure."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from draftlane.tuning.prompts.formats import decode
+from draftlane.tuning.prompts.records import BadRecord
+from draftlane.tuning.sweep.row import FORMAT_VERSION, Row
+
+_NEEDED = ("target", "method", "n", "output_tok_s", "baseline_tok_s")
+_TEXT = {name for name, field in Row.model_fields.items() if field.annotation is str}
+_SMALL = ("mean_accepted_length", "acceptance_rate", "agreement", "speedup_low", "speedup_high")
+"""These never reach a thousand, so a mark in them is the decimal one."""
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_GROUPED = r"[1-9]\d{{0,2}}([{marks}\s'\u2019]\d{{3}})+(\{decimal}\d*)?"
+
+
+def to_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [Row.model_fields, *(map(_cell, row.model_dump().values()) for row in rows)]
+    )
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return ";".join(f"{share:.4g}" for share in value)
+    if isinstance(value, float):
+        return f"{value:.4f}".rstrip("0").rstrip(".")
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def from_csv(data: bytes) -> list[Row]:
+    """Raises `BadRecord`. Columns of other names are the user's own, and are passed over."""
+    records = list(_records(decode(data)))
+    if not records:
+        raise BadRecord("line 2", "there are no rows under the header")
+    has_commas = any("," in record.get(name, "") for _, record in records for name in _SMALL)
+    return [_row(place, record, "," if has_commas else ".") for place, record in records]
+
+
+def _records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    lines = io.StringIO(text).readlines()
+    start, delimiter, names = _header(lines)
+    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            place, cells = f"line {start + 1 + rows.line_num}", [cell.strip() for cell in row]
+            if any(cells[len(names) :]):
+                if (delimiter, names[-1]) != (";", "per_position"):
+                    raise BadRecord(place, f"more cells than the header's {len(names)}; check its quotes")
+                cells[len(names) - 1 :] = [";".join(cells[len(names) - 1 :])]
+            if any(cells) and list(map(_name, cells[: len(names)])) != names:
+                yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+    except csv.Error as error:
+        raise BadRecord(f"line {start + 1 + rows.line_num}", f"bad quoting ({error})") from None
+
+
+def _header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """Titles may come before it."""
+    for index, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            names = list(map(_name, line.split(delimiter)))
+            if len(set(names) & set(_NEEDED)) < 3:
+                continue
+            if missing := [name for name in _NEEDED if name not in names]:
+                raise BadRecord(f"line {index + 1}", f"the header has no `{missing[0]}`; add that column")
+            if twice := [name for name in Row.model_fields if names.count(name) > 1]:
+                raise BadRecord(f"line {index + 1}", f"two columns are named `{twice[0]}`; rename one")
+            return index, delimiter, names
+    raise BadRecord("line 1", f"no header names {', '.join(_NEEDED)}; give a file from `draftlane tune`")
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\s/-]+", "_", cell.strip().strip('"').strip().lower())
+
+
+def _row(place: str, record: dict[str, str], decimal: str) -> Row:
+    values = {name: _value(name, cell, decimal) for name, cell in record.items() if name in Row.model_fields}
+    if isinstance(version := values.get("version"), float) and version > FORMAT_VERSION:
+        problem = (
+            f"the format is {version:g}, and this release reads up to {FORMAT_VERSION}; upgrade Draftlane"
+        )
+        raise BadRecord(place, problem)
+    try:
+        return Row.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        found = f"{record[name][:40]!r} ({first['msg']})" if name in record else "empty"
+        raise BadRecord(place, f"`{name}` is {found}; correct it, or delete the row") from None
+
+
+def _value(name: str, cell: str, decimal: str) -> Any:
+    if name in _TEXT:
+        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    if name == "per_position":  # A spreadsheet takes one value for a number, and several for text.
+        return [_number(part.replace(",", "."), ".") for part in cell.split(";") if part.strip()]
+    return _number(cell, decimal)
+
+
+def _number(cell: str, decimal: str) -> float | str:
+    """What is no number stays text, for the row to refuse."""
+    digits = cell.strip().lstrip("'").removesuffix("%").strip()
+    if re.fullmatch(_GROUPED.format(marks="," if decimal == "." else ".", decimal=decimal), digits):
+        digits = re.sub(rf"[^\d{decimal}]", "", digits)
+    try:
+        return float(digits.replace(decimal, ".")) / (100 if cell.rstrip().endswith("%") else 1)
+    except ValueError:
+        return digits.lower()

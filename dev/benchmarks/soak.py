@@ -1,0 +1,129 @@
+"""Runs streams on simulated workers while a random fault strikes again and again.
+
+    python dev/benchmarks/soak.py [--minutes 10] [--streams 512] [--json]
+
+Every answer is checked to its last token. It exits 1 if one is wrong, cut or hung, or if the frontend's
+memory or descriptors grow. docs/benchmarks.md has the method and the results.
+"""
+
+import argparse
+import json
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from statistics import median
+from typing import Any
+
+import psutil
+from fleet import Traffic, cluster
+
+WORKERS = 3
+FLAGS = ("--sim-step-ms", "400", "--sim-token-ms", "0", "--depth", "4")
+"""Slow steps, so that two cores can carry the streams and their checker."""
+OUTAGE_SECONDS = 12
+GROWTH_ALLOWED = 1.1
+
+
+class Fleet:
+    def __init__(self, running: Any, luck: random.Random) -> None:
+        self._cluster, self._luck = running, luck
+        self.front = running.front = running.frontend()
+        self._router = running.router()
+        self._workers = running.simulated("m", WORKERS, *FLAGS)
+        # A second lane, so that every request is routed.
+        self.steady = running.simulated("m", 1, *FLAGS, "--speculate", "suffix", "--weight", "10%")[0]
+
+    def kill_a_worker(self) -> None:
+        self._replace(signal.SIGKILL)
+
+    def stop_a_worker(self) -> None:
+        self._replace(signal.SIGTERM)
+
+    def freeze_a_worker(self) -> None:
+        worker = self._luck.choice(self._workers)
+        worker.popen.send_signal(signal.SIGSTOP)
+        time.sleep(OUTAGE_SECONDS)
+        worker.popen.send_signal(signal.SIGCONT)
+
+    def kill_the_router(self) -> None:
+        self._down(self._router)
+        self._router = self._cluster.router()
+
+    def kill_nats(self) -> None:
+        self._down(self._cluster.nats)
+        self._cluster.start_nats()
+
+    def kill_etcd(self) -> None:
+        self._down(self._cluster.etcd)
+        self._cluster.start_etcd()
+
+    def _down(self, process: Any) -> None:
+        process.popen.kill()
+        time.sleep(OUTAGE_SECONDS)
+
+    def _replace(self, number: int) -> None:
+        self._workers.pop(self._luck.randrange(WORKERS)).popen.send_signal(number)
+        self._workers += self._cluster.simulated("m", 1, *FLAGS)
+
+
+FAULTS = ("kill_a_worker", "stop_a_worker", "freeze_a_worker", "kill_the_router", "kill_nats", "kill_etcd")
+
+
+def soak(args: argparse.Namespace) -> dict[str, Any]:
+    luck, faults = random.Random(args.seed), Counter[str]()
+    samples: dict[str, list[float]] = {}
+    with cluster() as running:
+        fleet = Fleet(running, luck)
+        watched = {"frontend": fleet.front, "worker": fleet.steady}
+        with Traffic(fleet.front.url, streams=args.streams, tokens=100) as load:
+            start = time.monotonic()
+            for number in range(1, round(60 * args.minutes / args.every) + 1):
+                faults[fault := luck.choice(FAULTS)] += 1
+                getattr(fleet, fault)()
+                time.sleep(max(0, start + number * args.every - time.monotonic()))
+                for name, each in watched.items():
+                    process = psutil.Process(each.popen.pid)
+                    samples.setdefault(f"{name}_megabytes", []).append(process.memory_info().rss / 1e6)
+                    samples.setdefault(f"{name}_descriptors", []).append(process.num_fds())
+                now = {name: round(values[-1]) for name, values in samples.items()}
+                print(f"{number * args.every:4g} s {fault}: {dict(load.verdicts())} {now}", file=sys.stderr)
+    return {
+        "faults": dict(faults),
+        "answers": dict(load.verdicts()),
+        "failures": {" ".join(key): count for key, count in load.failures().items()},
+        "tokens": load.received,
+        "longest_gap_seconds": max(each.longest_gap for each in load.outcomes),
+        "resources": {name: thirds(values) for name, values in samples.items()},
+    }
+
+
+def thirds(values: list[float]) -> list[float]:
+    """The median of each third of the run. The first includes warming up."""
+    size = len(values)
+    return [round(median(values[part * size // 3 : -(-(part + 1) * size // 3)])) for part in range(3)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--streams", type=int, default=512)
+    parser.add_argument("--every", type=float, default=20, metavar="SECONDS", help="between faults")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    result = soak(args)
+    growing = [
+        name
+        for name, (_, middle, last) in result["resources"].items()
+        if name.startswith("frontend") and last > GROWTH_ALLOWED * middle
+    ]
+    result["passed"] = result["answers"].keys() <= {"whole", "error"} and not growing
+    lines = (f"{name}: {value}" for name, value in result.items())
+    print(json.dumps(result, indent=2) if args.json else "\n".join(lines))
+    sys.exit(not result["passed"])
+
+
+if __name__ == "__main__":
+    main()

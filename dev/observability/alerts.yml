@@ -1,0 +1,51 @@
+groups:
+  - name: draftlane
+    rules:
+      - alert: DraftlaneFrontendDown
+        expr: up{job="draftlane"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, or refuses Prometheus's key."
+
+      - alert: DraftlaneNotReady
+        expr: draftlane_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no worker that can serve."
+
+      - alert: DraftlaneRequestsFail
+        expr: sum(rate(draftlane_request_errors_total{status=~"5.."}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests fail even after retries. See the logs of the frontend and the workers.
+
+      - alert: DraftlaneOverloaded
+        expr: sum(rate(draftlane_request_errors_total{status="429"}[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests are turned away. Add workers, or raise --max-requests.
+
+      - alert: DraftlaneCacheFull
+        expr: max by (model_name, lane, worker) (vllm:kv_cache_usage_perc) > 0.95
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The KV cache of {{ $labels.worker }} is full, so requests queue. Add workers to {{ $labels.lane }}."
+
+      - alert: DraftlaneWorkerWithdrawn
+        expr: max by (model_name, lane, worker) (draftlane_worker_withdrawn) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The drafter of {{ $labels.worker }} accepts far less than its peers'. Restart that worker."
+
+      - alert: DraftlaneAcceptanceDropped
+        expr: max by (model_name, lane) (draftlane_acceptance_dropped) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Acceptance has dropped on all of {{ $labels.lane }}. Run `draftlane tune` on recent prompts."

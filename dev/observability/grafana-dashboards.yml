@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: Draftlane
+    options:
+      path: /var/lib/grafana/dashboards

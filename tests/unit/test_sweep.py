@@ -1,0 +1,167 @@
+import contextlib
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.speculation.tally import Tally
+from draftlane.tuning.load import Streamed, Trial
+from draftlane.tuning.prompts.records import BadRecord
+from draftlane.tuning.sweep.advice import advise
+from draftlane.tuning.sweep.design import Arm, Design
+from draftlane.tuning.sweep.figures import figures, interval
+from draftlane.tuning.sweep.row import Row
+from draftlane.tuning.sweep.sheet import from_csv, to_csv
+
+HEADER = (
+    "target,method,dataset,n,output_tok_s,baseline_tok_s,mean_accepted_length,acceptance_rate,per_position"
+)
+PLAIN_FILE = f"{HEADER}\nm,MTP,d,1,4060,2344,1.95,0.948,0.948\nm,MTP,d,2,950.5,2344,2.8,0.9,0.95;0.85\n"
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 9), st.sets(st.integers(1, 12), min_size=1), st.integers(1, 4), st.booleans())
+def test_every_arm_gets_every_prompt_at_every_load(prompts, concurrencies, rounds, side_by_side):
+    design = Design(range(prompts), sorted(concurrencies), rounds, 1)
+    arms = [Arm("a", 2), Arm("a", "auto"), Arm("b", 2)]
+    stages = design.stages(Arm("off"), arms, side_by_side)
+    sent = {arm: Counter() for arm in (Arm("off"), *arms)}
+    for stage in stages:
+        assert side_by_side or len({step.arm.engine for step in stage}) == 1
+        for step in stage:
+            sent[step.arm].update((step.concurrency, each) for each in design.prompts_of(step))
+    assert all(
+        counts == sent[Arm("off")] and len(counts) == prompts * len(concurrencies) for counts in sent.values()
+    )
+    assert [any(step.arm.engine == "a" for step in stage) for stage in stages].count(True) == 1
+
+
+def trial(seconds, text="a"):
+    return Trial((Streamed(text, 101, 51, 0.5, seconds, Tally(50, 100, (30, 20, 0))),), seconds)
+
+
+def test_only_paired_rounds_are_compared():
+    found = figures(
+        {0: trial(1.5), 1: trial(1.5, "b"), 2: trial(99)}, {0: trial(3), 1: trial(3)}, is_greedy=True
+    )
+    assert found.pop("per_position") == (0.6, 0.4)
+    assert found == pytest.approx(
+        {
+            "trials": 2,
+            "output_tok_s": 101 / 1.5,
+            "baseline_tok_s": 101 / 3,
+            "speedup_low": 2,
+            "speedup_high": 2,
+        }
+        | {"ttft_ms": 500, "tpot_ms": 10, "chunk_ms": 20, "agreement": 0.5}
+        | {"mean_accepted_length": 2, "acceptance_rate": 0.5}
+    )
+
+
+@pytest.mark.parametrize("rounds", [3, 12])
+def test_the_interval_holds_the_truth_19_times_in_20(rounds):
+    luck = random.Random(rounds)
+
+    def holds():
+        noisy = [
+            (trial(luck.lognormvariate(0, 0.1)), trial(2 * luck.lognormvariate(0, 0.1)))
+            for _ in range(rounds)
+        ]
+        low, high = interval(noisy)
+        return low <= 2 <= high
+
+    assert 930 <= sum(holds() for _ in range(1000)) <= 970
+
+
+def arm(depth, *speedups, width=0.05):
+    return [
+        Row(
+            **{"target": "m", "method": "ngram", "n": depth, "concurrency": 4**index, "trials": 3},
+            **{
+                "output_tok_s": each,
+                "baseline_tok_s": 1,
+                "speedup_low": each - width,
+                "speedup_high": each + width,
+            },
+        )
+        for index, each in enumerate(speedups)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "ending", "limit", "words"),
+    [
+        (arm(4, 2, 1.5, 0.9) + arm("auto", 1.5, 1.2, 1), "--depth 4", 16, "up to a concurrency of 4"),
+        (arm(4, 2, 1.5, 1.2) + arm("auto", 2, 1.45, 1.2), "--depth auto", None, "still pays"),
+        (arm(4, 1.2, 1.2) + arm(8, 3), "--depth 4", None, "1.20 times"),
+        (arm(4, 0.9, 0.8), "--speculate off", None, "Nothing beats no drafter"),
+        (arm(4, 1.1, 1.1, width=0.2), "--speculate off", None, "within the noise"),
+        (arm(4, 1.2, 0.5), "--speculate off", None, "only at a concurrency of 1"),
+    ],
+)
+def test_advice(rows, ending, limit, words):
+    advice = advise(rows)
+    assert (advice.command.endswith(ending), advice.stops_paying_at, words in advice.summary) == (
+        True,
+        limit,
+        True,
+    )
+
+
+def test_a_published_row_gets_its_recipes_drafter():
+    row = Row(target="Qwen/Qwen3-8B", method="DSpark", n=7, output_tok_s=3, baseline_tok_s=2)
+    assert advise([row]).command.endswith("--speculate dspark:deepseek-ai/dspark_qwen3_8b_block7 --depth 7")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("'=+-@,;\"a \n", min_size=1).map(lambda text: text.strip() + "z"))
+def test_names_survive_and_are_never_formulas(name):
+    row = Row(target=name, method="m", n="auto", output_tok_s=1000, per_position=(0.5,), command=name)
+    assert from_csv(to_csv([row]).encode()) == [row]
+    assert not to_csv([row]).splitlines()[1].lstrip('"').startswith(tuple("=+-@"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeffMy sweep\r\n\r\n" + PLAIN_FILE.replace("\n", ",,\r\n") + ",,,\r\n",
+        f'{HEADER}\nm,MTP,d,1.0,"4,060","2,344",1.95,94.8%,0.948\nm,MTP,d,2,950.5,2344,2.8,90%,0.95;0.85',
+        HEADER.replace(",", ";")
+        + '\nm;MTP;d;1;4.060;2 344;1,95;0,948;0,948\nm;MTP;d;2;950,5;2344;2,8;0,9;"0.95;0.85"',
+        PLAIN_FILE.replace(",", ";"),
+        PLAIN_FILE.replace(",", "\t").replace("output_tok_s", "Output tok/s"),
+    ],
+)
+def test_a_trip_through_a_spreadsheet_changes_nothing(saved):
+    def rounded(data):
+        return to_csv(from_csv(data.encode()))
+
+    assert rounded(saved) == rounded(PLAIN_FILE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PLAIN_FILE.replace("950.5", "fast"), "line 3: `output_tok_s` is 'fast'"),
+        (PLAIN_FILE.replace("950.5", '"950,5"'), "line 3: `output_tok_s` is '950,5'"),
+        (PLAIN_FILE.replace(",n,", ",depth,"), "line 1: the header has no `n`"),
+        (f"{HEADER},version\nm,MTP,d,1,2,1,,,,2", "upgrade Draftlane"),
+        (HEADER, "no rows"),
+    ],
+)
+def test_a_bad_row_is_named(text, message):
+    with pytest.raises(BadRecord, match=message):
+        from_csv(text.encode())
+
+
+def test_no_damage_gives_another_kind_of_error():
+    luck, read = random.Random(0), 0
+    for _ in range(3000):
+        data = bytearray(PLAIN_FILE.encode())
+        for _ in range(luck.randint(1, 3)):
+            data[luck.randrange(len(data))] = luck.choice(b',;."%\n\r\0\xff-e9 ')
+        with contextlib.suppress(BadRecord):
+            read += bool(advise(from_csv(bytes(data))).summary)
+    assert 100 < read < 2900
