@@ -22,7 +22,7 @@ RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"
 def cluster():
     with Cluster() as cluster:
         cluster.front = cluster.frontend()
-        cluster.simulated("m", 1, "--sim-step-ms", "20", "--shared-namespace", "dynamo")
+        cluster.simulated("m", 1, "--sim-step-ms", "20", "--shared-namespace", "shared")
         yield cluster
 
 
@@ -84,7 +84,7 @@ def test_upstreams_frontend_serves_our_workers(cluster):
     port = free_port()
     env = cluster.env | {"PYTHONPATH": f"{sys.prefix}/upstream", "DYN_EVENT_PLANE": "nats"}
     env |= dict.fromkeys(("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST"), "127.0.0.1")
-    flags = ("--namespace", "dynamo", "--http-host", "127.0.0.1", "--http-port", port)
+    flags = ("--namespace", "shared", "--http-host", "127.0.0.1", "--http-port", port)
     with Process(sys.executable, "-m", "dynamo.frontend", *flags, env=env) as upstream:
         upstream.url = f"http://127.0.0.1:{port}"
         wait_for(

@@ -35,7 +35,7 @@ def test_the_compose_files_follow_the_specification():
 
 
 def test_the_image_has_the_servers_that_compose_runs():
-    composed = re.findall(r"image: (\S+)", (ROOT / "dev/docker-compose.yml").read_text())
+    composed = re.findall(r"image: (\S+)\n(?! +profiles)", (ROOT / "dev/docker-compose.yml").read_text())
     assert set(re.findall(r"FROM (\S+) AS", DOCKERFILE.read_text())) == set(composed)
 
 

@@ -1,4 +1,6 @@
 import contextlib
+import csv
+import io
 import random
 from collections import Counter
 
@@ -120,7 +122,7 @@ def test_a_published_row_gets_its_recipes_drafter():
 def test_names_survive_and_are_never_formulas(name):
     row = Row(target=name, method="m", n="auto", output_tok_s=1000, per_position=(0.5,), command=name)
     assert from_csv(to_csv([row]).encode()) == [row]
-    assert not to_csv([row]).splitlines()[1].lstrip('"').startswith(tuple("=+-@"))
+    assert not next(csv.DictReader(io.StringIO(to_csv([row]))))["target"].startswith(tuple("=+-@"))
 
 
 @pytest.mark.parametrize(

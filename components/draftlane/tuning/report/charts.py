@@ -123,7 +123,7 @@ def latency(rows: Sequence[Row]) -> str | None:
 
 
 def _cell(row: Row) -> str:
-    return ", ".join(filter(None, (row.dataset, row.concurrency and f"{row.concurrency} at once")))
+    return ", ".join(filter(None, (row.dataset, f"{row.concurrency} at once" if row.concurrency else "")))
 
 
 def _short(name: str) -> str:

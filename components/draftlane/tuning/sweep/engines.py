@@ -77,7 +77,7 @@ async def _borrowed(client: Client, lane: Any) -> AsyncIterator[Opened]:
 
 
 def _ceiling(lane: Any) -> int:
-    return min((worker["governor"] or {}).get("ceiling", 0) for worker in lane["workers"])
+    return min(int((worker["governor"] or {}).get("ceiling", 0)) for worker in lane["workers"])
 
 
 def _policy_command(lane: Any, depth: Depth | None) -> list[str]:
