@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 from tests.support.checkpoints import QUICK_START, write_pair
-from tests.support.network import INTERFACE, Network, unavailable
+from tests.support.network import INTERFACE, IP, Network, unavailable
 from tests.support.processes import CREDENTIALS, http, wait_for
 
 SCRIPT = Path(__file__).parents[2] / "launch/disagg_spec_decoding.sh"
@@ -129,6 +129,11 @@ def test_workers_join_and_leave_while_the_head_serves(site):
         site.wait_for(lambda: site.complete() == (text, len(PROMPT)), "the pair that joined later")
         site.leave(second_prefill)
         assert site.complete() == (text, 0)
+
+        lost, _ = site.join("prefill3", "prefill", "--engine", "sim", "--hardware", "mi300x")
+        site.wait_for(lambda: site.complete() == (text, len(PROMPT)), "a third prefill worker")
+        lost.run(IP, "link", "set", INTERFACE, "down")
+        assert site.complete() == (text, 0), site.refusal
     finally:
         done.set()
         client.result()
@@ -159,3 +164,12 @@ def test_vllm_carries_kv_from_node_to_node(site):
 
     site.leave(prefill)
     assert site.complete(prompt) == (text, 0)
+
+
+def test_a_head_opens_no_server_without_credentials(tmp_path):
+    if reason := unavailable():
+        pytest.skip(reason)
+    with Network(tmp_path) as network:
+        head = network.node("head").start("bash", SCRIPT, "--role", "head", "--interface", INTERFACE, env=ENV)
+        assert head.popen.wait(60) == 2
+        assert "NATS_AUTH_TOKEN" in head.log and "Starting" not in head.log

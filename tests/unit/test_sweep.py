@@ -98,6 +98,7 @@ def arm(depth, *speedups, width=0.05):
         (arm(4, 2, 1.5, 0.9) + arm("auto", 1.5, 1.2, 1), "--depth 4", 16, "up to a concurrency of 4"),
         (arm(4, 2, 1.5, 1.2) + arm("auto", 2, 1.45, 1.2), "--depth auto", None, "still pays"),
         (arm(4, 1.2, 1.2) + arm(8, 3), "--depth 4", None, "1.20 times"),
+        (arm(4, 2, 1.03), "--depth 4", None, "Above 1 the gain is within the noise"),
         (arm(4, 0.9, 0.8), "--speculate off", None, "Nothing beats no drafter"),
         (arm(4, 1.1, 1.1, width=0.2), "--speculate off", None, "within the noise"),
         (arm(4, 1.2, 0.5), "--speculate off", None, "only at a concurrency of 1"),

@@ -12,7 +12,7 @@ from draftlane.cli import engine_options
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.speculation.choice import candidates
 from draftlane.speculation.hardware import GIB, Hardware
-from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.methods import Method
 from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.speculation.planning.memory import weights_per_device
 from draftlane.tuning.server import Launch
@@ -39,18 +39,20 @@ def contenders(
     plain = None if is_simulated else engine_options.review_from(_with(args, "off"), vllm_flags).setup
     usual = [":".join(filter(None, each[:2])) for each in candidates(plain)] if plain else ["ngram"]
 
-    found = [_contender(args.model, "off", None, shared)]
+    found = [_contender(_with(args, "off"), 0, shared)]
     for speculate in dict.fromkeys(asked or usual):
+        own = _with(args, speculate)
         try:
-            speculation = _speculation(_with(args, speculate), vllm_flags, is_simulated)
-            if speculation and deepest and deepest > speculation.max_depth and not args.max_depth:
-                speculation = _speculation(_with(args, speculate, deepest), vllm_flags, is_simulated)
+            ceiling = _ceiling(own, vllm_flags, is_simulated)
+            if 0 < ceiling < (deepest or 0) and not own.max_depth:
+                own.max_depth = deepest
+                ceiling = _ceiling(own, vllm_flags, is_simulated)
         except DraftlaneError as error:
             if asked:
                 raise
             log.warning("Leaving out %s: %s", speculate, error)
         else:
-            found += [_contender(args.model, speculate, speculation, shared)] if speculation else []
+            found += [_contender(own, ceiling, shared)] if ceiling else []
     if plain is None or plain.hardware is not Hardware.CPU:
         return found, is_simulated
     memory = psutil.virtual_memory()
@@ -60,32 +62,35 @@ def contenders(
     return found, len(found) * each < memory.available
 
 
-def _with(args: argparse.Namespace, speculate: str, max_depth: int | None = None) -> argparse.Namespace:
-    is_json = speculate.lstrip().startswith("{")
-    drafter = {
-        "speculate": None if is_json else speculate,
-        "speculative_config": speculate if is_json else None,
-    }
-    ceiling = None if speculate == "off" else max_depth or args.max_depth
-    return argparse.Namespace(**vars(args) | drafter | {"depth": None, "max_depth": ceiling})
+def _with(args: argparse.Namespace, speculate: str) -> argparse.Namespace:
+    """The arguments as `draftlane serve` would have parsed them for this drafter."""
+    own = argparse.Namespace(**vars(args) | dict.fromkeys(("speculate", "speculative_config", "depth")))
+    setattr(own, "speculative_config" if speculate.lstrip().startswith("{") else "speculate", speculate)
+    own.max_depth = None if speculate == "off" else args.max_depth
+    return own
 
 
-def _speculation(args: argparse.Namespace, vllm_flags: list[str], is_simulated: bool) -> Speculation | None:
+def _ceiling(args: argparse.Namespace, vllm_flags: list[str], is_simulated: bool) -> int:
     if is_simulated:
-        return engine_options.speculation_from(args)[0]
-    return engine_options.plan_from(args, vllm_flags).speculation
+        speculation = engine_options.speculation_from(args)[0]
+    else:
+        speculation = engine_options.plan_from(args, vllm_flags).speculation
+    return speculation.max_depth if speculation else 0
 
 
-def _contender(model: str, speculate: str, speculation: Speculation | None, shared: list[str]) -> Contender:
-    flags = ["--speculative-config" if speculate.lstrip().startswith("{") else "--speculate", speculate]
-    ceiling = ["--max-depth", str(speculation.max_depth)] if speculation else []
-    measured = ["--speculative-config", _FORGETFUL_SUFFIX] if speculate == Method.SUFFIX else flags
+def _contender(args: argparse.Namespace, ceiling: int, shared: list[str]) -> Contender:
+    flags = (
+        ["--speculate", args.speculate]
+        if args.speculate
+        else ["--speculative-config", args.speculative_config]
+    )
+    measured = ["--speculative-config", _FORGETFUL_SUFFIX] if args.speculate == Method.SUFFIX else flags
+    limit = ["--max-depth", str(args.max_depth)] if args.max_depth else []
 
     def command(depth: Depth | None) -> list[str]:
-        setting = ceiling if depth in ("auto", None) else ["--depth", str(depth)]
-        return ["draftlane", "serve", model, *flags, *setting, *shared]
+        setting = limit if depth in ("auto", None) else ["--depth", str(depth)]
+        return ["draftlane", "serve", args.model, *flags, *setting, *shared]
 
-    launch = Launch(model, [*measured, *ceiling, *shared])
     return Contender(
-        speculate, speculation.max_depth if speculation else 0, partial(launched, launch), command
+        flags[1], ceiling, partial(launched, Launch(args.model, [*measured, *limit, *shared])), command
     )

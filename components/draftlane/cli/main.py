@@ -1,6 +1,7 @@
 """Finds the subcommand and turns errors into exit codes. Only the chosen command's module is imported."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -37,6 +38,9 @@ def main() -> int:
         return report(error)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
 
 
 def report(error: DraftlaneError) -> int:

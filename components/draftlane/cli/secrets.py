@@ -13,7 +13,6 @@ _BY_COMMAND = {
     "worker": _HUB,
     "verify": _HUB,
     "tune": _CLIENT | _HUB,
-    "train": _HUB,
 }
 
 

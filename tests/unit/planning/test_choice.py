@@ -223,6 +223,20 @@ def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
     assert absent not in chosen(small_model(), Ask(), [], flags, CPU).setup.flags
 
 
+@pytest.mark.parametrize(
+    ("has_bfloat16", "gibibytes", "flags", "dtype"),
+    [
+        (False, 512, "", "float32"),
+        (True, 512, "", None),
+        (False, 32, "", None),
+        (False, 512, "--dtype half", "half"),
+    ],
+)
+def test_a_cpu_that_would_emulate_bfloat16_gets_float32_if_that_fits(has_bfloat16, gibibytes, flags, dtype):
+    cpu = Devices(Hardware.CPU, None, gibibytes * GIB, has_bfloat16)
+    assert chosen(model(), Ask(), [], flags, cpu).setup.flags.text("dtype") == dtype
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 5000) | st.floats() | st.text("ab(", max_size=3),
     lambda inner: (

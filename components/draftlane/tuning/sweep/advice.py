@@ -59,17 +59,20 @@ def _nothing_pays(rows: Sequence[Row], closest: list[Row]) -> Advice:
 
 
 def _break_even(arm: list[Row]) -> tuple[int | None, str]:
-    loads = sorted((row for row in arm if row.concurrency), key=lambda row: row.concurrency or 0)
-    paid = [row.concurrency or 0 for row in loads if _pays(row)]
-    if not paid:
+    loads = {row.concurrency: row for row in arm if row.concurrency}
+    if not (sure := [load for load, row in loads.items() if _pays(row)]):
         return None, ""
-    beyond = [row for row in loads if (row.concurrency or 0) > paid[-1]]
-    if not beyond:
-        return None, f" It still pays at the highest concurrency measured, {paid[-1]}."
-    return beyond[0].concurrency, (
-        f" It pays up to a concurrency of {paid[-1]}, and stops paying measurably by "
-        f"{beyond[0].concurrency} ({beyond[0].speedup:.2f})."
-    )
+    last = max(load for load, row in loads.items() if (row.speedup or 0) > 1)
+    limit = min((load for load in loads if load > last), default=None)
+    if limit is None:
+        sentences = f" It still pays at the highest concurrency measured, {last}."
+    else:
+        sentences = (
+            f" It pays up to a concurrency of {last}, and no longer at {limit} ({loads[limit].speedup:.2f})."
+        )
+    if max(sure) < last:
+        sentences += f" Above {max(sure)} the gain is within the noise; more rounds would settle it."
+    return limit, sentences
 
 
 def _mean(arm: list[Row]) -> float:
