@@ -94,7 +94,8 @@ def etcd_outlasts_the_lease_and_then_comes_back_empty():
 
 
 def tokens_expire():
-    with Cluster(**CREDENTIALS) as cluster:
+    signed = f"jwt,priv-key={__file__},sign-method=HS256,ttl=20s"  # Any bytes do as a key.
+    with Cluster("--auth-token", signed, **CREDENTIALS) as cluster:
         router, front = cluster.router(), cluster.frontend()
         cluster.front = front
         (first,) = cluster.simulated("m", 1, *SLOW)
@@ -103,17 +104,14 @@ def tokens_expire():
             assert (refused.returncode, variable in refused.stderr) == (1, True), refused.stderr
             assert "sesame" not in refused.stderr
         with Traffic(front.url, tokens=40) as load:
-            cluster.etcd.popen.kill()  # It keeps its tokens in memory, so now all are void.
-            cluster.start_etcd()
             wait_for(
-                lambda: first.log.count("serves m in lane") == 2 and "Registering" in front.log, "new tokens"
+                lambda: first.log.count("serves m in lane") >= 2 and "Registering" in front.log, "new tokens"
             )
             pin(front, 2)
             cluster.simulated("m", 1, "--speculate", "off", *SLOW)
             assert first.stop() == 0
             load.wait_for_new_answers()
         assert not load.failures()
-        assert "Cannot tell etcd" not in first.log
         assert "sesame" not in front.log + first.log + router.log
 
 

@@ -136,7 +136,7 @@ def serve(model, *flags, env=None):
 class Cluster(ExitStack):
     """NATS and etcd of its own, and the components that a test starts on them."""
 
-    def __init__(self, **variables):
+    def __init__(self, *etcd_flags, **variables):
         """With `CREDENTIALS` among the variables, both servers ask for them."""
         super().__init__()
         self._nats_port, self.etcd_port, self._peer_port = free_port(), free_port(), free_port()
@@ -145,7 +145,7 @@ class Cluster(ExitStack):
             "ETCD_ENDPOINTS": f"http://127.0.0.1:{self.etcd_port}",
             **variables,
         }
-        self._workers = []
+        self._workers, self._etcd_flags = [], etcd_flags
 
     def __enter__(self):
         super().__enter__()
@@ -172,7 +172,7 @@ class Cluster(ExitStack):
             *("etcd", "--data-dir", self._data, "--logger", "zap", "--log-level", "error"),
             *("--listen-client-urls", client, "--advertise-client-urls", client),
             *("--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer),
-            *("--initial-cluster", f"default={peer}"),
+            *("--initial-cluster", f"default={peer}", *self._etcd_flags),
         )
 
     def frontend(self, *flags):
