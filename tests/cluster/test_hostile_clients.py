@@ -48,6 +48,7 @@ def raw(server, data):
         ({"metadata": json.loads('{"a":' * 70 + "1" + "}" * 70)}, 400, "--max-json-depth"),
         ({"metadata": {"a": [[]] * 300_000}}, 413, "--max-json-items"),
         ({"prompt": "word " * 60_000}, 400, "--max-prompt-bytes"),
+        ({"bad_words": ["a" * 40_000]}, 400, "32768 bytes"),
         ({"n": 129}, 400, "--max-choices"),
         ({"prompt": ["a"] * 65, "n": 2}, 400, "--max-choices"),
     ],

@@ -12,7 +12,9 @@ from draftlane.frontend.gate import Gate
 from draftlane.frontend.limits import BODIES_HELD, Limits
 
 TEXT = st.text('[]{}"\\,a', max_size=6)
-VALUES = st.recursive(TEXT | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner))
+VALUES = st.recursive(
+    TEXT | st.integers(), lambda inner: st.lists(inner, max_size=7) | st.dictionaries(TEXT, inner)
+)
 
 
 def measure(value):
@@ -32,6 +34,11 @@ def test_structure_is_measured_exactly_whatever_the_strings_hold(value):
         with pytest.raises(ApiError) as refusal:
             parse_object(body, Limits(**{name: limit}))
         assert refusal.value.code == name
+
+
+def test_numbers_count_too():
+    with pytest.raises(ApiError, match="8 times as many values"):
+        parse_object(json.dumps({"a": [1] * 100}).encode(), Limits(max_json_items=10))
 
 
 def test_the_gate_gives_back_what_a_request_held():

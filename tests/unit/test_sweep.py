@@ -113,6 +113,13 @@ def test_advice(rows, ending, limit, words):
     )
 
 
+def test_two_engines_of_one_method_are_judged_apart():
+    slow, fast = (
+        [row.model_copy(update={"variant": str(gain)}) for row in arm(4, gain)] for gain in (0.9, 1.4)
+    )
+    assert advise(slow + fast).choice == "ngram 1.4, depth 4"
+
+
 def test_a_published_row_gets_its_recipes_drafter():
     row = Row(target="Qwen/Qwen3-8B", method="DSpark", n=7, output_tok_s=3, baseline_tok_s=2)
     assert advise([row]).command.endswith("--speculate dspark:deepseek-ai/dspark_qwen3_8b_block7 --depth 7")
@@ -149,6 +156,7 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(saved):
     [
         (PLAIN_FILE.replace("950.5", "fast"), "line 3: `output_tok_s` is 'fast'"),
         (PLAIN_FILE.replace("950.5", '"950,5"'), "line 3: `output_tok_s` is '950,5'"),
+        ("target;method;n;output_tok_s;baseline_tok_s\nm;MTP;1;250,125;100", "read two ways"),
         (PLAIN_FILE.replace(",n,", ",depth,"), "line 1: the header has no `n`"),
         (f"{HEADER},version\nm,MTP,d,1,2,1,,,,2", "upgrade Draftlane"),
         (HEADER, "no rows"),

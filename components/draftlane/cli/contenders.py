@@ -21,9 +21,6 @@ from draftlane.tuning.sweep.engines import Contender, launched
 
 log = logging.getLogger(__name__)
 
-# Otherwise it would draft each answer from the same answer of an earlier trial.
-_FORGETFUL_SUFFIX = json.dumps({"method": "suffix", "suffix_decoding_max_cached_requests": 0})
-
 
 def contenders(
     args: argparse.Namespace, vllm_flags: list[str], asked: Sequence[str], deepest: int | None
@@ -84,7 +81,10 @@ def _contender(args: argparse.Namespace, ceiling: int, shared: list[str]) -> Con
         if args.speculate
         else ["--speculative-config", args.speculative_config]
     )
-    measured = ["--speculative-config", _FORGETFUL_SUFFIX] if args.speculate == Method.SUFFIX else flags
+    config = json.loads(args.speculative_config) if args.speculative_config else {"method": args.speculate}
+    measured = flags
+    if config.get("method") == Method.SUFFIX:  # Or it would draft each answer from an earlier trial's.
+        measured = ["--speculative-config", json.dumps(config | {"suffix_decoding_max_cached_requests": 0})]
     limit = ["--max-depth", str(args.max_depth)] if args.max_depth else []
 
     def command(depth: Depth | None) -> list[str]:

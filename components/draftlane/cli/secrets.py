@@ -3,14 +3,17 @@
 import os
 import sys
 
-_HUB = {"--hf-token": "HF_TOKEN", "--hf_token": "HF_TOKEN"}
+_HUB = {"--hf-token": "HF_TOKEN"}
 _KEYS = {"--api-key": "DRAFTLANE_API_KEY", "--admin-key": "DRAFTLANE_ADMIN_KEY"}
 # A client prefers this variable, and a key given as a flag must win.
-_CLIENT = {"--api-key": "DRAFTLANE_ADMIN_KEY"}
+_CLIENT = dict.fromkeys(_KEYS, "DRAFTLANE_ADMIN_KEY")
 _BY_COMMAND = {
     "serve": _KEYS | _HUB,
     "frontend": _KEYS,
     "worker": _HUB,
+    "status": _CLIENT,
+    "policy": _CLIENT,
+    "check": _HUB,
     "verify": _HUB,
     "tune": _CLIENT | _HUB,
 }
@@ -23,6 +26,7 @@ def split(argv: list[str]) -> tuple[list[str], dict[str, str]]:
     while rest:
         word = rest.pop()
         flag, joined, value = word.partition("=")
+        flag = flag.replace("_", "-")
         if flag in flags and (joined or (rest and not rest[-1].startswith("--"))):
             moved[flags[flag]] = value if joined else rest.pop()
         else:

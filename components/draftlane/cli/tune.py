@@ -100,7 +100,9 @@ def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
         *["--max-depth"] * bool(args.max_depth),
     ]
     if args.url and engine_flags:
-        raise UsageError(f"With --url the engines are already running; drop {engine_flags[0]}.")
+        raise UsageError(
+            f"With --url the engines are already running; drop {engine_flags[0].partition('=')[0]}."
+        )
     if not 0 <= args.temperature <= 2:
         raise UsageError(f"--temperature is {args.temperature}; use 0 to 2.")
     usual = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
@@ -123,9 +125,7 @@ async def _sweep(
     from draftlane.tuning.sweep.engines import deployed
     from draftlane.tuning.sweep.run import Sweep
 
-    if task := asyncio.current_task():  # These must restore a deployment's policy too.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    _stop_once_on_signals()
     if args.url:
         async with connect(remote.base_url(args.url), args.api_key) as client:
             lanes = await deployed(client, args.model, args.speculate)
@@ -135,6 +135,14 @@ async def _sweep(
         deepest = max((depth for depth in args.depth if depth != "auto"), default=None)
         found, side_by_side = contenders(args, vllm_flags, args.speculate, deepest)
         await Sweep(found, replace(settings, side_by_side=side_by_side)).run(record)
+
+
+def _stop_once_on_signals() -> None:
+    """A second signal must not interrupt the restoring of a deployment's policy."""
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
 
 
 def _result(rows: list["Row"], output: Path, as_json: bool) -> str:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from draftlane.cluster.messages import OPEN_ENDED, Needs, RequestOptions
 from draftlane.frontend.body import parse_object
 from draftlane.frontend.errors import ApiError
-from draftlane.frontend.limits import Limits
+from draftlane.frontend.limits import MAX_PHRASE_BYTES, Limits
 from draftlane.frontend.needs import needs_of
 from draftlane.frontend.schemas import (
     NO_EFFECT,
@@ -51,6 +51,10 @@ def admit(path: str, body: bytes, limits: Limits) -> Admitted:
         raise ApiError.from_validation(error) from None
     for field in ("messages", "input", "system"):
         _refuse_media(payload.get(field), field)
+
+    for field in ("bad_words", "stop", "stop_sequences"):
+        if len(to_json(payload.get(field))) > MAX_PHRASE_BYTES:
+            raise ApiError(400, f"`{field}` may take {MAX_PHRASE_BYTES} bytes in all. Shorten it.", field)
 
     asked = request.speculation
     payload.pop("speculation", None)

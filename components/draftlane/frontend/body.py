@@ -7,10 +7,10 @@ from itertools import accumulate
 from pydantic_core import from_json
 
 from draftlane.frontend.errors import ApiError
-from draftlane.frontend.limits import Limits
+from draftlane.frontend.limits import VALUES_PER_ITEM, Limits
 from draftlane.frontend.schemas import Object
 
-_ALL_BUT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
+_ALL_BUT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{},')
 _STRING = re.compile(rb'"[^"]*"?')
 
 
@@ -30,10 +30,14 @@ def _check_structure(body: bytes, limits: Limits) -> None:
     skeleton = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _ALL_BUT_STRUCTURE)
     items = skeleton.count(b'"') // 2
     if items <= limits.max_json_items:
-        skeleton = _STRING.sub(b"", skeleton)
-        items += len(skeleton) // 2
+        structure = _STRING.sub(b"", skeleton)
+        skeleton = structure.replace(b",", b"")
+        items = max(items + len(skeleton) // 2, structure.count(b",") // VALUES_PER_ITEM)
     if items > limits.max_json_items:
-        problem = f"The body has more than {limits.max_json_items} strings, arrays and objects"
+        problem = (
+            f"The body has more than {limits.max_json_items} strings, arrays and objects, "
+            f"or {VALUES_PER_ITEM} times as many values"
+        )
         raise ApiError.over_limit(413, problem, "max_json_items")
     if max(accumulate(1 if byte in b"[{" else -1 for byte in skeleton), default=0) > limits.max_json_depth:
         problem = f"The body nests deeper than {limits.max_json_depth} levels"

@@ -7,6 +7,10 @@ PROMPT_BYTES_PER_TOKEN = 16
 """Text has about four."""
 LEAST_PROMPT_BYTES = 2**18
 MAX_HEADER_BYTES = 2**16
+MAX_PHRASE_BYTES = 2**15
+"""For stops and bad words, which a worker tokenises or searches for while its other streams wait."""
+VALUES_PER_ITEM = 8
+"""A prompt of token ids has many numbers, and those cost less than items."""
 BODIES_HELD = 64
 """The requests in flight may hold this many bodies of the greatest size."""
 

@@ -139,7 +139,7 @@ class Upstream:
             async with self.request("GET", path) as response:
                 body = await response.read()
                 return body if response.status == 200 else None
-        except ConnectionError:
+        except OSError:  # Also when this process has no descriptor to spare.
             return None
 
     async def _connection(self) -> Connection:

@@ -31,7 +31,7 @@ class Client:
     """A lane is what `draftlane status --json` says of it."""
 
     def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
-        self._session, self._url = session, url
+        self._session, self.url = session, url
 
     async def is_ready(self) -> bool:
         try:
@@ -50,9 +50,11 @@ class Client:
             raise DraftlaneError("The server has lost its worker.")
         return lanes[0]
 
-    async def stored_depth(self, lane: Any) -> Any:
-        policies = (await self.call("GET", "/draftlane/policy"))["lanes"]
-        return next((each["depth"] for each in policies if _name(each) == _name(lane)), None)
+    async def stored_policy(self, lane: Any) -> Any:
+        for policy in (await self.call("GET", "/draftlane/policy"))["lanes"]:
+            if _name(policy) == _name(lane):
+                return policy
+        raise DraftlaneError(f"Lane {lane['lane']} has gone. See `draftlane status`.")
 
     async def store_depth(self, lane: Any, depth: int | str | None) -> None:
         await self.call("PATCH", "/draftlane/policy", {**_name(lane), "depth": depth})
@@ -127,12 +129,12 @@ class Client:
     @asynccontextmanager
     async def _request(self, method: str, path: str, body: object) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with self._session.request(method, self._url + path, json=body) as response:
+            async with self._session.request(method, self.url + path, json=body) as response:
                 if not response.ok:
                     raise DraftlaneError((await response.json())["error"]["message"])
                 yield response
         except (aiohttp.ClientError, KeyError, TypeError) as error:
-            raise DraftlaneError(f"No Draftlane frontend answers at {self._url} ({error}).") from None
+            raise DraftlaneError(f"No Draftlane frontend answers at {self.url} ({error}).") from None
 
 
 def _name(lane: Any) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -41,19 +42,16 @@ class Trial:
 async def run_trial(
     client: Client, prompts: Sequence[Prompt], concurrency: int, options: Mapping[str, Any]
 ) -> Trial:
-    """`options` are fields of every request. A new salt hides the prefixes of earlier trials."""
-    options = {
-        **options,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "cache_salt": uuid4().hex,
-    }
-    slots = asyncio.Semaphore(concurrency)
+    """`options` are fields of every request. Salts keep a prompt from finding itself in the prefix cache."""
+    options = {**options, "stream": True, "stream_options": {"include_usage": True}}
+    slots, trial, times_sent = asyncio.Semaphore(concurrency), uuid4().hex, Counter[int]()
 
     async def ask(prompt: Prompt) -> Streamed:
+        times_sent[id(prompt)] += 1
+        salt = f"{trial}-{times_sent[id(prompt)]}"
         async with slots:
             try:
-                return await _stream(client, prompt, options)
+                return await _stream(client, prompt, {**options, "cache_salt": salt})
             except DraftlaneError as error:
                 raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
 

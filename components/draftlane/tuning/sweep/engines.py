@@ -1,6 +1,8 @@
 """What a sweep measures: servers that it starts itself, or the lanes of a running deployment."""
 
+import asyncio
 import logging
+import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -8,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.tuning.client import Client
+from draftlane.speculation.methods import Method
+from draftlane.tuning.client import POLICY_SECONDS, Client
 from draftlane.tuning.server import Launch, serving
 from draftlane.tuning.sweep.design import Depth
 
@@ -50,7 +53,7 @@ async def deployed(client: Client, model: str | None, names: Sequence[str]) -> l
         )
     return [
         Contender(
-            lane["lane"], _ceiling(lane), partial(_borrowed, client, lane), partial(_policy_command, lane)
+            lane["lane"], _ceiling(lane), partial(_borrowed, client, lane), partial(_serve_at, client, lane)
         )
         for lane in lanes
         if not (names and lane["method"]) or {lane["lane"], lane["method"]} & set(names)
@@ -63,23 +66,45 @@ async def _borrowed(client: Client, lane: Any) -> AsyncIterator[Opened]:
     if lane["method"] is None:
         yield client, lane
         return
-    depth = await client.stored_depth(lane)
-    await client.store_depth(lane, depth)  # Without the right to, fail before anything has changed.
+    if lane["method"] == Method.SUFFIX:
+        log.warning(
+            "Lane %s drafts from its earlier answers, so repeated prompts will flatter it", lane["lane"]
+        )
+    policy = await client.stored_policy(lane)
+    await client.store_depth(lane, policy["depth"])  # Without the right to, fail before anything has changed.
     try:
         yield client, lane
     finally:
+        restoring = asyncio.create_task(_restore(client, lane, policy))
         try:
-            await client.store_depth(lane, depth)
-            log.info("The policy of lane %s is as it was", lane["lane"])
-        except DraftlaneError as error:
-            undo = " ".join(_policy_command(lane, "auto" if depth is None else depth))
-            log.error("The policy could not be restored. %s Run: %s", error, undo)
+            await asyncio.shield(restoring)
+        finally:
+            await restoring
+
+
+async def _restore(client: Client, lane: Any, policy: Any) -> None:
+    try:
+        await asyncio.wait_for(client.store_depth(lane, policy["depth"]), POLICY_SECONDS)
+        log.info("The policy of lane %s is as it was", lane["lane"])
+    except (DraftlaneError, TimeoutError) as error:
+        settings = ("depth", "max_depth", "weight")
+        flags = [
+            f"--{name.replace('_', '-')}={policy[name]}" for name in settings if policy[name] is not None
+        ]
+        undo = shlex.join([*_policy_command(client, lane), "--reset", *flags])
+        log.error("The policy could not be restored. %s Run: %s", error, undo)
 
 
 def _ceiling(lane: Any) -> int:
     return min(int((worker["governor"] or {}).get("ceiling", 0)) for worker in lane["workers"])
 
 
-def _policy_command(lane: Any, depth: Depth | None) -> list[str]:
-    change = ["--weight", "1"] if depth is None else ["--depth", str(depth)]
-    return ["draftlane", "policy", lane["model"], "--lane", lane["lane"], *change]
+def _policy_command(client: Client, lane: Any) -> list[str]:
+    return ["draftlane", "policy", lane["model"], "--url", client.url, "--lane", lane["lane"]]
+
+
+def _serve_at(client: Client, lane: Any, depth: Depth | None) -> list[str]:
+    return [
+        *_policy_command(client, lane),
+        *(["--weight", "1"] if depth is None else ["--depth", str(depth)]),
+    ]

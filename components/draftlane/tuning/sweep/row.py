@@ -43,6 +43,8 @@ class Row(BaseModel):
     agreement: Share | None = None
     trials: PositiveInt | None = None
     drafter: str = ""
+    variant: str = ""
+    """What tells two engines with one method and drafter apart."""
     baseline: str = "no drafter"
     engine: str = ""
     command: str = ""
@@ -55,7 +57,7 @@ class Row(BaseModel):
 
     @property
     def drafting(self) -> str:
-        return f"{self.method} {self.drafter}".strip()
+        return " ".join(filter(None, (self.method, self.drafter, self.variant)))
 
     @property
     def label(self) -> str:

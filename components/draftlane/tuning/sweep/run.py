@@ -115,6 +115,8 @@ class Sweep:
     def _row(self, arm: Arm, concurrency: int) -> Row:
         lane, is_baseline = self._lanes[arm.engine], arm == self._baseline
         trials, baseline = self._trials[arm, concurrency], self._trials[self._baseline, concurrency]
+        drafting = [(each["method"], each["drafter"]) for each in self._lanes.values()]
+        has_twin = drafting.count((lane["method"], lane["drafter"])) > 1
         return Row(
             target=lane["model"],
             method=PLAIN if is_baseline else lane["method"],
@@ -122,6 +124,7 @@ class Sweep:
             n=arm.depth or 0,
             concurrency=concurrency,
             drafter=lane["drafter"] or "",
+            variant=arm.engine if has_twin else "",
             baseline="no drafter" if self._baseline.depth is None else "depth 0",
             engine=lane["workers"][0]["engine"],
             command=shlex.join(self._contenders[arm.engine].command(arm.depth)),

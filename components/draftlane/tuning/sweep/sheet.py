@@ -32,7 +32,7 @@ def _cell(value: object) -> object:
     if isinstance(value, tuple):
         return ";".join(f"{share:.4g}" for share in value)
     if isinstance(value, float):
-        return f"{value:.4f}".rstrip("0").rstrip(".")
+        return f"{value:.4f}"
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -41,8 +41,18 @@ def from_csv(data: bytes) -> list[Row]:
     records = list(_records(decode(data)))
     if not records:
         raise BadRecord("line 2", "there are no rows under the header")
-    has_commas = any("," in record.get(name, "") for _, record in records for name in _SMALL)
-    return [_row(place, record, "," if has_commas else ".") for place, record in records]
+    decimal = _decimal_mark([record for _, record in records])
+    return [_row(place, record, decimal) for place, record in records]
+
+
+def _decimal_mark(records: list[dict[str, str]]) -> str | None:
+    """The first that cannot be a mark between groups of digits. None if the file does not tell."""
+    for record in records:
+        for name in [name for name in Row.model_fields if name not in {*_TEXT, "per_position"}]:
+            found = re.search(r"([.,])\d+\D*$", cell := record.get(name, ""))
+            if found and (name in _SMALL or not re.fullmatch(rf"[1-9]\d{{0,2}}(\{found[1]}\d{{3}})+", cell)):
+                return found[1]
+    return None
 
 
 def _records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -81,7 +91,13 @@ def _name(cell: str) -> str:
     return re.sub(r"[\s/-]+", "_", cell.strip().strip('"').strip().lower())
 
 
-def _row(place: str, record: dict[str, str], decimal: str) -> Row:
+def _row(place: str, record: dict[str, str], decimal: str | None) -> Row:
+    for name in ("output_tok_s", "baseline_tok_s") if decimal is None else ():
+        if re.fullmatch(r"\d+[.,]\d{3}", cell := record.get(name, "")):
+            raise BadRecord(
+                place, f"`{name}` is {cell!r}, which can be read two ways; add a 0, or drop the mark"
+            )
+    decimal = decimal or "."
     values = {name: _value(name, cell, decimal) for name, cell in record.items() if name in Row.model_fields}
     if isinstance(version := values.get("version"), float) and version > FORMAT_VERSION:
         problem = (
