@@ -61,12 +61,11 @@ set_up_serving() {
     "$VENV/bin/python" -m pip --version &>/dev/null || create_venv
     provide_vllm
     step "Installing Draftlane" pip_install --editable "$ROOT"
-    # Many images set this. Every start would then compile PyTorch and vLLM twice over, and keep nothing.
-    [[ -z ${PYTHONDONTWRITEBYTECODE:-} ]] ||
-        attempt "Compiling what an engine imports" env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
+    # The first start would do it in several processes. Under PYTHONDONTWRITEBYTECODE every start would.
+    attempt "Compiling what an engine imports" env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
 from draftlane.worker.vllm import environment
 environment.prepare({})
-import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker' || true
+import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' || true
 }
 
 set_up_tools() {

@@ -16,7 +16,8 @@ check() {
 
 unset PYTHONDONTWRITEBYTECODE # or each of some fifty engines would compile PyTorch and vLLM again
 bash dev/setup.sh --dev
-PYTHON=$VENV/bin/python bash dev/install_suffix.sh
+PYTHON=$VENV/bin/python bash dev/install_suffix.sh & # It compiles, on the core that the linters leave idle.
+building=$!
 PATH=$VENV/bin:$PATH:/usr/sbin
 bash dev/install_servers.sh
 bash dev/install_test_tools.sh
@@ -28,6 +29,7 @@ check shellcheck shellcheck --external-sources "${scripts[@]}"
 check "import rules" lint-imports --no-logo
 check "mypy" mypy
 check "mypy on the scripts" mypy container/install.py launch/lib/probe.py examples/speculation_report.py
+check "the build for suffix decoding" wait "$building"
 # Starting an engine takes one core, and cluster tests mostly wait. Add -n0 to run one file at a time.
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 check pytest pytest -n3 --dist loadfile --no-loadscope-reorder "$@"

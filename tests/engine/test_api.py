@@ -29,7 +29,7 @@ def server():
     flags = ("--served-model-name", "m", "--dtype", "float32", "--speculate", "ngram", "--depth", "4")
     flags += ("--tool-call-parser", "hermes", "--override-generation-config", '{"temperature": 0}')
     flags += ("--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}')
-    with serve(SMALL_MODEL, *flags) as server:
+    with serve(SMALL_MODEL, *flags, "--kv-cache-memory-bytes", "500M") as server:
         yield server
 
 

@@ -11,6 +11,7 @@ from tests.support.processes import SMALL_MODEL, Cluster, wait_for
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", **QUICK_START}
 COMMON = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024", "--depth", "4")
+COMMON += ("--kv-cache-memory-bytes", "400M")
 STORY = "The quick brown fox jumps over the lazy dog, and then it runs into the dark wood. " * 6
 
 
