@@ -138,7 +138,7 @@ def measure(args: argparse.Namespace, workloads: Mapping[str, list[str]]) -> lis
                             heat[name].url, args.model, prompts, cell.concurrency, args.max_tokens
                         )
                         cell.rounds.setdefault(name, []).append(asyncio.run(load).tokens_per_second)
-                    rates = "  ".join(f"{name} {cell.rounds[name][-1]:.0f}" for name in heat)
+                    rates = "  ".join(f"{name} {cell.rounds[name][-1]:.1f}" for name in heat)
                     say(f"round {round_ + 1}, {cell.workload} at {cell.concurrency}: {rates}")
     return cells
 
