@@ -38,6 +38,7 @@ MEMBERS = {
     ("v1/metrics/stats.py", "RequestSpecDecodeMetrics"): "histogram num_draft_tokens",
     ("v1/engine/__init__.py", "EngineCoreOutput"): "request_id spec_decode_metrics",
     ("v1/engine/__init__.py", "EngineCoreOutputs"): "outputs",
+    ("usage/usage_lib.py", "UsageContext"): "OPENAI_API_SERVER",
     ("outputs.py", "CompletionOutput"): "spec_decode_metrics",
     ("sampling_params.py", "SamplingParams"): "extra_args stop",
     ("engine/arg_utils.py", "EngineArgs"): """speculative_config scheduler_cls enforce_eager

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 from vllm.exceptions import VLLMClientError
 from vllm.sampling_params import SamplingParams
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
@@ -82,7 +83,8 @@ class VllmEngine:
         # inherits this thread's mask. The resource tracker starts first, since starting it would undo that.
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        config = arguments.create_engine_config()
+        # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
+        config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
         return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
 
     async def _describe(self) -> EngineInfo:
