@@ -23,9 +23,8 @@ def test_the_locks_satisfy_the_project():
     locked = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in pins()}
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = config["project"]
-    wanted = (
-        project["dependencies"] + project["optional-dependencies"]["cpu"] + config["dependency-groups"]["dev"]
-    )
+    extras = project["optional-dependencies"]
+    wanted = project["dependencies"] + extras["cpu"] + extras["train"] + config["dependency-groups"]["dev"]
     unmet = [
         str(need)
         for need in map(Requirement, wanted)

@@ -18,6 +18,7 @@ from draftlane.speculation.planning.memory import weights_per_device
 from draftlane.tuning.server import Launch
 from draftlane.tuning.sweep.design import Depth
 from draftlane.tuning.sweep.engines import Contender, launched
+from draftlane.worker.preflight.review import Review
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +27,10 @@ def contenders(
     args: argparse.Namespace, vllm_flags: list[str], asked: Sequence[str], deepest: int | None
 ) -> tuple[list[Contender], bool]:
     """The baseline and each drafter, and whether they can all be loaded at once."""
-    engine_options.refuse_frontend_flags(vllm_flags)
-    if any(
-        name in VllmFlags.parse(vllm_flags) for name in ("speculative-config", "spec-method", "spec-model")
-    ):
-        raise UsageError("The baseline would get that drafter too. Give its JSON to --speculate.")
+    _refuse_unshared(vllm_flags)
     shared = [*engine_options.as_flags(args), *vllm_flags]
     is_simulated = VllmFlags.parse(vllm_flags).text("engine") == "sim"
-    plain = None if is_simulated else engine_options.review_from(_with(args, "off"), vllm_flags).setup
+    plain = None if is_simulated else baseline(args, vllm_flags).setup
     usual = [":".join(filter(None, each[:2])) for each in candidates(plain)] if plain else ["ngram"]
 
     found = [_contender(_with(args, "off"), 0, shared)]
@@ -53,10 +50,24 @@ def contenders(
     if plain is None or plain.hardware is not Hardware.CPU:
         return found, is_simulated
     memory = psutil.virtual_memory()
-    each = (
-        2 * (weights_per_device(plain) or memory.total) + memory.total // 8 + GIB
-    )  # Weights, KV and Python.
-    return found, len(found) * each < memory.available
+    weights, cache, python = 2 * (weights_per_device(plain) or memory.total), memory.total // 8, GIB
+    return found, len(found) * (weights + cache + python) < memory.available
+
+
+def baseline(args: argparse.Namespace, vllm_flags: list[str]) -> Review:
+    """The target as it would be served without a drafter."""
+    _refuse_unshared(vllm_flags)
+    return engine_options.review_from(_with(args, "off"), vllm_flags)
+
+
+def _refuse_unshared(vllm_flags: list[str]) -> None:
+    engine_options.refuse_frontend_flags(vllm_flags)
+    flags = VllmFlags.parse(vllm_flags)
+    for name in ("speculative-config", "spec-method", "spec-model"):
+        if name in flags:
+            raise UsageError(
+                f"--{name} would give the baseline a drafter too. `tune` takes its JSON as --speculate."
+            )
 
 
 def _with(args: argparse.Namespace, speculate: str) -> argparse.Namespace:

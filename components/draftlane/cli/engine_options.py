@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from draftlane.cli import options
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.speculation.checks.finding import Finding, Severity
 from draftlane.speculation.hardware import Hardware
 from draftlane.speculation.kv_format import Connector, Role
 from draftlane.speculation.methods import Method, Speculation
@@ -101,12 +103,17 @@ def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> Plan:
     for finding in result.findings:
         if finding not in result.errors:
             logger.log(logging.WARNING if finding.severity == "warning" else logging.INFO, "%s", finding)
-    if len(result.errors) == 1:
-        raise DraftlaneError(f"{result.errors[0]} (--skip-check starts anyway)")
-    if result.errors:
-        listed = "".join(f"\n  {error}" for error in result.errors)
-        raise DraftlaneError(f"{len(result.errors)} checks failed (--skip-check starts anyway):{listed}")
+    refuse_errors(result.findings)
     return result.plan
+
+
+def refuse_errors(findings: Iterable[Finding]) -> None:
+    errors = [finding for finding in findings if finding.severity is Severity.ERROR]
+    if len(errors) == 1:
+        raise DraftlaneError(f"{errors[0]} (--skip-check starts anyway)")
+    if errors:
+        listed = "".join(f"\n  {error}" for error in errors)
+        raise DraftlaneError(f"{len(errors)} checks failed (--skip-check starts anyway):{listed}")
 
 
 def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "Review":
@@ -181,11 +188,7 @@ def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
 
 
 def _depth(text: str) -> int | None:
-    if text == "auto":
-        return None
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is neither auto nor a whole number from 0 up")
-    return int(text)
+    return None if options.depth(text) == "auto" else int(text)
 
 
 def _ceiling(text: str) -> int:

@@ -19,9 +19,10 @@ COMMANDS = {
     "check": "Will this target, drafter and hardware work? Loads no weights",
     "verify": "Does speculation leave the output unchanged?",
     "tune": "Measure drafters and depths on your prompts, and recommend one",
+    "train": "Train a drafter for a model on your prompts, and measure it",
     "report": "Draw a sweep as one offline page",
 }
-TAKE_VLLM_FLAGS = {"serve", "worker", "check", "verify", "tune"}
+TAKE_VLLM_FLAGS = {"serve", "worker", "check", "verify", "tune", "train"}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help="needed only where several are served")
     parser.add_argument("--lane", help="its name or method; needed only where several speculate")
     parser.add_argument(
-        "--depth", type=_depth, metavar="auto|N", help="pin the depth, or let the governor choose"
+        "--depth", type=options.depth, metavar="auto|N", help="pin the depth, or let the governor choose"
     )
-    parser.add_argument("--max-depth", type=_whole, metavar="N", help="set the ceiling")
+    parser.add_argument("--max-depth", type=options.whole, metavar="N", help="set the ceiling")
     parser.add_argument(
         "--weight",
         type=_weight,
@@ -49,15 +49,5 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     return 0
 
 
-def _depth(text: str) -> int | str:
-    return text if text == "auto" else _whole(text)
-
-
 def _weight(text: str) -> float | str:
     return text if text == "auto" else options.share(text)
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from draftlane.cli import files
+from draftlane import files
 from draftlane.errors import UsageError
 
 

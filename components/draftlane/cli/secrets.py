@@ -16,6 +16,7 @@ _BY_COMMAND = {
     "check": _HUB,
     "verify": _HUB,
     "tune": _CLIENT | _HUB,
+    "train": _HUB,
 }
 
 

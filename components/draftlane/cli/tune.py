@@ -11,7 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from draftlane.cli import engine_options, files, options, remote, workload
+from draftlane import files
+from draftlane.cli import engine_options, options, remote, workload
 from draftlane.errors import UsageError
 from draftlane.speculation.hardware import Hardware
 
@@ -48,7 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="as for serve, or vLLM's JSON; with --url, a lane. Repeat it. Default: all known to fit",
     )
     parser.add_argument(
-        "--depth", "--depths", type=_listed(_depth), default=[], metavar="LIST", help="default: 2,4,8,auto"
+        "--depth",
+        "--depths",
+        type=_listed(options.depth),
+        default=[],
+        metavar="LIST",
+        help="default: 2,4,8,auto",
     )
     parser.add_argument("--max-depth", type=options.count, metavar="N", help="the most that auto may draft")
     sized("concurrency", "requests in flight", _listed(options.count), "LIST")
@@ -56,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sized("max_tokens", "of each answer")
     sized("requests_per_client", "in one trial")
     parser.add_argument("--rounds", type=options.count, default=3, metavar="N", help="at least; default: 3")
-    parser.add_argument("--temperature", type=float, default=0.0, metavar="T", help="default: 0")
+    options.add_temperature(parser)
     remote.add_arguments(parser, default_url=False)
     engine_options.add_target_arguments(parser)
 
@@ -103,8 +109,6 @@ def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
         raise UsageError(
             f"With --url the engines are already running; drop {engine_flags[0].partition('=')[0]}."
         )
-    if not 0 <= args.temperature <= 2:
-        raise UsageError(f"--temperature is {args.temperature}; use 0 to 2.")
     usual = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
     sizes: dict[str, Any] = {name: getattr(args, name) or value for name, value in usual.items()}
     prompts = workload.read(args, sizes["num_prompts"])
@@ -160,9 +164,3 @@ def _result(rows: list["Row"], output: Path, as_json: bool) -> str:
 
 def _listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: list(dict.fromkeys(kind(part.strip()) for part in text.split(",")))
-
-
-def _depth(text: str) -> int | str:
-    if text != "auto" and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is neither auto nor a whole number")
-    return text if text == "auto" else int(text)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import math
 from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--tolerance",
-        type=_nats,
+        type=options.amount,
         metavar="NATS",
         help=f"the widest logprob gap that counts as rounding; default: {HALF_TOLERANCE}, "
         f"or {FLOAT32_TOLERANCE} with --dtype float32",
@@ -113,12 +112,3 @@ def _row(each: Round) -> tuple[object, ...]:
         *(each.depth or "no drafter", each.at_once, *map(each.count, Outcome)),
         *(f"{max(gaps):.3g}" if gaps else None, each.agreed, each.drafted, each.accepted),
     )
-
-
-def _nats(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")

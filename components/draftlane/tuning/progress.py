@@ -6,9 +6,30 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from statistics import fmean
+from typing import TextIO
 
 LINE_SECONDS = 10
 """Between lines, where the output is not a terminal."""
+REDRAW_SECONDS = 0.2
+
+
+class StatusLine:
+    """On a terminal, each text replaces the last."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._is_terminal = stream, stream.isatty()
+        self._due = 0.0
+
+    def show(self, text: str) -> None:
+        if time.monotonic() > self._due:
+            self._due = time.monotonic() + (REDRAW_SECONDS if self._is_terminal else LINE_SECONDS)
+            self._print(text, "\r" if self._is_terminal else "\n")
+
+    def finish(self, text: str) -> None:
+        self._print(text, "\n")
+
+    def _print(self, text: str, end: str) -> None:
+        print(text + "\x1b[K" * self._is_terminal, end=end, file=self._stream, flush=True)
 
 
 class Progress:
@@ -17,7 +38,7 @@ class Progress:
         self._unit, self._left = unit, Counter(kinds)
         self._total = self._left.total()
         self._seconds: dict[Hashable, list[float]] = defaultdict(list)
-        self._shown = 0.0
+        self._line = StatusLine(sys.stderr)
 
     @contextmanager
     def step(self, kind: Hashable = None) -> Iterator[None]:
@@ -32,12 +53,10 @@ class Progress:
         seconds = sum(count * means.get(kind, max(means.values())) for kind, count in self._left.items())
         left = self._left.total()
         line = f"{self._unit.capitalize()} {self._total - left} of {self._total}"
-        line += f", about {duration(seconds)} left" * bool(left)
-        if sys.stderr.isatty():
-            print(f"{line}\x1b[K", end="\r" if left else "\n", file=sys.stderr, flush=True)
-        elif not left or time.monotonic() > self._shown + LINE_SECONDS:
-            self._shown = time.monotonic()
-            print(line, file=sys.stderr, flush=True)
+        if left:
+            self._line.show(f"{line}, about {duration(seconds)} left")
+        else:
+            self._line.finish(line)
 
 
 def duration(seconds: float) -> str:

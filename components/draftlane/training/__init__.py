@@ -1,0 +1,1 @@
+"""Trains a drafter for a target, by driving vLLM and `speculators`."""

@@ -1,0 +1,23 @@
+"""What a stage's process is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from draftlane.training.design import Scale, Shape
+from draftlane.training.folder import Folder
+from draftlane.training.record import Job
+from draftlane.tuning.prompts import Prompt
+from draftlane.worker.plan import Plan
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    folder: Folder
+    plan: Plan
+    """Of the target alone."""
+    shape: Shape
+    scale: Scale
+    prompts: Sequence[Prompt]
+    state_bytes: int
+    """The most that hidden states may take on disk."""

@@ -1,0 +1,119 @@
+"""`draftlane train` on a tiny target, with real vLLM and `speculators`. Each drafter is then served."""
+
+import json
+import random
+import shutil
+import string
+
+import psutil
+import pytest
+
+from tests.support import runner_v2
+from tests.support.checkpoints import QUICK_START, targets
+from tests.support.checkpoints.tokenizer import END, START
+from tests.support.processes import DRAFTLANE, Process, draftlane, http, serve, wait_for
+
+ENGINE = ("--dtype", "float32", "--max-model-len", 512)
+# The command without its last stage, which starts two engines and is the same for every method.
+TRAIN_ALONE = """
+import sys
+from draftlane.cli import main, train
+train._measure = lambda *_: sys.exit(0)
+main.main()
+"""
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("train")
+    luck = random.Random(0)
+    (root / "prompts.txt").write_text(
+        "\n".join("".join(luck.sample(string.ascii_lowercase, 9)) for _ in range(132))
+    )
+    return root
+
+
+@pytest.fixture(scope="module")
+def command(root):
+    return ("train", targets.llama(root), "--prompts", root / "prompts.txt", "--max-tokens", 24, *ENGINE)
+
+
+@pytest.fixture(scope="module")
+def collected(root, command):
+    """The folder of a run that was killed as its training began."""
+    folder = root / "killed"
+    with Process(*DRAFTLANE, *command, "-o", folder, env=QUICK_START) as run:
+        wait_for(lambda: run.assert_alive() or (folder / "work/train.log").exists(), "training", seconds=300)
+        assert "Another run" in draftlane(*command, "-o", folder).stderr
+        family = psutil.Process(run.popen.pid).children(recursive=True)
+        run.popen.kill()
+        wait_for(lambda: not any(map(is_running, family)), "the stage to end with its parent")
+        assert "Time: up to 45 min (--minutes). Disk: at most 0.1 GiB" in run.log.partition("Stage 1")[0]
+    return folder
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_the_states_are_the_targets_own_for_its_greedy_answer(collected, command):
+    import torch
+    from safetensors.torch import load_file
+    from transformers import AutoModelForCausalLM
+
+    from draftlane.training.stages import samples
+
+    target = AutoModelForCausalLM.from_pretrained(command[1], dtype="float32")
+    unnormed = []
+    target.model.norm.register_forward_pre_hook(lambda _, given: unnormed.append(given[0]))
+    files = list(collected.glob("work/hidden_states/hs_*"))
+    assert len(files) == 119
+    for file in files[::10]:
+        sample = samples.read(file)
+        assert sample.tokens[: sample.prompt_tokens].tolist()[-13:] == [END, *b"\n", START, *b"assistant\n"]
+        with torch.no_grad():
+            output = target(sample.tokens[None], output_hidden_states=True)
+        assert output.logits[0, sample.prompt_tokens - 1 : -1].argmax(-1).equal(sample.answer)
+        expected = torch.stack([*output.hidden_states[1:4], unnormed[-1]], dim=2)[0]
+        torch.testing.assert_close(load_file(file)["hidden_states"].float(), expected, rtol=0.01, atol=1e-3)
+
+
+def test_a_killed_run_goes_on_to_a_measured_drafter(collected, command, tmp_path):
+    folder = shutil.copytree(collected, tmp_path / "my drafter")
+    result = draftlane(*command, "-o", folder, env=QUICK_START)
+    assert result.returncode == 0, result.stderr
+    assert "Stage 1" not in result.stderr
+    assert result.stdout.splitlines()[-1].startswith(
+        f"  draftlane serve {command[1]} --speculate 'eagle3:{folder}'"
+    )
+    assert not (folder / "work").exists()
+    assert result.stdout.splitlines()[-1].strip() in (folder / "README.md").read_text()
+
+    again = draftlane(*command, "-o", folder, "--json")
+    assert "Stage" not in again.stderr
+    plain, pinned, governed = json.loads(again.stdout)["rows"]
+    assert (plain["n"], pinned["n"], governed["n"]) == (0, 3, "auto")
+    assert pinned["agreement"] == governed["agreement"] == 1
+    assert pinned["per_position"][0] > 0.2, "a drafter that learnt nothing gets about one token in 27"
+    assert "--max-tokens (24)" in draftlane(*command, "-o", folder, "--max-tokens", 9).stderr
+
+
+@pytest.mark.parametrize("method", ["dflash", "dspark"])
+def test_a_block_drafter_trains_and_serves(method, collected, command, tmp_path):
+    folder = shutil.copytree(collected, tmp_path / "drafter")
+    record = folder / "training.json"
+    record.write_text(record.read_text().replace("eagle3", method))
+    env = QUICK_START | (runner_v2.environment() if method == "dspark" else {})
+    given = (*command, "-o", folder, "--method", method)
+    with Process(DRAFTLANE[0], "-c", TRAIN_ALONE, *given, env=env) as run:
+        assert run.popen.wait(300) == 0
+
+    with serve(command[1], "--speculate", f"{method}:{folder}", "--depth", 3, *ENGINE, env=env) as server:
+        request = {"model": command[1], "messages": [{"role": "user", "content": "abc"}], "max_tokens": 16}
+        request |= {"temperature": 0, "speculation": {"report": True}}
+        report = json.loads(http("POST", f"{server.url}/v1/chat/completions", request)[2])["speculation"]
+    assert report["method"] == method
+    assert 0 < report["accepted"] <= report["drafted"]
