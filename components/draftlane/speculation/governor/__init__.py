@@ -1,1 +1,1 @@
-"""Chooses how many tokens to draft, from acceptance and step times that it is told of. See docs/depth.md."""
+"""Chooses how many tokens to draft, from acceptance and step times that it is told of."""
