@@ -2,6 +2,9 @@
 
 import ctypes
 import signal
+from contextlib import suppress
+
+import psutil
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -10,3 +13,9 @@ _prctl = ctypes.CDLL(None).prctl
 def signal_at_parents_death(number: signal.Signals) -> None:
     """The kernel sends it, even after SIGKILL. The parent is the thread that started this process."""
     _prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+def kill_descendants() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()

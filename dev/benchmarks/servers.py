@@ -1,7 +1,6 @@
 """Starts vLLM's own server or Draftlane on a free loopback port, in one environment, and stops it."""
 
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from draftlane.cluster.settings import free_ports
 from draftlane.worker.vllm import environment
 
 START_SECONDS = 600
@@ -40,7 +40,7 @@ class Server:
 def vllm_server(
     model: str, flags: Sequence[str] = (), speculative_config: Mapping[str, Any] | None = None
 ) -> Iterator[Server]:
-    port = free_port()
+    port = free_ports()
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
     command += ["--host", "127.0.0.1", "--port", str(port), "--disable-uvicorn-access-log", *flags]
     if speculative_config is not None:
@@ -53,7 +53,7 @@ def vllm_server(
 
 @contextmanager
 def draftlane_server(model: str, flags: Sequence[str] = ()) -> Iterator[Server]:
-    port = free_port()
+    port = free_ports()
     command = [str(Path(sys.executable).with_name("draftlane")), "serve", model, "--http-port", str(port)]
     with running([*command, *flags], model, port) as server:
         yield server
@@ -75,12 +75,6 @@ def running(command: Sequence[str], model: str, port: int) -> Iterator[Server]:
             yield server
         finally:
             _stop(process, server)
-
-
-def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
 
 
 def _healthy(server: Server) -> bool:

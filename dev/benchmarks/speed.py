@@ -1,6 +1,7 @@
 """Compares Draftlane's governor with vLLM's own server at every fixed setting, through HTTP.
 
     python dev/benchmarks/speed.py --workloads DIR [--json]
+    python dev/benchmarks/speed.py --workloads DIR --speculate eagle3:DRAFT --workload math
 
 DIR holds edit.jsonl and chat.jsonl, with a `prompt` on each line. The mixed workload alternates the two,
 unless there is a mixed.jsonl. docs/benchmarks.md has the method and the results.
@@ -8,7 +9,6 @@ unless there is a mixed.jsonl. docs/benchmarks.md has the method and the results
 
 import argparse
 import asyncio
-import itertools
 import json
 import platform
 import sys
@@ -24,6 +24,7 @@ import psutil
 from load import LoadError, read_prompts, run_load
 from servers import Server, ServerError, draftlane_server, vllm_server
 
+from draftlane.tuning.sweep.design import batch_of, turns
 from draftlane.worker.preflight.hardware import cpu_has_bfloat16
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -45,10 +46,37 @@ def ngram(depth: int, shortest_match: int, **more: Any) -> dict[str, Any]:
 
 
 # Each peer has the lookup that suits its depth best. vLLM's default, 5 to 5, is slower for all of them.
-FIXED = {"depth 2": ngram(2, 2), "depth 4": ngram(4, 2), "depth 8": ngram(8, 3), "depth 16": ngram(16, 4)}
-TABLE = ngram(12, 2, num_speculative_tokens_per_batch_size=[[1, 2, 12], [3, 8, 4], [9, 32, 0]])
-PEERS: dict[str, dict[str, Any] | None] = {"plain": None, **FIXED, "table": TABLE}
-SERVERS = ("draftlane", "plain", "table", *reversed(FIXED))
+NGRAM_PEERS = {
+    "table": ngram(12, 2, num_speculative_tokens_per_batch_size=[[1, 2, 12], [3, 8, 4], [9, 32, 0]]),
+    **{f"depth {depth}": ngram(depth, match) for depth, match in ((16, 4), (8, 3), (4, 2), (2, 2))},
+}
+DRAFTER_DEPTHS = (4, 2, 1)
+
+
+@dataclass(frozen=True)
+class Contest:
+    model: str
+    speculate: str
+
+    @property
+    def peers(self) -> dict[str, dict[str, Any] | None]:
+        """The speculative config of each of vLLM's own servers."""
+        if self.speculate == "ngram":
+            return {"plain": None, **NGRAM_PEERS}
+        method, _, drafter = self.speculate.partition(":")
+        config = {"method": method, "model": drafter}
+        return {"plain": None} | {
+            f"depth {n}": config | {"num_speculative_tokens": n} for n in DRAFTER_DEPTHS
+        }
+
+    @property
+    def servers(self) -> list[str]:
+        return ["draftlane", *self.peers]
+
+    def start(self, name: str) -> AbstractContextManager[Server]:
+        if name == "draftlane":
+            return draftlane_server(self.model, ["--speculate", self.speculate, *ENGINE_FLAGS])
+        return vllm_server(self.model, ENGINE_FLAGS, self.peers[name])
 
 
 @dataclass
@@ -62,45 +90,25 @@ class Cell:
         return geometric_mean(self.rounds[server])
 
 
-def start(name: str, model: str) -> AbstractContextManager[Server]:
-    if name == "draftlane":
-        return draftlane_server(model, ["--speculate", "ngram", *ENGINE_FLAGS])
-    return vllm_server(model, ENGINE_FLAGS, PEERS[name])
-
-
-def read_workloads(folder: Path) -> dict[str, list[str]]:
-    edit, chat = (read_prompts(folder / f"{name}.jsonl") for name in ("edit", "chat"))
-    if (folder / "mixed.jsonl").exists():
-        mixed = read_prompts(folder / "mixed.jsonl")
-    else:
-        mixed = [prompt for pair in zip(edit, chat, strict=False) for prompt in pair]
-    workloads = {"edit": edit, "chat": chat, "mixed": mixed}
-    if not all(workloads.values()):
-        raise ValueError("a workload has no prompts")
-    return workloads
-
-
-def batch_of(prompts: Sequence[str], count: int, round_: int) -> list[str]:
-    """Each round takes the next prompts of the file, and wraps around at its end."""
-    return list(itertools.islice(itertools.cycle(prompts), round_ * count, (round_ + 1) * count))
-
-
-def turns(servers: Sequence[str], shift: int) -> Iterator[str]:
-    """So that no server always runs first, or always after the same one."""
-    order = servers if shift % 2 else servers[::-1]
-    return itertools.islice(itertools.cycle(order), shift // 2, shift // 2 + len(order))
+def read_workload(folder: Path, name: str) -> list[str]:
+    if name == "mixed" and not (folder / "mixed.jsonl").exists():
+        pairs = zip(read_workload(folder, "edit"), read_workload(folder, "chat"), strict=False)
+        return [prompt for pair in pairs for prompt in pair]
+    if not (prompts := read_prompts(folder / f"{name}.jsonl")):
+        raise ValueError(f"{name}.jsonl has no prompts")
+    return prompts
 
 
 class Lineup:
     """Keeps as many servers loaded as memory allows, so that they can take turns cell by cell."""
 
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, contest: Contest) -> None:
+        self._contest = contest
         self._loaded: dict[str, tuple[Server, ExitStack]] = {}
 
     def heats(self) -> Iterator[dict[str, Server]]:
         """Every server once, in as few groups as will fit."""
-        waiting = list(SERVERS)
+        waiting = self._contest.servers
         while waiting:
             if not self._has_room() and self._loaded.keys().isdisjoint(waiting):
                 self._loaded.popitem()[1][1].close()
@@ -120,14 +128,14 @@ class Lineup:
     def _load(self, name: str) -> None:
         say(f"starting {name}")
         stack = ExitStack()
-        server = stack.enter_context(start(name, self._model))
+        server = stack.enter_context(self._contest.start(name))
         self._loaded[name] = (server, stack)
-        asyncio.run(run_load(server.url, self._model, [WARM_UP] * 2, concurrency=2, max_tokens=24))
+        asyncio.run(run_load(server.url, server.model, [WARM_UP] * 2, concurrency=2, max_tokens=24))
 
 
-def measure(args: argparse.Namespace, workloads: Mapping[str, list[str]]) -> list[Cell]:
+def measure(args: argparse.Namespace, contest: Contest, workloads: Mapping[str, list[str]]) -> list[Cell]:
     cells = [Cell(workload, concurrency) for concurrency in CONCURRENCIES for workload in workloads]
-    with closing(Lineup(args.model)) as lineup:
+    with closing(Lineup(contest)) as lineup:
         for round_ in range(args.rounds):
             for heat in lineup.heats():
                 for shift, cell in enumerate(cells, start=round_ * (len(cells) + 1)):
@@ -147,32 +155,34 @@ def summarise(cells: Sequence[Cell]) -> dict[str, Any]:
     def over(peer: str) -> list[float]:
         return [cell.rate("draftlane") / cell.rate(peer) for cell in cells]
 
-    best_fixed = min(FIXED, key=lambda peer: geometric_mean(over(peer)))
+    fixed = [name for name in cells[0].rounds if name.startswith("depth")]
+    best_fixed = min(fixed, key=lambda peer: geometric_mean(over(peer)))
     return {
         "vs_plain": geometric_mean(over("plain")),
         "vs_best_fixed": geometric_mean(over(best_fixed)),
-        "vs_table": geometric_mean(over("table")),
+        "vs_table": geometric_mean(over("table")) if "table" in cells[0].rounds else None,
         "worst_vs_plain": min(over("plain")),
+        "worst_vs_best_of_cell": min(min(over(peer)) for peer in fixed),
         "best_fixed": best_fixed,
     }
 
 
-def describe_setup(args: argparse.Namespace) -> dict[str, Any]:
-    sizes = ("model", "rounds", "max_tokens", "requests_alone", "requests_together")
+def describe_setup(args: argparse.Namespace, contest: Contest) -> dict[str, Any]:
+    sizes = ("model", "speculate", "rounds", "max_tokens", "requests_alone", "requests_together")
     return {
         **{name: getattr(args, name) for name in sizes},
         "machine": f"{platform.machine()}, {psutil.cpu_count()} CPUs",
         "vllm": metadata.version(metadata.packages_distributions()["vllm"][0]),
         "engine_flags": ENGINE_FLAGS,
-        "peers": PEERS,
+        "peers": contest.peers,
     }
 
 
-def print_table(cells: Sequence[Cell], summary: Mapping[str, Any]) -> None:
-    print(f"{'tokens/s':12}" + "".join(f"{name:>11}" for name in SERVERS))
+def print_table(cells: Sequence[Cell], servers: Sequence[str], summary: Mapping[str, Any]) -> None:
+    print(f"{'tokens/s':12}" + "".join(f"{name:>11}" for name in servers))
     for cell in cells:
         label = f"{cell.workload} at {cell.concurrency}"
-        print(f"{label:12}" + "".join(f"{cell.rate(name):11.1f}" for name in SERVERS))
+        print(f"{label:12}" + "".join(f"{cell.rate(name):11.1f}" for name in servers))
     for key, value in summary.items():
         print(f"{key}: {value:.2f}" if isinstance(value, float) else f"{key}: {value}")
 
@@ -185,27 +195,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--workloads", type=Path, required=True, metavar="DIR")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--speculate", default="ngram", help="or METHOD:DRAFT")
+    parser.add_argument("--workload", action="append", metavar="NAME", help="default: edit, chat and mixed")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--requests-alone", type=int, default=2, help="per round, at concurrency 1")
     parser.add_argument("--requests-together", type=int, default=24, help="per round, at concurrency 24")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
+    contest = Contest(args.model, args.speculate)
     try:
-        workloads = read_workloads(args.workloads)
+        names = args.workload or ("edit", "chat", "mixed")
+        workloads = {name: read_workload(args.workloads, name) for name in names}
     except (OSError, ValueError, KeyError) as error:
         parser.error(f"cannot read the workloads in {args.workloads}: {error!r}")
     try:
-        cells = measure(args, workloads)
+        cells = measure(args, contest, workloads)
     except (ServerError, LoadError) as error:
         sys.exit(str(error))
 
     summary = summarise(cells)
     if args.json:
-        rows = [{**asdict(c), "tokens_per_second": {name: c.rate(name) for name in SERVERS}} for c in cells]
-        print(json.dumps({**summary, "cells": rows, "setup": describe_setup(args)}, indent=2))
+        rows = [{**asdict(c), "tokens_per_second": {name: c.rate(name) for name in c.rounds}} for c in cells]
+        print(json.dumps({**summary, "cells": rows, "setup": describe_setup(args, contest)}, indent=2))
     else:
-        print_table(cells, summary)
+        print_table(cells, contest.servers, summary)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 
 import anthropic
 import openai
@@ -47,6 +49,16 @@ def chat(client, messages=POEM, max_tokens=12, **options):
 
 def count_on(client, **options):
     return client.completions.create(model="m", prompt=COUNTING, **options)
+
+
+@cache
+def greedy_poem(client):
+    return chat(client).choices[0].message.content
+
+
+@cache
+def greedy_text(client, prompt, max_tokens):
+    return client.completions.create(model="m", prompt=prompt, max_tokens=max_tokens).choices[0].text
 
 
 def test_models(client):
@@ -122,15 +134,10 @@ def test_a_seed_repeats_and_choices_differ(client):
 )
 def test_sampling_options_govern_draft_positions_and_steps_without_a_draft(client, narrow):
     """Each leaves one token to choose, so the answer must be the greedy one."""
-    sampled, greedy = (
-        count_on(client, max_tokens=32, extra_body=narrow | REPORT),
-        count_on(client, max_tokens=32),
-    )
-    assert sampled.choices[0].text == greedy.choices[0].text
+    sampled = count_on(client, max_tokens=32, extra_body=narrow | REPORT)
+    assert sampled.choices[0].text == greedy_text(client, COUNTING, 32)
     assert sampled.speculation["accepted"] > 16
-    assert (
-        chat(client, extra_body=narrow).choices[0].message.content == chat(client).choices[0].message.content
-    )
+    assert chat(client, extra_body=narrow).choices[0].message.content == greedy_poem(client)
 
 
 @pytest.mark.parametrize(
@@ -138,11 +145,9 @@ def test_sampling_options_govern_draft_positions_and_steps_without_a_draft(clien
     [{"frequency_penalty": 2}, {"presence_penalty": -2}, {"repetition_penalty": 2}, {"bad_words": ["three"]}],
 )
 def test_penalties_change_the_answer(client, option):
-    def text(**options):
-        prompt = COUNTING if "presence_penalty" not in option else "Once upon a time"
-        return client.completions.create(model="m", prompt=prompt, max_tokens=40, **options).choices[0].text
-
-    assert text(extra_body=option) != text()
+    prompt = COUNTING if "presence_penalty" not in option else "Once upon a time"
+    penalised = client.completions.create(model="m", prompt=prompt, max_tokens=40, extra_body=option)
+    assert penalised.choices[0].text != greedy_text(client, prompt, 40)
 
 
 def test_allowed_tokens(client):
@@ -177,6 +182,17 @@ def test_structured_output(client):
         )
 
 
+def test_structured_output_holds_in_a_batch_whose_drafts_break_the_schema(client):
+    def city(number):
+        prompt = f'{number}. {{"city": "Paris, France", "size": 1}}\n{{"city": "Rome", "size": 2}}\n'
+        options = {"structured_outputs": {"json": CITY}}
+        answer = client.completions.create(model="m", prompt=prompt, max_tokens=40, extra_body=options)
+        return json.loads(answer.choices[0].text)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(each in ({"city": "Paris"}, {"city": "Rome"}) for each in pool.map(city, range(8)))
+
+
 def test_tokens_that_a_grammar_rules_out_have_a_finite_logprob(client):
     only_yes = {"structured_outputs": {"regex": "Y"}}
     first = chat(client, logprobs=True, top_logprobs=3, extra_body=only_yes).choices[0].logprobs.content[0]
@@ -209,7 +225,7 @@ def test_refusals_name_the_field(client, options, named, stream):
 
 
 def test_responses(client):
-    expected = chat(client).choices[0].message.content
+    expected = greedy_poem(client)
     whole = client.responses.create(model="m", input=POEM, max_output_tokens=12)
     events = client.responses.create(model="m", input=POEM, max_output_tokens=12, stream=True)
     assert (whole.model, whole.output_text) == ("m", expected)
@@ -217,7 +233,7 @@ def test_responses(client):
 
 
 def test_anthropic_messages(server, client):
-    expected = chat(client).choices[0].message.content
+    expected = greedy_poem(client)
     with anthropic.Anthropic(base_url=server.url, api_key="unused", max_retries=0) as claude:
         whole = claude.messages.create(model="m", messages=POEM, max_tokens=12)
         assert (whole.model, whole.content[0].text) == ("m", expected)

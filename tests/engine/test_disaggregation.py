@@ -115,9 +115,8 @@ class TestNgram:
                 time.sleep(one_prefill * number / 6)
         assert post(cluster.front, COMPLETIONS, prompt=[200] * 100, max_tokens=1000, **split)[0] == 400
         time.sleep(1)  # For reports that postdate all of this.
-        wait_for(
-            lambda: holding() == [(0, 0, 0)] * 2, "idle workers", seconds=20
-        )  # NIXL's own lease is 30 s.
+        # NIXL's own lease is 30 s.
+        wait_for(lambda: holding() == [(0, 0, 0)] * 2, "idle workers", seconds=20)
 
     def test_decode_serves_alone_once_prefill_has_left(self, cluster):
         assert cluster.roles["prefill"].stop() == 0

@@ -4,6 +4,7 @@ Plain decoding is done by transformers, which shares no kernel and no cache with
 """
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
@@ -98,11 +99,16 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
         wait_for(lambda: server.workers()[0]["governor"]["mode"] == "pinned", "the pin")
         batched = ask_together(server)
         alone = [ask(server, PROMPTS[-1])]
+        metrics = http("GET", f"{server.url}/metrics")[2].decode()
 
     assert_lossless(governed, expected)
     assert_lossless(batched, expected)
     assert_lossless(alone, expected[-1:])
     assert alone[0]["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
+    foreseen = re.findall(
+        r"^dynamo_component_router_kv_selected_cached_prefix\S+ (.+)", metrics, re.MULTILINE
+    )
+    assert sum(map(float, foreseen)) > 0, "the router and the worker hash blocks differently"
     assert mode == "per-request"
 
     reports = [response["speculation"] for response in batched]
@@ -111,6 +117,8 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
     assert {report["method"] for report in reports} == {pair.speculate.partition(":")[0]}
     assert 0 < accepted < drafted
     assert any(report["per_position"][1] for report in reports), "no step accepted two tokens"
+    if method == "suffix":
+        assert accepted > sum(response["speculation"]["accepted"] for response in governed), "it remembers"
     if method not in ("ngram", "suffix"):
         # Any drafter is lossless if it is merely rejected. This shows that none of its good drafts is lost.
         assert [report["steps"] for report in reports] == [steps_of_a_reciter(ids) for ids, _ in expected]

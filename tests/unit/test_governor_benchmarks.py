@@ -43,13 +43,23 @@ def test_replay_names_what_is_wrong_with_a_file(tmp_path, text, complaint):
 
 def test_the_best_fixed_depth_is_one_depth_for_every_cell(speed):
     def cell(draftlane, shallow, deep):
-        rates = dict.fromkeys(speed.SERVERS, 100) | {"depth 2": shallow, "depth 16": deep, "table": 50}
+        rates = dict.fromkeys(speed.Contest("model", "ngram").servers, 100) | {
+            "depth 2": shallow,
+            "depth 16": deep,
+            "table": 50,
+        }
         return speed.Cell("w", 1, {name: [rate] for name, rate in (rates | {"draftlane": draftlane}).items()})
 
     summary = speed.summarise([cell(1000, shallow=400, deep=900), cell(90, shallow=100, deep=25)])
     assert summary.pop("best_fixed") == "depth 2"
     assert summary == pytest.approx(
-        {"vs_plain": 3, "vs_best_fixed": 1.5, "vs_table": 6, "worst_vs_plain": 0.9}
+        {
+            "vs_plain": 3,
+            "vs_best_fixed": 1.5,
+            "vs_table": 6,
+            "worst_vs_plain": 0.9,
+            "worst_vs_best_of_cell": 0.9,
+        }
     )
 
 
@@ -63,6 +73,7 @@ def test_every_server_runs_once_a_round_however_few_fit_in_memory(speed, room):
             self._loaded[name] = (name, SimpleNamespace(close=lambda: None))
             assert len(self._loaded) <= room
 
-    lineup = Lineup("model")
+    contest = speed.Contest("model", "ngram")
+    lineup = Lineup(contest)
     for _ in range(3):
-        assert sorted(name for heat in lineup.heats() for name in heat) == sorted(speed.SERVERS)
+        assert sorted(name for heat in lineup.heats() for name in heat) == sorted(contest.servers)

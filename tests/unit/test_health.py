@@ -40,6 +40,11 @@ def test_a_drop_for_all_alerts_and_removes_nobody_however_uneven_the_traffic(lev
     assert run([level] * 3, traffic=(200, 30, 5), seed=seed) == ([False] * 3, True)
 
 
+def test_a_drafter_that_never_worked_alerts_too():
+    assert has_dropped_for_all([Health(0.002, usual=0.002)])
+    assert not has_dropped_for_all([Health(0.15, usual=0.15)])
+
+
 def test_harder_prompts_are_no_collapse():
     assert run([0.4, 0.8, 0.8]) == ([False] * 3, False)
 

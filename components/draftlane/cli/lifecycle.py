@@ -10,13 +10,13 @@ from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-import psutil
 import uvloop
 
 from draftlane.cli import chatter
 from draftlane.cli.main import report
 from draftlane.cluster.settings import stall_seconds
 from draftlane.errors import DraftlaneError, root_cause
+from draftlane.orphans import kill_descendants
 
 
 def run_until_stopped(component: AbstractAsyncContextManager[object]) -> NoReturn:
@@ -67,9 +67,7 @@ def _explain(error: BaseException) -> int:
 
 def _exit(status: int) -> NoReturn:
     """An orderly interpreter exit would wait for Dynamo's threads, and for a model that is still loading."""
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
+    kill_descendants()
     sys.stdout.flush()
     chatter.flush()
     os._exit(status)

@@ -17,8 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     from draftlane.tuning.prompts.records import BadRecord
-    from draftlane.tuning.report import charts, render
+    from draftlane.tuning.report import render
     from draftlane.tuning.sweep.advice import advise
+    from draftlane.tuning.sweep.row import grouped
     from draftlane.tuning.sweep.sheet import from_csv
 
     try:
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
         raise UsageError(f"The page would replace {args.sweep}. Give -o another name.")
     files.replace(output, render(rows, args.sweep.name))
 
-    advice = {target: advise(own) for target, own in charts.grouped(rows, lambda row: row.target).items()}
+    advice = {target: advise(own) for target, own in grouped(rows, lambda row: row.target).items()}
     if args.json:
         recommendations = {target: asdict(each) for target, each in advice.items()}
         print(

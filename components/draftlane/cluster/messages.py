@@ -4,9 +4,9 @@ Receivers ignore fields that they do not know, so neighbouring versions can shar
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -15,6 +15,8 @@ from draftlane.speculation.health import Health
 from draftlane.speculation.kv_format import KvFormat
 from draftlane.speculation.pace import Pace
 from draftlane.speculation.tally import Tally
+
+Json = Mapping[str, Any]
 
 NAMESPACE_PREFIX = "draftlane"
 

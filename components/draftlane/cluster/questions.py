@@ -1,15 +1,14 @@
 """A line to one worker that does not depend on NATS. It runs over the request plane."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Self
+from collections.abc import AsyncIterator, Callable
+from typing import Self
 
 from dynamo.runtime import Client, DistributedRuntime
 
+from draftlane.cluster.messages import Json
 from draftlane.cluster.runtime import serve_endpoint
 from draftlane.cluster.settings import stall_seconds
-
-Json = Mapping[str, Any]
 
 _ENDPOINT = "draftlane.cluster.questions"
 

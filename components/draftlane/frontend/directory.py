@@ -109,7 +109,7 @@ class Directory:
 
     def _raise_alerts(self, reports: dict[str, list[WorkerReport]]) -> None:
         alerts = {
-            address: "Acceptance has dropped on all workers, so none withdraws. Check the traffic."
+            address: "Acceptance is very low on all workers, so none withdraws. Check drafter and traffic."
             for address, workers in reports.items()
             if has_dropped_for_all([worker.health for worker in workers])
         }

@@ -70,9 +70,8 @@ class Edge:
     async def _fail(self, exchange: Exchange, error: ApiError) -> None:
         self._errors[error.status] += 1
         if (exchange.path, error.status) == ("/console", 401):
-            await show_console(
-                exchange, 401
-            )  # A browser cannot bring the key. The page, which holds no data, asks.
+            # A browser cannot bring the key. The page, which holds no data, asks.
+            await show_console(exchange, 401)
         else:
             await exchange.fail(error)
 

@@ -13,7 +13,7 @@ class Gate:
     def __init__(self, limits: Limits) -> None:
         self.requests = 0
         self._limits = limits
-        self._bytes_left = max(BODIES_HELD * limits.max_body_bytes, _LEAST_BUDGET)
+        self.bytes_left = max(BODIES_HELD * limits.max_body_bytes, _LEAST_BUDGET)
 
     @contextmanager
     def place(self) -> Iterator["Place"]:
@@ -26,7 +26,7 @@ class Gate:
             yield place
         finally:
             self.requests -= 1
-            self._bytes_left += place.held
+            self.bytes_left += place.held
 
 
 class Place:
@@ -37,8 +37,8 @@ class Place:
         self.held = 0
 
     def hold(self, size: int) -> None:
-        if size > self._gate._bytes_left:
+        if size > self._gate.bytes_left:
             problem = f"The requests in flight hold {BODIES_HELD} times the largest body. Try again shortly"
             raise ApiError.over_limit(429, problem, "max_body_bytes")
-        self._gate._bytes_left -= size
+        self._gate.bytes_left -= size
         self.held += size

@@ -103,13 +103,8 @@ class FleetMetrics:
         errors = Counter(
             "draftlane_request_errors", "Requests that the edge refused or failed", labels=["status"]
         )
-        for status, count in {
-            429: 0,
-            500: 0,
-            502: 0,
-            503: 0,
-            **self.errors,
-        }.items():  # A rate needs the zero.
+        zeros = dict.fromkeys((429, 500, 502, 503), 0)  # A rate needs them.
+        for status, count in {**zeros, **self.errors}.items():
             errors.add_metric([str(status)], count)
         yield errors
         yield Gauge("draftlane_requests_in_flight", "Generation requests at this frontend", self.in_flight)

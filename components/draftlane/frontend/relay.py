@@ -12,7 +12,7 @@ from draftlane.frontend.errors import ApiError
 from draftlane.frontend.exchange import Exchange
 from draftlane.frontend.gate import Gate
 from draftlane.frontend.limits import Limits
-from draftlane.frontend.rewrite import ReportingRewriter, Rewriter, is_closed
+from draftlane.frontend.rewrite import ERROR_EVENT, ReportingRewriter, Rewriter, is_closed
 from draftlane.frontend.upstream import Connection, Upstream
 
 LANE_HEADER = "x-draftlane-lane"
@@ -21,7 +21,6 @@ EVENT_STREAM = "text/event-stream"
 RETRY_PAUSES = (0.25, 0.75, 1.5, 2.5)
 """In seconds. Together they outlast the eviction of a dead worker."""
 
-_ERROR_EVENT = b'data: {"error"'
 _LOST = "The worker was lost, and the answer could not move to another. Send the request again."
 
 
@@ -117,7 +116,7 @@ async def _stream(response: Connection, rewriter: Rewriter, exchange: Exchange) 
     while data := await response.read_some():
         if events := rewriter.feed(data):
             if not last:
-                if events.startswith(_ERROR_EVENT):
+                if events.startswith(ERROR_EVENT):
                     raise ApiError(502, _LOST)
                 exchange.set_header("cache-control", "no-cache")
                 await exchange.start(200, EVENT_STREAM)

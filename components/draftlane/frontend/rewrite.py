@@ -6,10 +6,12 @@ from pydantic_core import from_json, to_json
 
 from draftlane.cluster.messages import Lane, RequestReport
 
+ERROR_EVENT = b'data: {"error"'
+
 _EVENT_END = b"\n\n"
 _DATA = b"data: "
 _LAST_EVENTS = (
-    *(b"data: [DONE]", b'data: {"error"', b"event: error", b"event: message_stop"),
+    *(b"data: [DONE]", ERROR_EVENT, b"event: error", b"event: message_stop"),
     *(b"event: response." + end for end in (b"completed", b"incomplete", b"failed")),
 )
 

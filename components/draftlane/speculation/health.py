@@ -13,6 +13,8 @@ MIN_DRAFTS = 40
 COLLAPSED = 1 / 3
 RECOVERED = 1 / 2
 """Shares of the peers' median. The gap between the two keeps a worker from flapping."""
+USELESS = 0.03
+"""Below this a drafter counts as broken even if it was never better, as when it is for another target."""
 USUAL_WINDOWS = 30
 """How many windows the usual acceptance remembers."""
 
@@ -26,7 +28,7 @@ class Health:
 
     @property
     def has_dropped(self) -> bool:
-        return self.acceptance is not None and self.acceptance < COLLAPSED * (self.usual or 0)
+        return self.acceptance is not None and self.acceptance < max(USELESS, COLLAPSED * (self.usual or 0))
 
 
 class AcceptanceWatch:

@@ -2,19 +2,40 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 
-from draftlane.errors import DraftlaneError
+from draftlane.errors import DraftlaneError, root_cause
 from draftlane.tuning.compare import Answer, Token
 from draftlane.tuning.prompts import Prompt
 
 TOP_LOGPROBS = 5
 """The most that `/v1/completions` gives."""
 POLICY_SECONDS = 30
+
+T = TypeVar("T")
+
+
+async def ask_each(prompts: Sequence[Prompt], at_once: int, ask: Callable[[Prompt], Awaitable[T]]) -> list[T]:
+    """In the order of the prompts. The first failure ends them all, and names its prompt."""
+    slots = asyncio.Semaphore(at_once)
+
+    async def in_turn(prompt: Prompt) -> T:
+        async with slots:
+            try:
+                return await ask(prompt)
+            except DraftlaneError as error:
+                raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(in_turn(prompt)) for prompt in prompts]
+    except ExceptionGroup as failures:
+        raise root_cause(failures) from None
+    return [task.result() for task in tasks]
 
 
 @asynccontextmanager
@@ -81,21 +102,9 @@ class Client:
             "return_tokens_as_token_ids": True,
             "speculation": {"report": True},
         }
-        slots = asyncio.Semaphore(at_once)
-
-        async def answer(prompt: Prompt) -> Answer:
-            async with slots:
-                try:
-                    return await (self._complete if prompt.raw else self._chat)(prompt, options)
-                except DraftlaneError as error:
-                    raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(answer(prompt)) for prompt in prompts]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
+        return await ask_each(
+            prompts, at_once, lambda prompt: (self._complete if prompt.raw else self._chat)(prompt, options)
+        )
 
     async def _chat(self, prompt: Prompt, options: dict[str, Any]) -> Answer:
         response = await self.call(

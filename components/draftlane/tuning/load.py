@@ -1,6 +1,5 @@
 """Closed-loop load: each of N clients streams an answer, then takes the next prompt."""
 
-import asyncio
 import json
 import time
 from collections import Counter
@@ -10,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from draftlane.errors import DraftlaneError, root_cause
 from draftlane.speculation.tally import Tally
-from draftlane.tuning.client import Client
+from draftlane.tuning.client import Client, ask_each
 from draftlane.tuning.prompts import Prompt
 
 
@@ -44,24 +42,15 @@ async def run_trial(
 ) -> Trial:
     """`options` are fields of every request. Salts keep a prompt from finding itself in the prefix cache."""
     options = {**options, "stream": True, "stream_options": {"include_usage": True}}
-    slots, trial, times_sent = asyncio.Semaphore(concurrency), uuid4().hex, Counter[int]()
+    trial, times_sent = uuid4().hex, Counter[int]()
 
     async def ask(prompt: Prompt) -> Streamed:
         times_sent[id(prompt)] += 1
-        salt = f"{trial}-{times_sent[id(prompt)]}"
-        async with slots:
-            try:
-                return await _stream(client, prompt, {**options, "cache_salt": salt})
-            except DraftlaneError as error:
-                raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
+        return await _stream(client, prompt, {**options, "cache_salt": f"{trial}-{times_sent[id(prompt)]}"})
 
     start = time.perf_counter()
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(ask(prompt)) for prompt in prompts]
-    except ExceptionGroup as failures:
-        raise root_cause(failures) from None
-    return Trial(tuple(task.result() for task in tasks), time.perf_counter() - start)
+    answers = await ask_each(prompts, concurrency, ask)
+    return Trial(tuple(answers), time.perf_counter() - start)
 
 
 async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) -> Streamed:

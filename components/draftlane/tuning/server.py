@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from draftlane.cluster.settings import LOOPBACK
+from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.orphans import signal_at_parents_death
 from draftlane.tuning.client import Client, connect
@@ -34,7 +33,7 @@ class Launch:
 @asynccontextmanager
 async def serving(launch: Launch) -> AsyncIterator[Client]:
     """Serves on a free loopback port. The log is kept only after a failure, whose message names it."""
-    port = _free_port()
+    port = free_ports()
     with tempfile.NamedTemporaryFile(prefix="draftlane-serve-", suffix=".log", delete=False) as output:
         server = await _spawn(launch, port, output.fileno())
     log, keep_log = Path(output.name), False
@@ -54,11 +53,6 @@ async def serving(launch: Launch) -> AsyncIterator[Client]:
         await _stop(server)
         if not keep_log:
             log.unlink()
-
-
-def _free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 async def _spawn(launch: Launch, port: int, output: int) -> asyncio.subprocess.Process:

@@ -8,12 +8,11 @@ from contextlib import aclosing
 from dynamo.llm.exceptions import EngineShutdown
 from dynamo.runtime import Context
 
-from draftlane.cluster.messages import RequestReport
+from draftlane.cluster.messages import Json, RequestReport
 from draftlane.speculation.pace import PaceMeter
 from draftlane.speculation.tally import Tally
 from draftlane.worker import protocol
 from draftlane.worker.engine import Chunk, Engine, EngineInfo, EngineLost, Generation, Refused
-from draftlane.worker.protocol import Json
 from draftlane.worker.pulse import Stream, with_pulse
 from draftlane.worker.tickets import Tickets
 

@@ -9,10 +9,10 @@ from typing import Any
 from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
 from dynamo.runtime import Context, DistributedRuntime, Endpoint
 
+from draftlane.cluster.messages import Json
 from draftlane.cluster.runtime import serve_endpoint
 from draftlane.cluster.tasks import background
 from draftlane.worker.card import Card
-from draftlane.worker.protocol import Json
 
 Generate = Callable[[Json, Context], AsyncGenerator[dict[str, Any], None]]
 

@@ -1,15 +1,12 @@
 """Translates between the pipeline's requests and chunks, and the engine seam. Pure."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from draftlane.cluster.messages import CONTEXT_EXCEEDED, OPEN_ENDED, RequestOptions
+from draftlane.cluster.messages import CONTEXT_EXCEEDED, OPEN_ENDED, Json, RequestOptions
 from draftlane.speculation.opt_out import wants_drafts
 from draftlane.worker.engine import Chunk, EngineInfo, Generation, Refused
-
-Json = Mapping[str, Any]
 
 # Where the pipeline puts each option that has the same name in vLLM.
 _SAMPLING = {

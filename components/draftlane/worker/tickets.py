@@ -9,7 +9,8 @@ from contextlib import aclosing
 from typing import Any
 from uuid import uuid4
 
-from draftlane.cluster.questions import Json, Questioner
+from draftlane.cluster.messages import Json
+from draftlane.cluster.questions import Questioner
 from draftlane.worker import protocol
 from draftlane.worker.pulse import PULSE, Stream
 

@@ -7,7 +7,7 @@ from string import Template
 
 from draftlane.tuning.report import charts
 from draftlane.tuning.sweep.advice import advise
-from draftlane.tuning.sweep.row import Row
+from draftlane.tuning.sweep.row import Row, grouped
 from draftlane.tuning.sweep.table import cells
 
 _CHARTS = [
@@ -18,7 +18,7 @@ _CHARTS = [
 
 
 def render(rows: Sequence[Row], source: str) -> str:
-    targets = charts.grouped(rows, lambda row: row.target)
+    targets = grouped(rows, lambda row: row.target)
     with charts.style():
         sections = [_section(number, own) for number, own in enumerate(targets.values())]
     links = [f'<a href="#target-{number}">{escape(name)}</a>' for number, name in enumerate(targets)]

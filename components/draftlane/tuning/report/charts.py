@@ -1,16 +1,14 @@
 """The three charts for the rows of one target. Each is SVG, or None where the rows lack its figures."""
 
 import io
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter
 
-from draftlane.tuning.sweep.row import PLAIN, Row
-
-Key = TypeVar("Key", bound=Hashable)
+from draftlane.tuning.sweep.row import PLAIN, Row, grouped
 
 STYLE: Any = {
     "font.size": 9.5,
@@ -29,13 +27,6 @@ PANELS_ACROSS = 4
 MOST_POSITIONS = 16
 _COLOURS = ("#e8590c", "#1c7ed6", "#2f9e44", "#9c36b5", "#0c8599", "#c2255c", "#f59f00", "#5f3dc4")
 _GREY = "#495057"
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
 
 
 def speedups(rows: Sequence[Row]) -> str | None:

@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 from draftlane.speculation import recipes
 from draftlane.speculation.methods import Method
-from draftlane.tuning.sweep.row import PLAIN, Row
+from draftlane.tuning.sweep.row import PLAIN, Row, grouped
 
 AUTO_MARGIN = 0.97
 """`auto` wins if it comes this close to the best: it also follows a load that the sweep did not try."""
@@ -27,10 +27,7 @@ class Advice:
 
 
 def advise(rows: Sequence[Row]) -> Advice:
-    arms: dict[str, list[Row]] = {}
-    for row in rows:
-        if row.method != PLAIN and row.speedup:
-            arms.setdefault(row.label, []).append(row)
+    arms = grouped((row for row in rows if row.method != PLAIN and row.speedup), lambda row: row.label)
     if not arms:
         return Advice("Nothing was measured against the baseline.", "")
     most = max(map(len, arms.values()))  # An arm that missed a load would be judged on the easier ones.

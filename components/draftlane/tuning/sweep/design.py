@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from draftlane.tuning.prompts import Prompt
 
 Depth = int | Literal["auto"]
+T = TypeVar("T")
 
 _USUAL_DEPTHS = (2, 4, 8)
 _DEEPEST_USUAL = 16
@@ -44,14 +45,13 @@ class Design:
 
     def prompts_of(self, step: Step) -> list[Prompt]:
         """The same for every arm, so that trials compare in pairs."""
-        count = step.concurrency * self.requests_per_client
-        return [self.prompts[(step.round * count + index) % len(self.prompts)] for index in range(count)]
+        return batch_of(self.prompts, step.concurrency * self.requests_per_client, step.round)
 
     def steps(self, arms: Sequence[Arm]) -> list[Step]:
         """All loads advance together, so an interrupted sweep has something to say of each."""
         cells = [(each, number) for each in self.concurrencies for number in range(self.rounds(each))]
         cells.sort(key=lambda cell: cell[1] / self.rounds(cell[0]))
-        return [Step(arm, each, number) for each, number in cells for arm in _turns(arms, number)]
+        return [Step(arm, each, number) for each, number in cells for arm in turns(arms, number)]
 
     def stages(self, baseline: Arm, arms: Sequence[Arm], side_by_side: bool) -> list[list[Step]]:
         """The engines of one stage are loaded together.
@@ -71,7 +71,12 @@ def usual_depths(ceiling: int) -> list[Depth]:
     return [*sorted(fixed | ({ceiling} if ceiling <= _DEEPEST_USUAL else set())), "auto"]
 
 
-def _turns(arms: Sequence[Arm], shift: int) -> Iterator[Arm]:
+def batch_of(prompts: Sequence[T], count: int, round_: int) -> list[T]:
+    """Each round takes the next prompts, and wraps around at their end."""
+    return [prompts[(round_ * count + index) % len(prompts)] for index in range(count)]
+
+
+def turns(arms: Sequence[T], shift: int) -> Iterator[T]:
     """So that no arm always runs first, or always after the same one."""
     order = arms[::-1] if shift % 2 else arms
     return itertools.islice(itertools.cycle(order), shift // 2, shift // 2 + len(order))

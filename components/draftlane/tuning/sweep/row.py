@@ -1,6 +1,7 @@
 """One line of a sweep file. The first nine columns are those of AMD's published sweeps."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -17,6 +18,7 @@ PLAIN = "none"
 """The `method` of the baseline's own rows."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Key = TypeVar("Key")
 
 
 class Row(BaseModel):
@@ -62,3 +64,10 @@ class Row(BaseModel):
     @property
     def label(self) -> str:
         return self.baseline if self.method == PLAIN else f"{self.drafting}, depth {self.n}"
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups

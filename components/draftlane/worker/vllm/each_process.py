@@ -1,9 +1,12 @@
 """What every process that imports vLLM does first: the worker, and all that vLLM starts from it."""
 
+import gc
 import logging
 import os
 import signal
 import sys
+
+import psutil
 
 from draftlane.orphans import signal_at_parents_death
 
@@ -30,6 +33,7 @@ _ROUTINE_WARNINGS = {
 
 
 def begin() -> None:
+    gc.set_threshold(20_000)  # At Python's default, a seventh of vLLM's import goes on collecting.
     for name in filter(None, os.environ.get(HIDDEN_PACKAGES, "").split(",")):
         sys.modules[name] = None  # type: ignore[assignment]
     if os.environ.get("VLLM_LOGGING_LEVEL") == "WARNING":
@@ -40,8 +44,6 @@ def begin() -> None:
 def die_with_the_worker() -> None:
     """For the engine core and its ranks, which hold the GPU. Helpers such as compilers end by themselves."""
     if "--multiprocessing-fork" in sys.orig_argv and (worker := os.environ.get(WORKER)):
-        import psutil
-
         signal_at_parents_death(signal.SIGKILL)
         if int(worker) not in (ancestor.pid for ancestor in psutil.Process().parents()):  # It came too late.
             os._exit(1)

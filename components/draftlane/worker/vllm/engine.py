@@ -6,13 +6,12 @@ import signal
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import psutil
 from vllm.exceptions import VLLMClientError
 from vllm.sampling_params import SamplingParams
 from vllm.usage.usage_lib import UsageContext
@@ -22,6 +21,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from draftlane.cluster.messages import Activity
 from draftlane.cluster.settings import stall_seconds
 from draftlane.errors import DraftlaneError
+from draftlane.orphans import kill_descendants
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.kv_format import Role
 from draftlane.speculation.tally import Tally
@@ -190,9 +190,7 @@ class VllmEngine:
             raise DraftlaneError("vLLM's engine core has died. Its own error, if it left one, is above.")
         has_requests = self._llm.output_processor.has_unfinished_requests()
         if self._stall.has_stalled(time.monotonic(), has_requests, self._totals.records, work_of_children):
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()  # It would not answer to anything less.
+            kill_descendants()  # It would not answer to anything less.
             raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the patience.")
         return self._totals.activity(self._governor.state if self._governor else None)
 
