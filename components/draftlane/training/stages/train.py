@@ -131,8 +131,10 @@ def _target_folder(order: Order) -> str:
     """Given a name, the trainer would read the embeddings of the main branch, whatever --revision says."""
     if Path(order.job.model).is_dir():
         return order.job.model
+    cache = VllmFlags.parse(order.plan.vllm_flags).text("download-dir")
+    small = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]  # vLLM has fetched the weights.
     return snapshot_download(
-        order.job.model, revision=order.job.revision, allow_patterns=["*.json", "*.py", "*.jinja"]
+        order.job.model, revision=order.job.revision, cache_dir=cache, allow_patterns=small
     )
 
 
