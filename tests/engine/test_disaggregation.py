@@ -7,12 +7,11 @@ import pytest
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
 from tests.support.checkpoints import QUICK_START, write_pair
-from tests.support.processes import SMALL_MODEL, Cluster, wait_for
+from tests.support.processes import Cluster, wait_for
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", **QUICK_START}
 COMMON = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024", "--depth", "4")
 COMMON += ("--kv-cache-memory-bytes", "400M")
-STORY = "The quick brown fox jumps over the lazy dog, and then it runs into the dark wood. " * 6
 
 
 def start(cluster, model, *speculate):
@@ -54,17 +53,18 @@ def assert_same_as_aggregated(cluster, prompt):
 class TestNgram:
     @pytest.fixture(scope="class")
     @staticmethod
-    def cluster():
+    def cluster(tmp_path_factory):
+        target = write_pair("ngram", tmp_path_factory.mktemp("ngram")).target
         with Cluster() as cluster:
-            start(cluster, SMALL_MODEL, "--speculate", "ngram")
+            start(cluster, target, "--speculate", "ngram")
             yield cluster
 
     def test_kv_is_transferred_and_neither_text_nor_acceptance_changes(self, cluster):
         before = wait_for(
             lambda: (each := decode_worker(cluster))["transferred_prompt_tokens"] and each, "a report"
         )
-        report = assert_same_as_aggregated(cluster, STORY + "The quick")
-        assert report["accepted"] > 16
+        report = assert_same_as_aggregated(cluster, "abcdefghijklmnopqrstuvwxyz " * 6 + "abc")
+        assert 0 < report["accepted"] < report["drafted"]
         after = wait_for(
             lambda: (each := decode_worker(cluster))["prompt_tokens"] > before["prompt_tokens"] + 50 and each,
             "a report",
@@ -77,7 +77,7 @@ class TestNgram:
     @pytest.mark.parametrize(
         "options",
         [
-            {"stop": [" the"], "logprobs": True, "top_logprobs": 2},
+            {"stop": ["e", "m", "t"], "logprobs": True, "top_logprobs": 2},
             {"max_tokens": 1},
             {"min_tokens": 12, "frequency_penalty": 1.5},
             {"structured_outputs": {"choice": ["red", "blue"]}},
