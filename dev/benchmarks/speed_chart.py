@@ -30,7 +30,7 @@ def draw_panel(axes: Any, cells: list[dict[str, Any]]) -> None:
         places = [place + (index - (len(COLOURS) - 1) / 2) * width for place in range(len(cells))]
         bars = axes.bar(places, gains, width * 0.92, color=colour, label=LABELS.get(server, server))
         if server == "draftlane":
-            axes.bar_label(bars, fmt="%.2f", padding=2, color=colour, fontweight="bold")
+            axes.bar_label(bars, fmt="%.2f", padding=5, color=colour, fontweight="bold")
     axes.axhline(1, color="#212529", linewidth=0.8, linestyle="--", label="no speculation")
     axes.set_xticks(range(len(cells)), [cell["workload"] for cell in cells])
     concurrency = cells[0]["concurrency"]
@@ -49,7 +49,10 @@ def draw(result: dict[str, Any]) -> Figure:
     panels[0].set_ylabel("output tokens/s, over no speculation")
     setup = result["setup"]
     figure.suptitle(f"{setup['model'].split('/')[-1]} with n-gram, vLLM {setup['vllm']}, {setup['machine']}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
+    keys = panels[0].get_legend_handles_labels()
+    figure.legend(
+        *keys, loc="outside lower center", ncols=7, frameon=False, columnspacing=1, handlelength=1.2
+    )
     return figure
 
 
