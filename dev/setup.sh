@@ -23,6 +23,7 @@ LOCKS=$ROOT/dev/locks
 HARDWARE=
 WITH_TRAINING=
 WITH_DEV=
+COMPILING=
 
 main() {
     while (($#)); do
@@ -48,6 +49,7 @@ main() {
     once nixl provide_nixl "$LOCKS/nixl.txt"
     [[ -z $WITH_TRAINING ]] || once training set_up_training "$LOCKS/train.txt"
     [[ -z $WITH_DEV ]] || once tools set_up_tools "$LOCKS/dev.txt"
+    [[ -z $COMPILING ]] || attempt "Compiling what an engine imports" wait "$COMPILING" || true
 }
 
 # once NAME FUNCTION FILE...: runs FUNCTION unless it has succeeded with these files, in this place.
@@ -66,10 +68,11 @@ set_up_serving() {
     provide_vllm
     step "Installing Draftlane" pip_install --editable "$ROOT"
     # The first start would do it in several processes. Under PYTHONDONTWRITEBYTECODE every start would.
-    attempt "Compiling what an engine imports" env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
+    env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
 from draftlane.worker.vllm import environment
 environment.prepare({})
-import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' || true
+import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' &>/dev/null &
+    COMPILING=$!
 }
 
 # Left to itself, pip would add CUDA builds of torch's media packages, which training on text does not use.

@@ -7,7 +7,7 @@ LONGEST = (
     "test_api.py",
     "test_methods.py",
     "test_train.py",
-    "test_disaggregation.py",
+    "test_governor_on_vllm.py",
     "test_worker_faults.py",
 )
 

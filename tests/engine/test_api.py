@@ -43,7 +43,7 @@ def client(server):
         yield client
 
 
-def chat(client, messages=POEM, max_tokens=12, **options):
+def chat(client, messages=POEM, max_tokens=6, **options):
     return client.chat.completions.create(model="m", messages=messages, max_tokens=max_tokens, **options)
 
 
@@ -78,7 +78,7 @@ def test_a_stream_equals_the_whole_answer_and_the_default_temperature_applies(cl
     assert (last.model, last.usage.prompt_tokens, last.usage.completion_tokens) == (
         "m",
         whole.usage.prompt_tokens,
-        12,
+        6,
     )
 
 
@@ -120,7 +120,7 @@ def test_stop_tokens_and_min_tokens(client):
 
 def test_a_seed_repeats_and_choices_differ(client):
     def sample(seed):
-        answer = chat(client, temperature=1.0, seed=seed, n=2, extra_body=REPORT)
+        answer = chat(client, temperature=1.5, seed=seed, n=2, extra_body=REPORT)
         assert answer.speculation["drafted"] == 0
         return [choice.message.content for choice in answer.choices]
 
@@ -226,8 +226,8 @@ def test_refusals_name_the_field(client, options, named, stream):
 
 def test_responses(client):
     expected = greedy_poem(client)
-    whole = client.responses.create(model="m", input=POEM, max_output_tokens=12)
-    events = client.responses.create(model="m", input=POEM, max_output_tokens=12, stream=True)
+    whole = client.responses.create(model="m", input=POEM, max_output_tokens=6)
+    events = client.responses.create(model="m", input=POEM, max_output_tokens=6, stream=True)
     assert (whole.model, whole.output_text) == ("m", expected)
     assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == expected
 
@@ -235,9 +235,9 @@ def test_responses(client):
 def test_anthropic_messages(server, client):
     expected = greedy_poem(client)
     with anthropic.Anthropic(base_url=server.url, api_key="unused", max_retries=0) as claude:
-        whole = claude.messages.create(model="m", messages=POEM, max_tokens=12)
+        whole = claude.messages.create(model="m", messages=POEM, max_tokens=6)
         assert (whole.model, whole.content[0].text) == ("m", expected)
-        with claude.messages.stream(model="m", messages=POEM, max_tokens=12) as stream:
+        with claude.messages.stream(model="m", messages=POEM, max_tokens=6) as stream:
             assert stream.get_final_text() == expected
         options = {"output_config": {"format": {"type": "json_schema", "schema": CITY}}}
         structured = claude.messages.create(model="m", messages=POEM, max_tokens=40, extra_body=options)

@@ -50,13 +50,13 @@ def assert_same_as_aggregated(cluster, prompt):
     return split["speculation"]
 
 
-class TestNgram:
-    @pytest.fixture(scope="class")
+class TestPair:
+    @pytest.fixture(scope="class", params=["eagle3", pytest.param("ngram", marks=pytest.mark.thorough)])
     @staticmethod
-    def cluster(tmp_path_factory):
-        target = write_pair("ngram", tmp_path_factory.mktemp("ngram")).target
+    def cluster(request, tmp_path_factory):
+        pair = write_pair(request.param, tmp_path_factory.mktemp(request.param))
         with Cluster() as cluster:
-            start(cluster, target, "--speculate", "ngram")
+            start(cluster, pair.target, "--speculate", pair.speculate)
             yield cluster
 
     def test_kv_is_transferred_and_neither_text_nor_acceptance_changes(self, cluster):
@@ -73,6 +73,11 @@ class TestNgram:
             after[name] - before[name] for name in ("prompt_tokens", "transferred_prompt_tokens")
         )
         assert read - received <= 1  # By vLLM's own count, decode computed at most the last token.
+
+    def test_no_acceptance_is_lost_around_the_end_of_a_block(self, cluster):
+        for length in (5, 127, 128, 129, 300):  # A block holds 128 tokens.
+            report = assert_same_as_aggregated(cluster, [97 + (length + 7 * at) % 26 for at in range(length)])
+            assert report["method"] == "ngram" or 0 < report["accepted"] < report["drafted"]
 
     @pytest.mark.parametrize(
         "options",
@@ -122,12 +127,3 @@ class TestNgram:
         assert cluster.roles["prefill"].stop() == 0
         alone, whole = (ask(cluster, role, prompt="Alone at last, she") for role in ("decode", "agg"))
         assert (alone["choices"], alone["speculation"]["transferred_prompt_tokens"]) == (whole["choices"], 0)
-
-
-def test_a_drafter_with_kv_of_its_own_loses_no_acceptance(tmp_path):
-    pair = write_pair("eagle3", tmp_path)
-    with Cluster() as cluster:
-        start(cluster, pair.target, "--speculate", pair.speculate)
-        for length in (5, 127, 128, 129, 300):  # Around the end of a block, which holds 128 tokens.
-            report = assert_same_as_aggregated(cluster, [97 + (length + 7 * at) % 26 for at in range(length)])
-            assert 0 < report["accepted"] < report["drafted"]

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.checkpoints import QUICK_START, write_pair
 from tests.support.processes import draftlane
 
@@ -30,6 +32,7 @@ def test_an_engine_that_loses_kv_is_caught(tmp_path):
     assert "Do not serve with this drafter" in run.stdout
 
 
+@pytest.mark.thorough
 def test_rounding_is_counted_and_passes(tmp_path):
     run = verify(tmp_path, "RoundsDifferently", "--tolerance", 0.5, "--max-depth", 4, "--json")
 

@@ -126,6 +126,7 @@ def members_of(cls):
     """Its methods, its fields, and what it assigns to `self`."""
     names = {node.name for node in cls.body if isinstance(node, ast.FunctionDef)}
     names |= {node.target.id for node in cls.body if isinstance(node, ast.AnnAssign)}
+    names |= {ast.unparse(node.targets[0]) for node in cls.body if isinstance(node, ast.Assign)}
     stores = (node for node in ast.walk(cls) if isinstance(node, ast.Attribute))
     return names | {n.attr for n in stores if isinstance(n.ctx, ast.Store) and ast.unparse(n.value) == "self"}
 

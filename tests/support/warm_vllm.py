@@ -1,0 +1,19 @@
+"""Fills vLLM's cache of what each architecture that the tests use can do.
+
+    python -m tests.support.warm_vllm
+
+Left to itself, each first engine would import all of vLLM once more, in another process, to find that out.
+"""
+
+from draftlane.worker.vllm import environment
+
+ARCHITECTURES = """LlamaForCausalLM MiMoForCausalLM Gemma4ForCausalLM Eagle3LlamaForCausalLM DFlashDraftModel
+    Qwen3DSparkModel MiMoMTPModel Gemma4MTPModel ExtractHiddenStatesModel"""
+
+if __name__ == "__main__":
+    environment.prepare({})
+    from vllm.model_executor.models import registry
+
+    registry._run_in_subprocess = lambda inspect: inspect()
+    for name in ARCHITECTURES.split():
+        registry.ModelRegistry.models[name].inspect_model_cls()
