@@ -3,6 +3,8 @@ import csv
 import io
 import random
 from collections import Counter
+from contextlib import nullcontext
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given, settings
@@ -10,9 +12,12 @@ from hypothesis import strategies as st
 
 from draftlane.speculation.tally import Tally
 from draftlane.tuning.load import Streamed, Trial
+from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.prompts.records import BadRecord
+from draftlane.tuning.sweep import run
 from draftlane.tuning.sweep.advice import advise
 from draftlane.tuning.sweep.design import Arm, Design
+from draftlane.tuning.sweep.engines import Contender
 from draftlane.tuning.sweep.figures import figures, interval
 from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
@@ -176,3 +181,23 @@ def test_no_damage_gives_another_kind_of_error():
         with contextlib.suppress(BadRecord):
             read += bool(advise(from_csv(bytes(data))).summary)
     assert 100 < read < 2900
+
+
+@pytest.mark.parametrize(
+    ("side_by_side", "deadline", "rounds"), [(True, 0, 2), (False, 0, 2), (True, 1e99, 5)]
+)
+async def test_past_its_deadline_a_sweep_ends_level(monkeypatch, side_by_side, deadline, rounds):
+    lane = {"model": "m", "lane": "l", "method": "ngram", "drafter": None}
+    lane["workers"] = [{"governor": None, "engine": "sim"}]
+    monkeypatch.setattr(
+        run, "run_trial", AsyncMock(return_value=Trial((Streamed("a", 9, 9, 1, 2, Tally()),), 2))
+    )
+    contenders = [
+        Contender(name, ceiling, lambda: nullcontext((AsyncMock(), lane)), lambda _: [])
+        for name, ceiling in (("off", 0), ("ngram", 4))
+    ]
+    design = Design([Prompt("", ({"content": text},)) for text in "abcde"], [1], 2, 1)
+    sweep = run.Sweep(contenders, run.Settings(design, "", 9, 0, [3, "auto"], side_by_side, deadline))
+    await sweep.run(lambda _: None)
+    drafted = {row.trials for row in sweep.rows() if row.n}
+    assert drafted == {rounds}

@@ -6,9 +6,7 @@ import hashlib
 import json
 import logging
 import signal
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -162,16 +160,11 @@ def _announce(order: Order, record: Record, minutes: float, held_out: int) -> No
     log.info("Time: %s (--minutes). Disk: at most %.1f GiB in %s", time_, disk, order.folder.path)
 
 
-class _OutOfTime(Exception):
-    pass
-
-
 def _measure(
     args: argparse.Namespace, vllm_flags: list[str], training: Run, job: Job, prompts: list[Prompt]
 ) -> list[Row]:
     log.info("Stage 3 of 3: checking the drafter, and serving it on the held-out prompts")
-    rows: list[Row] = []
-    with training.stage("measure") as (deadline, _), suppress(_OutOfTime):
+    with training.stage("measure") as (deadline, _):
         found, side_by_side = contenders(args, vllm_flags, [f"{job.method}:{args.output}"], PINNED_DEPTH)
         settings = Settings(
             Design(prompts, concurrencies=[1], least_rounds=design.LEAST_PROMPTS, requests_per_client=1),
@@ -180,17 +173,11 @@ def _measure(
             job.temperature,
             [PINNED_DEPTH, "auto"],
             side_by_side,
+            deadline,
         )
-
-        def note(latest: list[Row]) -> None:
-            rows[:] = latest
-            counts = [row.trials or 0 for row in rows if row.n]
-            is_even = len(counts) == 2 and counts[0] == counts[1] >= design.LEAST_PROMPTS
-            if is_even and time.monotonic() > deadline:
-                raise _OutOfTime
-
-        asyncio.run(Sweep(found, settings).run(note))
-    return rows
+        sweep = Sweep(found, settings)
+        asyncio.run(sweep.run(lambda _: None))
+    return sweep.rows()
 
 
 def _result(folder: Folder, record: Record, as_json: bool) -> str:

@@ -1,5 +1,6 @@
 """Says how far a long job is, and how long it has left."""
 
+import math
 import sys
 import time
 from collections import Counter, defaultdict
@@ -33,10 +34,10 @@ class StatusLine:
 
 
 class Progress:
-    def __init__(self, unit: str, kinds: Iterable[Hashable]) -> None:
+    def __init__(self, unit: str, kinds: Iterable[Hashable], deadline: float = math.inf) -> None:
         """`kinds` has an entry for each step. Steps of one kind take about as long."""
         self._unit, self._left = unit, Counter(kinds)
-        self._total = self._left.total()
+        self._total, self._deadline = self._left.total(), deadline
         self._seconds: dict[Hashable, list[float]] = defaultdict(list)
         self._line = StatusLine(sys.stderr)
 
@@ -51,6 +52,7 @@ class Progress:
     def _show(self) -> None:
         means = {kind: fmean(seconds) for kind, seconds in self._seconds.items()}
         seconds = sum(count * means.get(kind, max(means.values())) for kind, count in self._left.items())
+        seconds = min(seconds, max(0, self._deadline - time.monotonic()))
         left = self._left.total()
         line = f"{self._unit.capitalize()} {self._total - left} of {self._total}"
         if left:

@@ -1,7 +1,9 @@
 """Runs a sweep: each trial in its turn, with the rows brought up to date after every one."""
 
 import logging
+import math
 import shlex
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -31,6 +33,8 @@ class Settings:
     depths: Sequence[Depth] = ()
     """None given: the usual ones, up to each drafter's ceiling."""
     side_by_side: bool = True
+    deadline: float = math.inf
+    """By `time.monotonic`. Past it, the sweep ends once all arms are level, at the least rounds or more."""
 
 
 class Sweep:
@@ -53,7 +57,9 @@ class Sweep:
     async def run(self, record: Callable[[list[Row]], None]) -> None:
         design = self._settings.design
         stages = design.stages(self._baseline, self._arms, self._settings.side_by_side)
-        progress = Progress("trial", [step.concurrency for stage in stages for step in stage])
+        progress = Progress(
+            "trial", [step.concurrency for stage in stages for step in stage], self._settings.deadline
+        )
         for stage in stages:
             async with AsyncExitStack() as stack:
                 opened = {}
@@ -65,6 +71,16 @@ class Sweep:
                     with progress.step(step.concurrency):
                         await self._measure(step, opened[step.arm.engine])
                     record(self.rows())
+                    if time.monotonic() > self._settings.deadline and self._is_level():
+                        return
+
+    def _is_level(self) -> bool:
+        paired = {
+            len(self._trials[arm, each].keys() & self._trials[self._baseline, each].keys())
+            for arm in self._arms
+            for each in self._settings.design.concurrencies
+        }
+        return len(paired) == 1 and min(paired) >= self._settings.design.least_rounds
 
     def rows(self) -> list[Row]:
         return [
