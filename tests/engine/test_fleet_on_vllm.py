@@ -4,7 +4,6 @@ import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 
 import psutil
@@ -12,7 +11,7 @@ import pytest
 
 from tests.support.api import COMPLETIONS, answer
 from tests.support.checkpoints import QUICK_START
-from tests.support.processes import Cluster, wait_for
+from tests.support.processes import Cluster, wait_for, wait_until_gone
 from tests.support.traffic import Traffic
 
 PREFIX_TOKENS = 300
@@ -92,14 +91,6 @@ def test_a_plain_lane_reports_one_token_a_step(cluster):
 
 def descendants(worker):
     return psutil.Process(worker.popen.pid).children(recursive=True)
-
-
-def wait_until_gone(processes):
-    def is_alive(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    wait_for(lambda: not any(map(is_alive, processes)), "its children to end")
 
 
 def test_streams_outlive_a_killed_worker_and_a_dead_engine_core(cluster):

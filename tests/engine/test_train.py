@@ -11,7 +11,7 @@ import pytest
 from tests.support import runner_v2
 from tests.support.checkpoints import QUICK_START, targets
 from tests.support.checkpoints.tokenizer import END, START
-from tests.support.processes import DRAFTLANE, Process, draftlane, http, serve, wait_for
+from tests.support.processes import DRAFTLANE, Process, draftlane, http, serve, wait_for, wait_until_gone
 
 ENGINE = ("--dtype", "float32", "--max-model-len", 512)
 # The command without its last stage, which starts two engines and is the same for every method.
@@ -47,16 +47,9 @@ def collected(root, command):
         assert "Another run" in draftlane(*command, "-o", folder).stderr
         family = psutil.Process(run.popen.pid).children(recursive=True)
         run.popen.kill()
-        wait_for(lambda: not any(map(is_running, family)), "the stage to end with its parent")
+        wait_until_gone(family)
         assert "Time: up to 45 min (--minutes). Disk: at most 0.1 GiB" in run.log.partition("Stage 1")[0]
     return folder
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_the_states_are_the_targets_own_for_its_greedy_answer(collected, command):

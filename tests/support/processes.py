@@ -34,6 +34,14 @@ def wait_for(condition, what, seconds=60):
     return value
 
 
+def wait_until_gone(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    wait_for(lambda: not any(map(is_alive, processes)), "its children to end")
+
+
 def http(method, url, body=None, headers=None):
     """Status, headers and body, whatever the status."""
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
