@@ -137,6 +137,9 @@ class PrefillReport(Heartbeat):
     def subject(self) -> str:
         return PREFILL_REPORTS
 
+    def serves(self, lane: Lane) -> bool:
+        return self.model == lane.model and lane.name in self.lanes
+
 
 class Needs(Message):
     """What routing knows about a request. It holds nothing of the prompt."""

@@ -16,6 +16,8 @@ from draftlane.speculation.health import has_dropped_for_all
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+CATCH_UP_SECONDS = 30
+"""How long a new frontend that can serve one lane stays unready for the sake of the others."""
 
 
 class Directory:
@@ -32,6 +34,7 @@ class Directory:
         self._had_models: set[str] = set()
         self._reachable: set[str] = set()
         self._deaf_at = -math.inf
+        self._caught_up_at = math.inf
         self.alerts: dict[str, str] = {}
         """By lane address."""
 
@@ -67,7 +70,8 @@ class Directory:
         """etcd can list a worker that is dead. Silence tells, once the bus has worked for a while."""
         heard = self.reports()
         was_deaf = not self._bus.connected or time.monotonic() < self._deaf_at + SILENCE_SECONDS
-        return any(lane.address in heard or was_deaf for lane in self.lanes)
+        has_caught_up = time.monotonic() >= self._caught_up_at
+        return has_caught_up and any(lane.address in heard or was_deaf for lane in self.lanes)
 
     def is_returning(self, model: str) -> bool:
         """It has a worker that is alive and could serve alone, as while that registers again."""
@@ -105,7 +109,15 @@ class Directory:
         before, self._reachable = self._reachable, reachable & self._described.keys()
         for address in before ^ self._reachable:
             log.info("Lane %s is %s", address, "gone" if address in before else "ready")
+        if self._reachable and self._caught_up_at > (now := time.monotonic()):
+            is_behind = any(map(self._awaits, (workers[0].lane for workers in reports.values())))
+            self._caught_up_at = min(self._caught_up_at, now + CATCH_UP_SECONDS * is_behind)
         self._raise_alerts(reports)
+
+    def _awaits(self, lane: Lane) -> bool:
+        """The pipeline takes lanes up one by one, and a balancer must not send it the rest too early."""
+        is_whole = not lane.needs_prefill or any(each.serves(lane) for each in self.prefill_reports())
+        return is_whole and lane.address not in self._reachable
 
     def _raise_alerts(self, reports: dict[str, list[WorkerReport]]) -> None:
         alerts = {

@@ -23,7 +23,7 @@ def status(directory: Directory, routed: RouteCounts) -> dict[str, Any]:
                 "routed": {
                     why: count for (*to, why), count in routed.items() if to == [lane.model, lane.name]
                 },
-                "prefill_workers": [each.worker for each in prefill if _serves(each, lane)],
+                "prefill_workers": [each.worker for each in prefill if each.serves(lane)],
             }
             for lane in lanes
         ],
@@ -67,7 +67,3 @@ def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> dict[str, Any]:
         "lanes": [name for name in report.lanes if name in decode],
         "unpaired": {name: fields for name, kv in decode.items() if (fields := report.kv.mismatches(kv))},
     }
-
-
-def _serves(report: PrefillReport, lane: Lane) -> bool:
-    return report.model == lane.model and lane.name in report.lanes
