@@ -20,7 +20,7 @@ VERSION_1 = {
     "version": 1,
     "job": {
         **{"model": "org/target", "revision": None, "method": "eagle3", "prompts": "1f", "held_out": "2e"},
-        **{"max_tokens": 256, "temperature": 0.0},
+        **{"chat_template": None, "max_tokens": 256, "temperature": 0.0},
     },
     "seconds": {"collect": 60.0, "train": 30.5},
     "collected": {"answers": 10, "tokens": 2000},
@@ -97,6 +97,8 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name, text, 
         ("a\na\nb\nb\n", [], "0 different prompts to train on"),
         ("a\nb\nc\nd\n", ["--method", "dspark", "--hardware", "cpu"], "Model Runner V2"),
         ("a\nb\nc\nd\n", ["--max-model-length", "9"], "--max-model-len"),
+        ("a\nb\nc\nd\n", ["--scheduler_cls", "my.Scheduler"], "takes its own --scheduler-cls"),
+        ("a\nb\nc\nd\n", ["--chat-template", "missing.jinja"], "missing.jinja is not a file"),
         ("a\nb\nc\nd\n", ["--minutes", "nan"], "not a number"),
     ],
 )

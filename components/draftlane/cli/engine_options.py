@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftlane.cli import options
@@ -54,6 +55,13 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("engine", "Flags that are not listed here go to vLLM.")
     group.add_argument(
         "--hardware", choices=[kind.value for kind in Hardware], type=str.lower, help="default: detected"
+    )
+    group.add_argument(
+        "--chat-template",
+        "--chat_template",
+        type=_template,
+        metavar="FILE",
+        help="in place of the model's own",
     )
     group.add_argument(
         "--tool-call-parser",
@@ -185,6 +193,14 @@ def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
     # argparse cannot know that a flag of vLLM's takes a value, and so takes that value for the model.
     if model.replace(".", "").isdecimal() and flags.flags:
         raise UsageError(f"the model would be {model!r}; put MODEL before vLLM's flags")
+
+
+def _template(text: str) -> Path:
+    try:
+        Path(text).read_text()
+    except (OSError, UnicodeDecodeError):
+        raise argparse.ArgumentTypeError(f"{text} is not a file of text that can be read") from None
+    return Path(text).absolute()
 
 
 def _depth(text: str) -> int | None:

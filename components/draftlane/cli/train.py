@@ -19,6 +19,7 @@ from draftlane.speculation.checkpoints.checkpoint import Checkpoint
 from draftlane.speculation.checks import check
 from draftlane.speculation.hardware import GIB
 from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.speculation.planning.setup import Setup
 from draftlane.training import card, design
 from draftlane.training.folder import Folder
@@ -101,6 +102,9 @@ def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[Order, list
         )
     if args.role != "agg":
         raise UsageError("Training runs one whole engine; drop --role.")
+    for name in ("kv-transfer-config", "scheduler-cls", "worker-extension-cls"):
+        if name in VllmFlags.parse(vllm_flags):
+            raise UsageError(f"Collecting hidden states takes its own --{name}; drop yours until you serve.")
     prompts = workload.read_file(args.prompts, args.raw)
     given = workload.read_file(args.held_out, args.raw) if args.held_out else None
     review = baseline(args, vllm_flags)
@@ -117,6 +121,7 @@ def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[Order, list
         method=method,
         prompts=_digest(training),
         held_out=_digest(held_out),
+        chat_template=args.chat_template and args.chat_template.read_text(),
         max_tokens=args.max_tokens or scale.max_tokens,
         temperature=args.temperature,
     )
@@ -183,7 +188,7 @@ def _measure(
 def _result(folder: Folder, record: Record, as_json: bool) -> str:
     rows = from_csv(folder.sweep.read_bytes())
     if as_json:
-        listed = [row.model_dump() | {"speedup": row.speedup} for row in rows]
+        listed = [row.as_json() for row in rows]
         made = {"drafter": str(folder.path), "command": card.serve_line(rows), "rows": listed}
         return json.dumps(made | {"training": record.model_dump(mode="json")}, indent=2)
     pays = any((row.speedup or 0) > 1 for row in rows if row.n)

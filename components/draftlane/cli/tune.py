@@ -155,7 +155,7 @@ def _result(rows: list["Row"], output: Path, as_json: bool) -> str:
 
     advice = advise(rows)
     if as_json:
-        listed = [row.model_dump() | {"speedup": row.speedup} for row in rows]
+        listed = [row.as_json() for row in rows]
         return json.dumps({"file": str(output), "recommendation": asdict(advice), "rows": listed}, indent=2)
     simulated = "These figures are simulated. " * any(row.engine == "sim" for row in rows)
     drawing = f"`draftlane report {shlex.quote(str(output))}` draws this."

@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftlane.cli import chatter, engine_options, options
@@ -48,9 +47,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="what clients ask for; default: MODEL",
     )
-    group.add_argument(
-        "--chat-template", "--chat_template", type=Path, metavar="FILE", help="in place of the model's own"
-    )
     group.add_argument("--engine", choices=("vllm", "sim"), default="vllm", help="sim loads only a tokenizer")
     group.add_argument(
         "--acceptance-window",
@@ -69,8 +65,6 @@ def _seconds(text: str) -> float:
 
 def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan, "Offer"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
-    if args.chat_template and not args.chat_template.is_file():
-        raise UsageError(f"--chat-template {args.chat_template} is not a file.")
     for flag, ours in (("--port", "--http-port"), ("--host", "--http-host")):
         if any(given.partition("=")[0] == flag for given in flags):
             raise UsageError(f"{flag} is spelt {ours} here, and belongs to the frontend.")
@@ -78,12 +72,8 @@ def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan,
 
     from draftlane.worker.card import Offer
 
-    template = args.chat_template.absolute() if args.chat_template else None
-    return (
-        engine,
-        plan,
-        Offer(args.served_model_name or args.model, template, acceptance_window=args.acceptance_window),
-    )
+    name = args.served_model_name or args.model
+    return engine, plan, Offer(name, args.chat_template, acceptance_window=args.acceptance_window)
 
 
 def _vllm(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan]:

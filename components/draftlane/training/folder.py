@@ -77,7 +77,7 @@ class Folder:
         for name, value in record.job:
             if value != getattr(job, name):
                 flag = "MODEL" if name == "model" else "--" + name.replace("_", "-")
-                was = "" if name in ("prompts", "held_out") else f" ({value})"
+                was = "" if name in ("prompts", "held_out", "chat_template") else f" ({value})"
                 raise UsageError(
                     f"{self.path} holds a run with another {flag}{was}. Repeat that, or give -o a new folder."
                 )

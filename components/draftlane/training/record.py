@@ -16,6 +16,8 @@ class Job(BaseModel):
     prompts: str
     """A digest, like `held_out`."""
     held_out: str
+    chat_template: str | None = None
+    """Its text, unless it is the model's own."""
     max_tokens: int
     temperature: float
 

@@ -128,11 +128,14 @@ class Collector:
         tokenizer = self._llm.get_tokenizer()
         if prompt.raw:
             return list(tokenizer.encode(prompt.messages[-1]["content"]))
-        if not getattr(tokenizer, "chat_template", True):
-            raise DraftlaneError(f"{self._order.job.model} has no chat template. Use --raw and a new folder.")
+        template = self._order.job.chat_template
+        if not (template or getattr(tokenizer, "chat_template", True)):
+            raise DraftlaneError(
+                "The model has no chat template. Give --chat-template or --raw, and a new -o."
+            )
         try:
             text = tokenizer.apply_chat_template(
-                list(prompt.messages), add_generation_prompt=True, tokenize=False
+                list(prompt.messages), chat_template=template, add_generation_prompt=True, tokenize=False
             )
         except Exception as error:  # A template may raise anything.
             raise DraftlaneError(f"The chat template refuses the prompt at {prompt.place}: {error}") from None

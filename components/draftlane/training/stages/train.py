@@ -18,11 +18,12 @@ from speculators.train.trainer import Trainer
 
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.hardware import Hardware
+from draftlane.speculation.methods import Method
 from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.training import design
 from draftlane.training.order import Order
 from draftlane.training.record import Trained
-from draftlane.training.stages import cpu, samples
+from draftlane.training.stages import cpu, head_start, samples
 from draftlane.tuning.progress import StatusLine, duration
 
 LEAST_STEPS = 8
@@ -48,7 +49,9 @@ def run(order: Order, deadline: float, status: StatusLine) -> Trained:
     }
     if order.plan.hardware is Hardware.CPU:
         settings |= cpu.mend_trainer()
-    cli.Trainer = partial(TimedTrainer, deadline=deadline, status=status)
+    is_short = order.job.method is Method.EAGLE3 and order.scale == design.ON_A_CPU
+    settings |= head_start.SETTINGS if is_short else {}
+    cli.Trainer = partial(TimedTrainer, deadline=deadline, status=status, with_head_start=is_short)
     cli.main(TrainConfig.from_flat(settings))
 
     last = max(checkpoints.glob("[0-9]*"), key=lambda path: int(path.name))
@@ -59,11 +62,13 @@ def run(order: Order, deadline: float, status: StatusLine) -> Trained:
 class TimedTrainer(Trainer):  # type: ignore[misc]
     """Ends at a deadline. Its checkpoints are numbered by step, and a kill never leaves half of one."""
 
-    def __init__(self, *arguments: Any, deadline: float, status: StatusLine) -> None:
+    def __init__(self, *arguments: Any, deadline: float, status: StatusLine, with_head_start: bool) -> None:
         super().__init__(*arguments)
         self._deadline, self._status = deadline, status
         earlier = self.checkpointer.prev_path
         self._state = Trained.model_validate_json((earlier / _STATE).read_bytes()) if earlier else Trained()
+        if with_head_start and not earlier:
+            head_start.give(self.model)
         self._stepped_at = self._saved_at = time.monotonic()
         self.model.register_forward_hook(lambda _model, _batch, output: self._note_loss(output[1].item()))
 

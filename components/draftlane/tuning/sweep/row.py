@@ -1,7 +1,7 @@
 """One line of a sweep file. The first nine columns are those of AMD's published sweeps."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -56,6 +56,9 @@ class Row(BaseModel):
     @property
     def speedup(self) -> float | None:
         return self.output_tok_s / self.baseline_tok_s if self.baseline_tok_s else None
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump() | {"speedup": self.speedup}
 
     @property
     def drafting(self) -> str:
