@@ -41,14 +41,22 @@ class Acceptance:
         self._tried *= share
 
     def tokens_per_step(self, optimism: float = 0.0) -> Floats:
-        """Indexed by depth. `optimism` raises each position's chance by so many standard errors."""
-        tokens = [1.0]
-        chance, reach = 0.5, 1.0
+        """Indexed by depth, and raised by `optimism` standard errors.
+
+        The errors of the positions add in quadrature. Hoping for the best at each one would make the deepest
+        draft look worth a probe for as long as its last positions are rarely reached.
+        """
+        chances = [0.5]
         for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
-            chance = (passed + PRIOR_TRIALS * chance) / (tried + PRIOR_TRIALS)
-            reach *= min(1.0, chance + optimism * 0.5 / (tried + 1) ** 0.5)
-            tokens.append(tokens[-1] + reach)
-        return np.array(tokens)
+            chances.append((passed + PRIOR_TRIALS * chances[-1]) / (tried + PRIOR_TRIALS))
+        chance = np.array(chances[1:])
+        tokens: Floats = np.append(1.0, chance.cumprod()).cumsum()
+        if not optimism:
+            return tokens
+        # By depth and position: how the tokens move with that position's chance.
+        slopes = np.maximum(tokens[:, None] - tokens[:-1], 0.0) / np.maximum(chance, 1e-12)
+        error: Floats = np.sqrt(slopes**2 @ (0.25 / (self._tried + 1)))
+        return tokens + optimism * error
 
     def by_position(self) -> tuple[float | None, ...]:
         """The chance of getting at least that far. None from the first position not tried lately."""
