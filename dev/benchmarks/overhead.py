@@ -15,10 +15,10 @@ from urllib.request import urlopen
 import fleet
 import psutil
 from load import read_prompts, run_load
-from servers import Server, draftlane_server, vllm_server
+from servers import DTYPE, Server, draftlane_server, vllm_server
 
 ENGINE = ("--enforce-eager", "--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.1")
-ENGINE += ("--max-model-len", "2048", "--no-enable-prefix-caching")
+ENGINE += ("--max-model-len", "2048", "--no-enable-prefix-caching", *DTYPE)
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 3, "prompt_lookup_max": 5}
 WHOLE_LENGTH = {"ignore_eos": True}
 

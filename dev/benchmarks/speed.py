@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 from load import LoadError, read_prompts, run_load
-from servers import Server, ServerError, draftlane_server, vllm_server
+from servers import DTYPE, Server, ServerError, draftlane_server, vllm_server
 
 from draftlane.tuning.sweep.design import batch_of, turns
 from draftlane.worker.preflight.hardware import cpu_has_bfloat16
@@ -33,7 +33,7 @@ CONCURRENCIES = (1, 24)
 ENGINE_FLAGS = (
     *("--enforce-eager", "--no-enable-prefix-caching", "--max-model-len", "2048", "--max-num-seqs", "32"),
     *("--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.02"),
-    *("--dtype", "bfloat16" if cpu_has_bfloat16() else "float32"),  # As Draftlane would choose.
+    *DTYPE,
 )
 SERVER_BYTES = (4.5 if cpu_has_bfloat16() else 5.5) * 2**30
 """What one more server needs, with room for the others to grow."""

@@ -91,6 +91,12 @@ def test_it_finds_the_best_depth_and_does_not_flap(chance, batch_size):
     assert sum(a != b for a, b in pairwise(settled)) <= 3
 
 
+def test_a_lone_request_is_not_spent_on_positions_that_it_rarely_reaches():
+    engines = [Engine(0.5, Load(1, 500), luck=random.Random(seed)) for seed in range(20)]
+    depths = [depth for engine in engines for depth in engine.run(UniformGovernor(LADDER, 2), 200)]
+    assert sum(depth >= 9 for depth in depths) < 0.1 * len(depths)
+
+
 def test_it_avoids_a_depth_that_is_slow_for_no_visible_reason():
     engine = Engine(0.8, cliffs={4: 1.6, 6: 1.6})
     assert engine.share(engine.run(UniformGovernor(LADDER, 4), 1500)[500:]) > 0.96
