@@ -1,15 +1,32 @@
 """Workers that die, freeze or are only slow, under 16 streams that are checked to the last token."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.api import CHAT, COMPLETIONS, answer, say, user
-from tests.support.processes import Cluster, http, wait_for
+from tests.support.api import CHAT, COMPLETIONS, answer, post, say, user
+from tests.support.processes import DRAFTLANE, SMALL_MODEL, Cluster, Process, http, wait_for
 from tests.support.traffic import Traffic
 
 STALL_SECONDS = 4
+# A worker that is lost after the last token of each answer that it began, before it closes the stream.
+LOST_AT_THE_END = """
+from draftlane.cli import main
+from draftlane.worker.engine import EngineLost
+from draftlane.worker.sim.engine import SimEngine
+
+async def generate(self, generation, whole=SimEngine.generate):
+    async for chunk in whole(self, generation):
+        yield chunk
+    if not generation.resumed:
+        print("lost", flush=True)
+        raise EngineLost
+
+SimEngine.generate = generate
+main.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +61,30 @@ def test_streams_outlive_a_worker_that_is_killed_frozen_or_stopped(cluster):
         load.wait_for_new_answers()
     assert not load.failures()
     assert max(each.longest_gap for each in load.outcomes) > STALL_SECONDS - 1, "no stream met the freeze"
+
+
+def test_an_answer_that_has_ended_does_not_go_on_when_its_stream_moves(cluster):
+    command = (DRAFTLANE[0], "-c", LOST_AT_THE_END, "worker", SMALL_MODEL, "--engine", "sim")
+    command += ("--served-model-name", "ended")
+    with Process(*command, env=cluster.env) as one, Process(*command, env=cluster.env) as other:
+        wait_for(
+            lambda: cluster.front.is_ready() and len(registered(cluster, "ended")) == 2,
+            "the workers",
+            seconds=120,
+        )
+        for options, text, tokens in (
+            ({"max_tokens": 2}, "a b", 2),
+            ({}, "a b c", 4),
+            ({"stop": " c"}, "a b", 3),
+        ):
+            time.sleep(6)  # The pipeline shuns a worker for 5 s after losing it, and nothing shows that.
+            options |= {"prompt": say("a b c"), "stream": True, "stream_options": {"include_usage": True}}
+            *chunks, last = post(cluster.front, COMPLETIONS, model="ended", **options)[2]
+            choices = [chunk["choices"][0] for chunk in chunks]
+            assert "".join(choice["text"] for choice in choices) == text
+            assert [choice for choice in choices if choice.get("finish_reason")] == choices[-1:]
+            assert last["usage"]["completion_tokens"] == tokens
+        assert (one.log + other.log).count("lost\n") == 3
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])

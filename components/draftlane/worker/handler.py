@@ -54,6 +54,9 @@ class Handler:
         request = await self.tickets.redeem(request)
         try:
             generation = protocol.to_generation(request, context.id(), self._info)
+            if protocol.has_ended(generation, self._engine.decode):
+                await self._decline(request, context)
+                return
             async with aclosing(self._run(generation, context)) as chunks:
                 async for chunk in chunks:
                     generated += len(chunk.tokens)
@@ -66,9 +69,12 @@ class Handler:
                         message["engine_data"] = report.model_dump(mode="json")
                     yield message
         except Refused as error:
-            if (handoff := protocol.handoff_in(request)) is not None:
-                await self._engine.decline(context.id(), handoff)
+            await self._decline(request, context)
             yield protocol.refusal(str(error))
+
+    async def _decline(self, request: Json, context: Context) -> None:
+        if (handoff := protocol.handoff_in(request)) is not None:
+            await self._engine.decline(context.id(), handoff)
 
     async def _prefill(self, request: Json, context: Context) -> Stream:
         arrived, handoff = time.perf_counter(), None

@@ -1,6 +1,7 @@
 """Translates between the pipeline's requests and chunks, and the engine seam. Pure."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -44,7 +45,7 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
     resumed = options.max_tokens - stops["max_tokens"] if options.max_tokens else 0
     wanted = None if options.max_tokens == OPEN_ENDED else options.max_tokens or stops.get("max_tokens")
     sampling["max_tokens"] = max(
-        _max_tokens(len(request["token_ids"]) - resumed, wanted, engine) - resumed, 1
+        _max_tokens(len(request["token_ids"]) - resumed, wanted, engine) - resumed, 0
     )
     if (handoff := handoff_in(request)) is None and not engine.can_prefill:
         raise Refused(
@@ -64,6 +65,17 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> Generat
         handoff=handoff,
         remote_prefill_seconds=_from_prefill(request).get("seconds", 0.0),
     )
+
+
+def has_ended(generation: Generation, decode: Callable[[list[int]], str]) -> bool:
+    """The pipeline also moves a stream whose worker was lost just after its last token."""
+    if not generation.resumed:
+        return False
+    sampling, answer = generation.sampling, generation.prompt[-generation.resumed :]
+    if not sampling["max_tokens"] or answer[-1] in sampling["stop_token_ids"]:
+        return True
+    stops = () if "min_tokens" in sampling else sampling.get("stop", ())  # An early one may not have counted.
+    return bool(stops) and any(map(decode(answer).__contains__, stops))
 
 
 def to_prefill(request: Json, request_id: str, engine: EngineInfo) -> Generation | None:

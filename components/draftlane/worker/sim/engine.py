@@ -98,6 +98,9 @@ class SimEngine:
     def encode(self, text: str) -> list[int]:
         return self._author.encode(text)
 
+    def decode(self, tokens: list[int]) -> str:
+        return self._author.spell(tokens)
+
     def set_policy(self, policy: DepthPolicy) -> None:
         self._policy = policy
 

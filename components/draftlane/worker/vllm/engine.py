@@ -181,6 +181,9 @@ class VllmEngine:
     def encode(self, text: str) -> list[int]:
         return list(self._llm.get_tokenizer().encode(text))
 
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._llm.get_tokenizer().decode(tokens, skip_special_tokens=True))
+
     def set_policy(self, policy: DepthPolicy) -> None:
         if self._governor is not None:
             self._governor.set_policy(policy)
