@@ -205,6 +205,7 @@ def test_tls_is_a_flag_and_keys_leave_the_process_list(tmp_path):
         url = server.url.replace("http", "https")
         with urlopen(f"{url}/health", context=ssl.create_default_context(cafile=certificate)) as health:
             assert health.status == 200
+        assert "SSL_CERT_FILE" in draftlane("status", "--url", url).stderr
         trust = {"SSL_CERT_FILE": str(certificate)}
         assert "API key" in draftlane("status", "--url", url, env=trust).stderr
         assert draftlane("status", "--url", url, "--api-key", "open-sesame", env=trust).returncode == 0

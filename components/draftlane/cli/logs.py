@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 
 from draftlane.errors import UsageError
 
@@ -22,3 +23,5 @@ def configure() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

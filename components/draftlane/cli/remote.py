@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from draftlane.cli import options
-from draftlane.errors import DraftlaneError, UsageError
+from draftlane.errors import DraftlaneError, UsageError, unreachable
 
 
 def add_arguments(parser: argparse.ArgumentParser, default_url: bool = True) -> None:
@@ -50,10 +50,7 @@ def call(args: argparse.Namespace, method: str, path: str, body: object = None) 
             kind = UsageError if refusal.code == 400 else DraftlaneError
             raise kind(json.load(refusal)["error"]["message"]) from None
     except (OSError, ValueError, KeyError, TypeError) as error:
-        cause = getattr(error, "reason", error)
-        raise DraftlaneError(
-            f"No Draftlane frontend answers at {base} ({cause}). Start one, or give --url."
-        ) from None
+        raise unreachable(base, getattr(error, "reason", error)) from None
 
 
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:

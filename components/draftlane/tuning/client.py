@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from draftlane.errors import DraftlaneError, root_cause
+from draftlane.errors import DraftlaneError, root_cause, unreachable
 from draftlane.tuning.compare import Answer, Token
 from draftlane.tuning.prompts import Prompt
 
@@ -143,7 +143,7 @@ class Client:
                     raise DraftlaneError((await response.json())["error"]["message"])
                 yield response
         except (aiohttp.ClientError, KeyError, TypeError) as error:
-            raise DraftlaneError(f"No Draftlane frontend answers at {self.url} ({error}).") from None
+            raise unreachable(self.url, error) from None
 
 
 def _name(lane: Any) -> dict[str, str]:

@@ -53,7 +53,7 @@ def engine_arguments(plan: Plan, directory: Path) -> Any:
         else:
             log.warning("vLLM lacks the parser %s, so structured output leaves no room to think", name)
     if plan.hardware is Hardware.CPU and arguments.enforce_eager:
-        os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")  # Even eager, vLLM would compile for logprobs.
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Even eager, vLLM would compile for logprobs.
     if needs_cpu_sampler_mend(plan):
         if arguments.worker_extension_cls:
             raise UsageError(
