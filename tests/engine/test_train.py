@@ -35,7 +35,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def command(root):
-    (root / "mine.jinja").write_text("<|im_start|>{{ messages[-1].content }}<|im_end|>mine\n")
+    (root / "mine.jinja").write_text("<|im_start|>{{ messages[-1].content }}<|im_end|>mine")
     given = ("--prompts", root / "prompts.txt", "--chat-template", root / "mine.jinja", "--max-tokens", 24)
     return ("train", targets.llama(root), *given, *ENGINE)
 
@@ -69,7 +69,7 @@ def test_the_states_are_the_targets_own_for_its_greedy_answer(collected, command
     for file in files[::10]:
         sample = samples.read(file)
         prompt = sample.tokens[: sample.prompt_tokens].tolist()
-        assert (prompt[0], prompt[10:]) == (START, [END, *b"mine\n"])
+        assert (prompt[0], prompt[10:]) == (START, [END, *b"mine"])
         with torch.no_grad():
             output = target(sample.tokens[None], output_hidden_states=True)
         assert output.logits[0, sample.prompt_tokens - 1 : -1].argmax(-1).equal(sample.answer)
