@@ -46,17 +46,20 @@ class Acceptance:
         The errors of the positions add in quadrature. Hoping for the best at each one would make the deepest
         draft look worth a probe for as long as its last positions are rarely reached.
         """
-        chances = [0.5]
+        hoped, tokens = [1.0], 1.0
+        chance, reach = 0.5, 1.0
+        # A position's relative error applies to all the tokens from it on. These are sums over the positions
+        # so far, of its variance times that many tokens to the power of 0, 1 and 2.
+        weight = moment = variance = 0.0
         for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
-            chances.append((passed + PRIOR_TRIALS * chances[-1]) / (tried + PRIOR_TRIALS))
-        chance = np.array(chances[1:])
-        tokens: Floats = np.append(1.0, chance.cumprod()).cumsum()
-        if not optimism:
-            return tokens
-        # By depth and position: how the tokens move with that position's chance.
-        slopes = np.maximum(tokens[:, None] - tokens[:-1], 0.0) / np.maximum(chance, 1e-12)
-        error: Floats = np.sqrt(slopes**2 @ (0.25 / (self._tried + 1)))
-        return tokens + optimism * error
+            chance = (passed + PRIOR_TRIALS * chance) / (tried + PRIOR_TRIALS)
+            reach *= chance
+            tokens += reach
+            weight += 0.25 / (tried + 1) / chance**2
+            variance += reach * (2 * moment + reach * weight)
+            moment += reach * weight
+            hoped.append(tokens + optimism * variance**0.5)
+        return np.array(hoped)
 
     def by_position(self) -> tuple[float | None, ...]:
         """The chance of getting at least that far. None from the first position not tried lately."""
