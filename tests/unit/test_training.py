@@ -99,6 +99,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name, text, 
         ("a\nb\nc\nd\n", ["--max-model-length", "9"], "--max-model-len"),
         ("a\nb\nc\nd\n", ["--scheduler_cls", "my.Scheduler"], "takes its own --scheduler-cls"),
         ("a\nb\nc\nd\n", ["--chat-template", "missing.jinja"], "missing.jinja is not a file"),
+        ("a\nb\nc\nd\n", ["--chat-template", "/dev/null"], "/dev/null is not a file"),
         ("a\nb\nc\nd\n", ["--minutes", "nan"], "not a number"),
     ],
 )

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -196,11 +197,13 @@ def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
 
 
 def _template(text: str) -> Path:
-    try:
-        Path(text).read_text()
-    except (OSError, UnicodeDecodeError):
-        raise argparse.ArgumentTypeError(f"{text} is not a file of text that can be read") from None
-    return Path(text).absolute()
+    """It is read again later, which would find a pipe empty."""
+    path = Path(text).absolute()
+    with suppress(OSError, UnicodeDecodeError):
+        if path.is_file():
+            path.read_text()
+            return path
+    raise argparse.ArgumentTypeError(f"{text} is not a file of text that can be read")
 
 
 def _depth(text: str) -> int | None:
