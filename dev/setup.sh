@@ -69,9 +69,9 @@ set_up_serving() {
     step "Installing Draftlane" pip_install --editable "$ROOT"
     # The first start would do it in several processes. Under PYTHONDONTWRITEBYTECODE every start would.
     env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
-from draftlane.worker.vllm import environment
+from draftlane.engines.vllm import environment
 environment.prepare({})
-import draftlane.worker.vllm.engine, draftlane.worker.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' &>/dev/null &
+import draftlane.engines.vllm.engine, draftlane.engines.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' &>/dev/null &
     COMPILING=$!
 }
 

@@ -7,15 +7,15 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from draftlane.cli import chatter, logs
+from draftlane.cli import logs, stderr_filter
 
 
 @asynccontextmanager
 async def pipeline(port: str, *namespace_prefix: str) -> AsyncIterator[None]:
-    from draftlane.cluster.runtime import dynamo_runtime
+    from draftlane.cluster.dynamo.runtime import dynamo_runtime
     from draftlane.cluster.settings import Servers
     from draftlane.cluster.tasks import background
-    from draftlane.frontend.pipeline import serve_pipeline
+    from draftlane.frontend.api.dynamo.pipeline import serve_pipeline
 
     with dynamo_runtime(Servers.from_environment()) as runtime:
         async with background(serve_pipeline(runtime, int(port), *namespace_prefix)):
@@ -26,5 +26,5 @@ if __name__ == "__main__":
     from draftlane.cli.lifecycle import run_until_stopped
 
     logs.configure()
-    chatter.mute()
+    stderr_filter.mute()
     run_until_stopped(pipeline(*sys.argv[1:]))

@@ -17,16 +17,16 @@ from draftlane.cluster.messages import (
     PICKS,
     REPORT_SECONDS,
     ROUTED,
-    Activity,
+    EngineStats,
     Lane,
-    Needs,
     Pick,
     PickRequest,
     Routed,
+    RoutingFeatures,
     WorkerReport,
 )
+from draftlane.router.latency_model import KindLatency, LatencyModel
 from draftlane.router.service import start_router
-from draftlane.speculation.pace import KindPace, Pace
 
 LANES = [
     Lane(model="m", name=f"eagle3-{number}", method="eagle3", context_length=8192) for number in range(10)
@@ -39,8 +39,8 @@ KINDS = [
 
 def report(worker: int, chance: Random) -> WorkerReport:
     steps = tuple((2.0**power, 0.01 + 0.002 * power * chance.uniform(1, 2)) for power in range(8))
-    pace = Pace(steps, {kind: KindPace(300, chance.uniform(1, 4), 0.1) for kind in KINDS})
-    load = Activity(running=chance.randrange(100))
+    pace = LatencyModel(steps, {kind: KindLatency(300, chance.uniform(1, 4), 0.1) for kind in KINDS})
+    load = EngineStats(running=chance.randrange(100))
     return WorkerReport(
         worker=str(worker),
         engine="sim",
@@ -62,7 +62,7 @@ async def main() -> None:
     for _ in range(STAGES):
         seconds = []
         for _ in range(PICKS_A_STAGE):
-            needs = Needs(model="m", kind=chance.choice(KINDS), conversation=chance.getrandbits(56))
+            needs = RoutingFeatures(model="m", kind=chance.choice(KINDS), conversation=chance.getrandbits(56))
             question = PickRequest(needs=needs, among=tuple(LANES)).encode()
             start = time.perf_counter()  # Before the reports that are due: a pick waits behind them.
             while sent < (time.monotonic() - began) * WORKERS / REPORT_SECONDS:

@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 
 from draftlane.cluster.settings import free_ports
-from draftlane.worker.preflight.hardware import cpu_has_bfloat16
-from draftlane.worker.vllm import environment
+from draftlane.engines.vllm import environment
+from draftlane.planning.devices import cpu_has_bfloat16
 
 DTYPE = ("--dtype", "bfloat16" if cpu_has_bfloat16() else "float32")
 """What Draftlane would choose. Left alone, vLLM's server would emulate bfloat16, and lose."""

@@ -24,8 +24,8 @@ import psutil
 from load import LoadError, read_prompts, run_load
 from servers import DTYPE, Server, ServerError, draftlane_server, vllm_server
 
+from draftlane.planning.devices import cpu_has_bfloat16
 from draftlane.tuning.sweep.design import batch_of, turns
-from draftlane.worker.preflight.hardware import cpu_has_bfloat16
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CONCURRENCIES = (1, 24)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from draftlane.worker.tokenizer import tokenizer_folder
+from draftlane.engines.tokenizer import tokenizer_folder
 from tests.support.api import CHAT, COMPLETIONS, answer, say, user
 from tests.support.processes import SMALL_MODEL, serve
 

@@ -13,7 +13,7 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from draftlane.frontend.schemas import ROUTES
+from draftlane.frontend.api.dynamo.schemas import ROUTES
 from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
 from tests.support.processes import SMALL_MODEL, Cluster, Frontend, draftlane, http, serve, wait_for
 

@@ -14,8 +14,8 @@ STALL_SECONDS = 4
 # A worker that is lost after the last token of each answer that it began, before it closes the stream.
 LOST_AT_THE_END = """
 from draftlane.cli import main
-from draftlane.worker.engine import EngineLost
-from draftlane.worker.sim.engine import SimEngine
+from draftlane.engines.base import EngineLost
+from draftlane.engines.sim.engine import SimEngine
 
 async def generate(self, generation, whole=SimEngine.generate):
     async for chunk in whole(self, generation):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli import engine_options
-from draftlane.speculation import recipes
-from draftlane.speculation.planning.options import KEYS
+from draftlane.engines.vllm.speculative_options import KEYS
+from draftlane.planning import recipes
 from tests.support.checkpoints import write_pair
 from tests.support.vllm_verdicts import ask_vllm
 

@@ -11,8 +11,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from draftlane.worker import protocol
-from draftlane.worker.engine import EngineInfo, Refused
+from draftlane.engines.base import EngineInfo, InvalidRequest
+from draftlane.worker.dynamo import protocol
 from tests.support.checkpoints import write_pair
 from tests.support.kv_sides import arguments_of, plan, vllm_environment  # noqa: F401
 
@@ -46,7 +46,7 @@ class Side:
         )
 
     def add(self, generation):
-        from draftlane.worker.vllm import convert
+        from draftlane.engines.vllm import convert
 
         params = convert.sampling_params(generation)
         params.update_from_generation_config({}, EOS)
@@ -210,7 +210,7 @@ def test_vllms_own_connector_fails_on_a_deep_lookup_drafter(side):
 
 
 def test_vllms_own_reader_skips_a_prompt_that_nobody_sent_so_we_refuse_it(side):
-    from draftlane.worker.vllm.transfer import kv_format
+    from draftlane.engines.vllm.transfer import kv_format
 
     decode = side("decode", mended=False)
     scheduled = decode.decode("a", request_of(40))
@@ -218,7 +218,7 @@ def test_vllms_own_reader_skips_a_prompt_that_nobody_sent_so_we_refuse_it(side):
     assert scheduled.kv_connector_metadata.reqs_to_recv == {}
 
     planned = plan(decode.config.model_config.model, "--speculate", "off")
-    with pytest.raises(Refused, match="cannot prefill"):
+    with pytest.raises(InvalidRequest, match="cannot prefill"):
         protocol.to_generation(
             request_of(40), "a", replace(ENGINE, kv=kv_format(planned, decode.config, BLOCK))
         )

@@ -8,10 +8,10 @@ from unittest.mock import patch
 
 import pytest
 
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.governor_client import NO_DRAFTS, GovernorClient
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.worker.vllm import environment
-from draftlane.worker.vllm.link import NO_DRAFTS, GovernorLink
 from tests.support.checkpoints import write_pair
 
 CEILING = 8
@@ -106,7 +106,7 @@ async def rig(tmp_path_factory):
         folder = tmp_path_factory.mktemp("rig")
         pair = write_pair(method, folder)
         speculation = Speculation(Method(method), pair.drafter, CEILING, 3, options or {})
-        link = GovernorLink(speculation, policy or DepthPolicy(), folder)
+        link = GovernorClient(speculation, policy or DepthPolicy(), folder)
         links.append(link)
         args = EngineArgs(pair.target, dtype="float32", block_size=BLOCK, skip_tokenizer_init=True, **flags)
         link.configure(args)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.worker.vllm.traits import FIXED_DEPTH_METHODS, LOOKUP_METHODS
+from draftlane.engines.vllm.traits import FIXED_DEPTH_METHODS, LOOKUP_METHODS
 
 NEXT_RELEASE = "0.35.0"
 SCHEDULER = "v1/core/sched/scheduler.py"
@@ -180,5 +180,5 @@ def is_method(node):
 
 
 def governed_scheduler():
-    folder = Path(find_spec("draftlane.worker.vllm").origin).parent
+    folder = Path(find_spec("draftlane.engines.vllm").origin).parent
     return class_in(folder, "scheduler.py", "GovernedScheduler")

@@ -13,7 +13,7 @@ import pytest
 from tests.engine.test_vllm_contract import SCHEDULER, class_in, members_of, package, parse  # noqa: F401
 from tests.support.kv_sides import vllm_environment  # noqa: F401
 
-OURS = Path(find_spec("draftlane.worker.vllm").origin).parent
+OURS = Path(find_spec("draftlane.engines.vllm").origin).parent
 MORIIO = "distributed/kv_transfer/kv_connector/v1/moriio/moriio_connector.py"
 ASYNC_LLM = "v1/engine/async_llm.py"
 STATS = "v1/metrics/stats.py"
@@ -124,8 +124,8 @@ def test_all_that_we_import_unguarded_is_there(package):
 
 
 def test_the_cpu_samplers_mend_does_nothing_where_that_sampler_is_gone(monkeypatch):
-    from draftlane.worker.vllm.cpu_sampler import CpuSamplerMend
+    from draftlane.engines.vllm.patches.cpu_sampler import CpuSamplerPatch
 
     monkeypatch.delattr(import_module("vllm.v1.sample"), "rejection_sampler", raising=False)
     monkeypatch.setitem(sys.modules, "vllm.v1.sample.rejection_sampler", None)
-    CpuSamplerMend().mend_cpu_sampler()
+    CpuSamplerPatch().patch_cpu_sampler()

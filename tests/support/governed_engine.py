@@ -19,10 +19,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.governor_client import NO_DRAFTS, GovernorClient
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.worker.vllm import environment
-from draftlane.worker.vllm.link import NO_DRAFTS, GovernorLink
 
 POLICIES = [DepthPolicy(depth=3), DepthPolicy(depth=0), DepthPolicy(), DepthPolicy(depth=1), DepthPolicy()]
 STEPS_PER_POLICY = 3
@@ -43,7 +43,7 @@ def arguments(case: dict[str, Any]) -> Any:
     )
 
 
-async def generate(case: dict[str, Any], engine_args: Any, link: GovernorLink | None) -> dict[str, Any]:
+async def generate(case: dict[str, Any], engine_args: Any, link: GovernorClient | None) -> dict[str, Any]:
     """The last prompt opts out."""
     from vllm import LLMEngine, SamplingParams
     from vllm.v1.executor import Executor
@@ -80,7 +80,7 @@ async def generate(case: dict[str, Any], engine_args: Any, link: GovernorLink | 
 async def governed(case: dict[str, Any]) -> dict[str, Any]:
     speculation = Speculation(Method(case["method"]), case["drafter"], case["ceiling"], 2, case["options"])
     directory = TemporaryDirectory()
-    link = GovernorLink(speculation, DepthPolicy(), Path(directory.name))
+    link = GovernorClient(speculation, DepthPolicy(), Path(directory.name))
     engine_args = arguments(case)
     link.configure(engine_args)
     engine_args.per_request_spec_decode_metrics = "detailed"

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from draftlane.cli import engine_options
-from draftlane.worker.vllm import environment
+from draftlane.engines.vllm import environment
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +25,8 @@ def plan(*words):
 
 def arguments_of(plan, folder):
     """What vLLM's own parser makes of the plan, with the worker's addresses and drafter."""
-    from draftlane.worker.vllm import transfer
-    from draftlane.worker.vllm.arguments import engine_arguments
+    from draftlane.engines.vllm import transfer
+    from draftlane.engines.vllm.arguments import engine_arguments
 
     arguments = engine_arguments(plan, folder)
     arguments.speculative_config = plan.speculation and plan.speculation.vllm_config()

@@ -12,8 +12,8 @@ from functools import cache
 import aiohttp
 from tokenizers import Tokenizer
 
-from draftlane.worker.sim.text import Author
-from draftlane.worker.tokenizer import tokenizer_folder
+from draftlane.engines.sim.text import TextGenerator
+from draftlane.engines.tokenizer import tokenizer_folder
 from tests.support.api import COMPLETIONS
 from tests.support.processes import SMALL_MODEL, wait_for
 
@@ -32,7 +32,7 @@ class Outcome:
 
 @cache
 def _author():
-    return Author(Tokenizer.from_file(str(tokenizer_folder(SMALL_MODEL) / "tokenizer.json")), 2)
+    return TextGenerator(Tokenizer.from_file(str(tokenizer_folder(SMALL_MODEL) / "tokenizer.json")), 2)
 
 
 def simulated_answer(prompt, tokens):

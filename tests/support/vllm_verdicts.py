@@ -16,7 +16,7 @@ def ask_vllm(launches: dict[str, list[str]], flags: list[list[str]], scratch: Pa
 
 
 def _answer(launches: dict[str, list[str]], flags: list[list[str]], answer: str) -> None:
-    from draftlane.worker.vllm import environment
+    from draftlane.engines.vllm import environment
 
     environment.prepare({})
     from dataclasses import fields

@@ -5,7 +5,7 @@
 Left to itself, each first engine would import all of vLLM once more, in another process, to find that out.
 """
 
-from draftlane.worker.vllm import environment
+from draftlane.engines.vllm import environment
 
 ARCHITECTURES = """LlamaForCausalLM MiMoForCausalLM Gemma4ForCausalLM Eagle3LlamaForCausalLM DFlashDraftModel
     Qwen3DSparkModel MiMoMTPModel Gemma4MTPModel ExtractHiddenStatesModel"""

@@ -1,7 +1,7 @@
 import pytest
 
-from draftlane.frontend.access import Access
-from draftlane.frontend.errors import ApiError
+from draftlane.frontend.http.auth import Access
+from draftlane.frontend.http.errors import ApiError
 
 
 def status(check, headers):

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.cluster.messages import OPEN_ENDED, RequestOptions
-from draftlane.frontend.admission import admit
-from draftlane.frontend.errors import ApiError
-from draftlane.frontend.limits import Limits
-from draftlane.frontend.schemas import ROUTES
+from draftlane.frontend.api.dynamo.schemas import ROUTES
+from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.http.limits import Limits
 from tests.support.api import CHAT, COMPLETIONS, user
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"

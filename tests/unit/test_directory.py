@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from draftlane.cluster.messages import Activity, Lane, WorkerReport
+from draftlane.cluster.messages import EngineStats, Lane, WorkerReport
 from draftlane.frontend import directory as module
 
 FIRST, SECOND = (Lane(model=model, name="plain", context_length=100) for model in "ab")
@@ -19,7 +19,7 @@ def is_ready(monkeypatch):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now))
         for lane in (FIRST, SECOND):
             sent = WorkerReport(
-                worker=lane.model, lane=lane, engine="sim", activity=Activity(), max_batch_size=8
+                worker=lane.model, lane=lane, engine="sim", activity=EngineStats(), max_batch_size=8
             )
             directory._hear(sent.model_dump_json().encode())
         directory._update({lane.address for lane in taken_up})

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from draftlane.engines.vllm.governor_client import DEPTH_TABLE, GovernorClient, capture_table
+from draftlane.engines.vllm.ipc import GovernorSettings
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.governor.governor import Governor, Step
 from draftlane.speculation.governor.load import CellTracker, Load
 from draftlane.speculation.governor.modes import EngineTraits, Mode, choose_mode, ladder, under_policy
 from draftlane.speculation.governor.timer import StepTimer
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.worker.vllm.channel import GovernorSettings
-from draftlane.worker.vllm.link import DEPTH_TABLE, GovernorLink, capture_table
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_free_drafts_need_no_settling():
 def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, **flags):
     args = SimpleNamespace(**{"data_parallel_size": 1, "enforce_eager": False, "max_num_seqs": 64, **flags})
     with patch.dict(os.environ):
-        GovernorLink(Speculation(method, None, 15, 7, options or {}), DepthPolicy(pin), tmp_path).configure(
+        GovernorClient(Speculation(method, None, 15, 7, options or {}), DepthPolicy(pin), tmp_path).configure(
             args
         )
         return args.speculative_config, GovernorSettings.from_environment()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from draftlane.speculation.hardware import Hardware
-from draftlane.speculation.kv_format import Connector, describe_kv
+from draftlane.planning.hardware import Hardware
+from draftlane.planning.kv_format import Connector, describe_kv
 from draftlane.speculation.methods import Method, Speculation
 
 ENGINE = {

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from draftlane.cli.secrets import split
 from draftlane.cluster.settings import Login, Servers
-from draftlane.frontend.body import parse_object
-from draftlane.frontend.errors import ApiError
-from draftlane.frontend.gate import Gate
-from draftlane.frontend.limits import BODIES_HELD, Limits
+from draftlane.frontend.http.body import parse_object
+from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.http.limiter import ConcurrencyLimiter
+from draftlane.frontend.http.limits import BODIES_HELD, Limits
 
 TEXT = st.text('[]{}"\\,a', max_size=6)
 VALUES = st.recursive(
@@ -43,7 +43,7 @@ def test_numbers_count_too():
 
 def test_the_gate_gives_back_what_a_request_held():
     limits = Limits()
-    gate = Gate(limits)
+    gate = ConcurrencyLimiter(limits)
     for _ in range(2):
         with gate.place() as first, gate.place() as second:
             first.hold(BODIES_HELD * limits.max_body_bytes)

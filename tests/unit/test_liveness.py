@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
-from draftlane.worker.pulse import PULSE, with_pulse
-from draftlane.worker.vllm.stall import BUSY_FACTOR, StallWatch
+from draftlane.engines.vllm.stall import BUSY_FACTOR, StallWatch
+from draftlane.worker.keep_alive import PULSE, with_pulse
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.cluster.messages import Activity, Lane, Needs, Reason, WorkerReport
-from draftlane.frontend.admission import admit
-from draftlane.frontend.limits import Limits
+from draftlane.cluster.messages import EngineStats, Lane, Reason, RoutingFeatures, WorkerReport
+from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.http.limits import Limits
 from draftlane.router import picker
+from draftlane.router.latency_model import KindLatency, LatencyMeter, LatencyModel
 from draftlane.speculation.health import Health
-from draftlane.speculation.pace import KindPace, Pace, PaceMeter
 from tests.support.api import CHAT, user
 
 PLAIN = Lane(model="m", name="plain", context_length=100)
@@ -19,9 +19,11 @@ EAGLE = Lane(model="m", name="eagle3", method="eagle3", context_length=100)
 LANES = [PLAIN, EAGLE]
 PACES = {
     # Alone, the drafter doubles the speed of short prompts. In a full batch, or at long context, it loses.
-    "plain": Pace(((1, 0.010), (64, 0.020)), {"short": KindPace(200, 1, 0.05), "huge": KindPace(200, 1, 1)}),
-    "eagle3": Pace(
-        ((1, 0.015), (64, 0.090)), {"short": KindPace(200, 3, 0.05), "huge": KindPace(200, 1.1, 1)}
+    "plain": LatencyModel(
+        ((1, 0.010), (64, 0.020)), {"short": KindLatency(200, 1, 0.05), "huge": KindLatency(200, 1, 1)}
+    ),
+    "eagle3": LatencyModel(
+        ((1, 0.015), (64, 0.090)), {"short": KindLatency(200, 3, 0.05), "huge": KindLatency(200, 1.1, 1)}
     ),
 }
 
@@ -30,9 +32,9 @@ def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
     result = picker.Picker(Random(0))
     result.reports = []
     for lane, running, more in ((PLAIN, plain, {}), (EAGLE, eagle3, eagle_report)):
-        common = {"engine": "sim", "max_batch_size": 128, "pace": paces.get(lane.name, Pace())}
+        common = {"engine": "sim", "max_batch_size": 128, "pace": paces.get(lane.name, LatencyModel())}
         result.reports.append(
-            WorkerReport(worker=lane.name, lane=lane, activity=Activity(running=running), **common, **more)
+            WorkerReport(worker=lane.name, lane=lane, activity=EngineStats(running=running), **common, **more)
         )
         result.hear(result.reports[-1], 0)
     return result
@@ -41,7 +43,7 @@ def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
 def route(router, now=0, lanes=LANES, **needs):
     for report in router.reports:
         router.hear(report, now)
-    needs = Needs(**{"model": "m", "kind": "short"} | needs)
+    needs = RoutingFeatures(**{"model": "m", "kind": "short"} | needs)
     pick = router.pick(needs, lanes, now)
     router.note(needs, pick.lanes[0], now)
     return pick.lanes[0], pick.reason
@@ -68,9 +70,9 @@ def test_the_earliest_expected_finish_wins(state, needs, expected):
 def test_a_queue_behind_a_full_kv_cache_counts_as_a_queue():
     def expected_seconds(kv_usage):
         router = fleet()
-        queued = Activity(running=10, waiting=100, kv_usage=kv_usage)
+        queued = EngineStats(running=10, waiting=100, kv_usage=kv_usage)
         router.hear(router.reports[0].model_copy(update={"activity": queued}), 1)
-        return router.pick(Needs(model="m", kind="short"), LANES, 1).seconds["plain"]
+        return router.pick(RoutingFeatures(model="m", kind="short"), LANES, 1).seconds["plain"]
 
     assert expected_seconds(kv_usage=1.0) > 4 * expected_seconds(kv_usage=0.5)
 
@@ -97,7 +99,7 @@ def test_the_slower_lane_is_measured_now_and_then():
 def test_a_conversation_stays_with_its_prefix_unless_that_lane_is_far_slower():
     for running, expected in ((60, ("eagle3", Reason.CONVERSATION)), (128, ("plain", Reason.FASTEST))):
         router = fleet(plain=60, eagle3=running)
-        router.note(Needs(model="m", conversation=7), "eagle3", 0)
+        router.note(RoutingFeatures(model="m", conversation=7), "eagle3", 0)
         assert route(router, conversation=7, continues=True) == expected
 
 
@@ -115,7 +117,7 @@ def test_old_conversations_are_forgotten(monkeypatch):
     monkeypatch.setattr(picker, "CONVERSATIONS", 10)
     router = fleet()
     for conversation in range(1, 12):
-        router.note(Needs(model="m", conversation=conversation), "plain", 0)
+        router.note(RoutingFeatures(model="m", conversation=conversation), "plain", 0)
     reasons = [route(router, 9, kind="huge", conversation=each, continues=True)[1] for each in (2, 1)]
     assert reasons == [Reason.CONVERSATION, Reason.FASTEST]
 
@@ -131,8 +133,8 @@ def test_old_conversations_are_forgotten(monkeypatch):
 def test_every_lane_is_offered_once_and_a_drained_one_only_as_a_last_resort(weights, load, needs):
     lanes = [lane.model_copy(update={"weight": weight}) for lane, weight in zip(LANES, weights, strict=True)]
     router = fleet(*load)
-    router.note(Needs(model="m", conversation=1), "plain", 0)
-    pick = router.pick(Needs(model="m", **needs), lanes, 0)
+    router.note(RoutingFeatures(model="m", conversation=1), "plain", 0)
+    pick = router.pick(RoutingFeatures(model="m", **needs), lanes, 0)
     assert sorted(pick.lanes) == ["eagle3", "plain"]
     assert weights == [0, 0] or next(lane for lane in lanes if lane.name == pick.lanes[0]).weight != 0
 
@@ -140,28 +142,32 @@ def test_every_lane_is_offered_once_and_a_drained_one_only_as_a_last_resort(weig
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 300), st.floats(0.001, 1)), min_size=1), st.floats(1, 1000))
 def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(samples, batch_size):
-    meter = PaceMeter()
+    meter = LatencyMeter()
     for sample in samples:
         meter.step(*sample)
     times = [seconds for _, seconds in samples]
     assert 0.999 * min(times) <= meter.pace().step_seconds(batch_size) <= 1.001 * max(times) * batch_size
 
 
-def needs_of(messages, **fields):
+def routing_features(messages, **fields):
     return admit(CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode(), Limits()).needs
 
 
 def test_turns_of_one_conversation_share_a_digest():
     opening = [{"role": "system", "content": "Be brief."}, *user("hi")]
     first, later = (
-        needs_of(opening),
-        needs_of([*opening, {"role": "assistant", "content": "Hello."}, *user("more")]),
+        routing_features(opening),
+        routing_features([*opening, {"role": "assistant", "content": "Hello."}, *user("more")]),
     )
-    assert first.conversation == later.conversation != needs_of([opening[0], *user("ho")]).conversation
+    assert (
+        first.conversation == later.conversation != routing_features([opening[0], *user("ho")]).conversation
+    )
     assert (first.continues, later.continues) == (False, True)
 
 
 def test_kinds():
-    assert needs_of(user("hi")).kind == "short"
-    assert needs_of(user("x" * 5000), response_format={"type": "json_object"}).kind == "long+structured"
-    assert needs_of(user("x" * 600), tools=[{"type": "function"}]).kind == "medium+tools"
+    assert routing_features(user("hi")).kind == "short"
+    assert (
+        routing_features(user("x" * 5000), response_format={"type": "json_object"}).kind == "long+structured"
+    )
+    assert routing_features(user("x" * 600), tools=[{"type": "function"}]).kind == "medium+tools"

@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 from draftlane.cluster.policy import LanePolicy, parse_record
+from draftlane.engines.base import EngineInfo
 from draftlane.errors import DraftlaneError
-from draftlane.frontend.admin import PolicyChange
+from draftlane.frontend.admin.policy import PolicyChange
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.hardware import Hardware
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.worker.card import Card, Offer
-from draftlane.worker.engine import EngineInfo
-from draftlane.worker.plan import Plan
+from draftlane.worker.registration import ModelRegistration, WorkerConfig
 
 
 def test_format_1_opens():
@@ -19,9 +19,9 @@ def test_format_1_opens():
 
 
 def test_lane_names_are_stable_because_policy_is_stored_under_them():
-    plan = Plan("org/target", Hardware.CPU, Speculation(Method.EAGLE3, "org/drafter", 8, 4), why="")
+    plan = EngineConfig("org/target", Hardware.CPU, Speculation(Method.EAGLE3, "org/drafter", 8, 4), why="")
     engine = EngineInfo(Path(), context_length=8192, block_size=16, kv_blocks=1, max_batch_size=1)
-    assert Card(plan, Offer("m"), engine).lane().address == "m@eagle3-6408"
+    assert ModelRegistration(plan, WorkerConfig("m"), engine).lane().address == "m@eagle3-6408"
 
 
 @pytest.mark.parametrize(

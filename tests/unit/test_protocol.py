@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.frontend.admission import admit
-from draftlane.frontend.limits import Limits
-from draftlane.worker.engine import EngineInfo, Refused
-from draftlane.worker.protocol import to_generation
+from draftlane.engines.base import EngineInfo, InvalidRequest
+from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.http.limits import Limits
+from draftlane.worker.dynamo.protocol import to_generation
 
 ENGINE = EngineInfo(Path(), context_length=100, block_size=16, kv_blocks=1, max_batch_size=1)
 
@@ -50,7 +50,7 @@ def test_max_tokens(asked, engine, granted):
 
 @pytest.mark.parametrize(("prompt", "asked"), [(100, None), (10, 91)])
 def test_beyond_the_context_is_refused(prompt, asked):
-    with pytest.raises(Refused, match=f"100 tokens, but the prompt has {prompt}"):
+    with pytest.raises(InvalidRequest, match=f"100 tokens, but the prompt has {prompt}"):
         generation(max_tokens=asked, prompt=prompt)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.cluster.messages import Lane
-from draftlane.frontend.rewrite import ReportingRewriter, Rewriter
+from draftlane.frontend.api.dynamo.rewrite import ReportingRewriter, Rewriter
 
 LANE = Lane(model="org/é", name="ngram-0000", method="ngram", context_length=100)
 DONE = b"data: [DONE]\n\n"

@@ -1,8 +1,8 @@
 import pytest
 
-from draftlane.cluster.fleet import SILENCE_SECONDS, Fleet
-from draftlane.cluster.messages import Lane, Needs, WorkerReport
-from draftlane.router.rules import NoLane, eligible
+from draftlane.cluster.messages import Lane, RoutingFeatures, WorkerReport
+from draftlane.cluster.registry import SILENCE_SECONDS, WorkerRegistry
+from draftlane.router.filter import NoLane, eligible
 
 PLAIN = Lane(model="m", name="plain-aaaa", context_length=100)
 NGRAM = Lane(model="m", name="ngram-bbbb", method="ngram", context_length=100, refuses={"min_p"})
@@ -23,7 +23,7 @@ def report(lane, worker, **more):
     ],
 )
 def test_eligible(needs, lanes):
-    assert eligible(Needs(model="m", **needs), [PLAIN, NGRAM]) == lanes
+    assert eligible(RoutingFeatures(model="m", **needs), [PLAIN, NGRAM]) == lanes
 
 
 @pytest.mark.parametrize(
@@ -35,12 +35,12 @@ def test_eligible(needs, lanes):
 )
 def test_a_refusal_names_the_field_and_the_fix(needs, field, advice):
     with pytest.raises(NoLane, match=advice) as refusal:
-        eligible(Needs(model="m", **needs), [PLAIN, NGRAM])
+        eligible(RoutingFeatures(model="m", **needs), [PLAIN, NGRAM])
     assert refusal.value.field == field
 
 
 def test_the_fleet_forgets_workers_that_fall_silent_or_leave():
-    fleet = Fleet()
+    fleet = WorkerRegistry()
     for worker in "abc":
         fleet.hear(report(PLAIN, worker), now=0)
     fleet.hear(report(PLAIN, "a"), now=2)

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.speculation.tally import Tally
+from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.tuning.load import Streamed, Trial
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.prompts.records import BadRecord
 from draftlane.tuning.sweep import run
 from draftlane.tuning.sweep.advice import advise
-from draftlane.tuning.sweep.design import Arm, Design
-from draftlane.tuning.sweep.engines import Contender
+from draftlane.tuning.sweep.design import Arm, SweepPlan
+from draftlane.tuning.sweep.engines import BenchmarkTarget
 from draftlane.tuning.sweep.figures import figures, interval
 from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
@@ -31,7 +31,7 @@ PLAIN_FILE = f"{HEADER}\nm,MTP,d,1,4060,2344,1.95,0.948,0.948\nm,MTP,d,2,950.5,2
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 9), st.sets(st.integers(1, 12), min_size=1), st.integers(1, 4), st.booleans())
 def test_every_arm_gets_every_prompt_at_every_load(prompts, concurrencies, rounds, side_by_side):
-    design = Design(range(prompts), sorted(concurrencies), rounds, 1)
+    design = SweepPlan(range(prompts), sorted(concurrencies), rounds, 1)
     arms = [Arm("a", 2), Arm("a", "auto"), Arm("b", 2)]
     stages = design.stages(Arm("off"), arms, side_by_side)
     sent = {arm: Counter() for arm in (Arm("off"), *arms)}
@@ -46,7 +46,7 @@ def test_every_arm_gets_every_prompt_at_every_load(prompts, concurrencies, round
 
 
 def trial(seconds, text="a"):
-    return Trial((Streamed(text, 101, 51, 0.5, seconds, Tally(50, 100, (30, 20, 0))),), seconds)
+    return Trial((Streamed(text, 101, 51, 0.5, seconds, SpecDecodeStats(50, 100, (30, 20, 0))),), seconds)
 
 
 def test_only_paired_rounds_are_compared():
@@ -190,13 +190,13 @@ async def test_past_its_deadline_a_sweep_ends_level(monkeypatch, side_by_side, d
     lane = {"model": "m", "lane": "l", "method": "ngram", "drafter": None}
     lane["workers"] = [{"governor": None, "engine": "sim"}]
     monkeypatch.setattr(
-        run, "run_trial", AsyncMock(return_value=Trial((Streamed("a", 9, 9, 1, 2, Tally()),), 2))
+        run, "run_trial", AsyncMock(return_value=Trial((Streamed("a", 9, 9, 1, 2, SpecDecodeStats()),), 2))
     )
     contenders = [
-        Contender(name, ceiling, lambda: nullcontext((AsyncMock(), lane)), lambda _: [])
+        BenchmarkTarget(name, ceiling, lambda: nullcontext((AsyncMock(), lane)), lambda _: [])
         for name, ceiling in (("off", 0), ("ngram", 4))
     ]
-    design = Design([Prompt("", ({"content": text},)) for text in "abcde"], [1], 2, 1)
+    design = SweepPlan([Prompt("", ({"content": text},)) for text in "abcde"], [1], 2, 1)
     sweep = run.Sweep(contenders, run.Settings(design, "", 9, 0, [3, "auto"], side_by_side, deadline))
     await sweep.run(lambda _: None)
     drafted = {row.trials for row in sweep.rows() if row.n}

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.errors import UsageError
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.speculation.methods import Method
 from draftlane.training import design
 from draftlane.training.folder import Folder

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from draftlane.frontend.upstream import MAX_BUFFERED_BYTES, Upstream
+from draftlane.frontend.api.dynamo.upstream import MAX_BUFFERED_BYTES, Upstream
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 LARGE = bytes(range(256)) * 40_000

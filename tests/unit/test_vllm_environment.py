@@ -10,7 +10,7 @@ import pytest
 
 import draftlane
 
-PREPARE = "from draftlane.worker.vllm.environment import prepare; prepare({'FROM_PLAN': 'plan'})"
+PREPARE = "from draftlane.engines.vllm.environment import prepare; prepare({'FROM_PLAN': 'plan'})"
 FINDS_TORCHVISION = "import importlib.util; print(importlib.util.find_spec('torchvision') is not None)"
 
 

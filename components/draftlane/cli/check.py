@@ -7,13 +7,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from draftlane.cli import engine_options
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.speculation.hardware import GIB
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.worker.plan import Plan
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.hardware import GIB
 
 if TYPE_CHECKING:
-    from draftlane.worker.preflight.review import Review
+    from draftlane.engines.vllm.preflight import PreflightResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     return 1 if review.errors else 0
 
 
-def _result(review: "Review") -> dict[str, Any]:
-    from draftlane.speculation.planning.memory import weights_per_device
+def _result(review: "PreflightResult") -> dict[str, Any]:
+    from draftlane.planning.memory import weights_per_device
 
     plan, speculation = review.plan, review.plan.speculation
     return {
@@ -53,7 +53,7 @@ def _result(review: "Review") -> dict[str, Any]:
     }
 
 
-def _text(review: "Review", weights: int | None) -> str:
+def _text(review: "PreflightResult", weights: int | None) -> str:
     plan, device = review.plan, review.setup.devices.memory
     rows = {"model": plan.model, "hardware": str(plan.hardware), "drafter": plan.why}
     if speculation := plan.speculation:
@@ -76,13 +76,13 @@ def _text(review: "Review", weights: int | None) -> str:
     return "\n".join([*lines, "", f"Failed: {errors} error{'s' * (errors > 1)}." if errors else "Passed."])
 
 
-def _vllm_command(plan: Plan) -> str:
+def _vllm_command(plan: EngineConfig) -> str:
     words = ["vllm", "serve", plan.model, *_without_token(plan)]
     if plan.speculation:
         words += ["--speculative-config", json.dumps(plan.speculation.vllm_config())]
     return " ".join([*(f"{name}={value}" for name, value in plan.env.items()), shlex.join(words)])
 
 
-def _without_token(plan: Plan) -> tuple[str, ...]:
+def _without_token(plan: EngineConfig) -> tuple[str, ...]:
     """The output gets pasted into bug reports."""
     return VllmFlags.parse(plan.vllm_flags).without("hf-token").argv

@@ -9,23 +9,23 @@ from functools import partial
 import psutil
 
 from draftlane.cli import engine_options
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.preflight import PreflightResult
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.speculation.choice import candidates
-from draftlane.speculation.hardware import GIB, Hardware
+from draftlane.planning.choice import candidates
+from draftlane.planning.hardware import GIB, Hardware
+from draftlane.planning.memory import weights_per_device
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.speculation.planning.memory import weights_per_device
 from draftlane.tuning.server import Launch
 from draftlane.tuning.sweep.design import Depth
-from draftlane.tuning.sweep.engines import Contender, launched
-from draftlane.worker.preflight.review import Review
+from draftlane.tuning.sweep.engines import BenchmarkTarget, launched
 
 log = logging.getLogger(__name__)
 
 
 def contenders(
     args: argparse.Namespace, vllm_flags: list[str], asked: Sequence[str], deepest: int | None
-) -> tuple[list[Contender], bool]:
+) -> tuple[list[BenchmarkTarget], bool]:
     """The baseline and each drafter, and whether they can all be loaded at once."""
     _refuse_unshared(vllm_flags)
     shared = [*engine_options.as_flags(args), *vllm_flags]
@@ -54,7 +54,7 @@ def contenders(
     return found, len(found) * (weights + cache + python) < memory.available
 
 
-def baseline(args: argparse.Namespace, vllm_flags: list[str]) -> Review:
+def baseline(args: argparse.Namespace, vllm_flags: list[str]) -> PreflightResult:
     """The target as it would be served without a drafter."""
     _refuse_unshared(vllm_flags)
     return engine_options.review_from(_with(args, "off"), vllm_flags)
@@ -86,7 +86,7 @@ def _ceiling(args: argparse.Namespace, vllm_flags: list[str], is_simulated: bool
     return speculation.max_depth if speculation else 0
 
 
-def _contender(args: argparse.Namespace, ceiling: int, shared: list[str]) -> Contender:
+def _contender(args: argparse.Namespace, ceiling: int, shared: list[str]) -> BenchmarkTarget:
     flags = (
         ["--speculate", args.speculate]
         if args.speculate
@@ -102,6 +102,6 @@ def _contender(args: argparse.Namespace, ceiling: int, shared: list[str]) -> Con
         setting = limit if depth in ("auto", None) else ["--depth", str(depth)]
         return ["draftlane", "serve", args.model, *flags, *setting, *shared]
 
-    return Contender(
+    return BenchmarkTarget(
         flags[1], ceiling, partial(launched, Launch(args.model, [*measured, *limit, *shared])), command
     )

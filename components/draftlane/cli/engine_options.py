@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftlane.cli import options
+from draftlane.engines.vllm.checks.finding import Finding, Severity
+from draftlane.engines.vllm.flags import VllmFlags, json_object
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.speculation.checks.finding import Finding, Severity
-from draftlane.speculation.hardware import Hardware
-from draftlane.speculation.kv_format import Connector, Role
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.hardware import Hardware
+from draftlane.planning.kv_format import Connector, Role
+from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.speculation.planning.ask import Ask
-from draftlane.speculation.planning.flags import VllmFlags, json_object
-from draftlane.worker.plan import Plan
 
 if TYPE_CHECKING:
-    from draftlane.worker.preflight.review import Review
+    from draftlane.engines.vllm.preflight import PreflightResult
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def refuse_frontend_flags(vllm_flags: list[str]) -> None:
             raise UsageError(f"This command runs its own private servers; drop --{name}.")
 
 
-def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> Plan:
+def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> EngineConfig:
     """Resolve `auto`, and check the result unless `--skip-check`. Warnings go to the log."""
     result = review_from(args, vllm_flags)
     for finding in result.findings:
@@ -125,10 +125,10 @@ def refuse_errors(findings: Iterable[Finding]) -> None:
         raise DraftlaneError(f"{len(errors)} checks failed (--skip-check starts anyway):{listed}")
 
 
-def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "Review":
+def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "PreflightResult":
     """The plan together with every finding, errors included."""
-    from draftlane.worker.preflight import parsers
-    from draftlane.worker.preflight.review import review
+    from draftlane.cluster.dynamo import parsers
+    from draftlane.engines.vllm.preflight import review
 
     flags = VllmFlags.parse(vllm_flags)
     _refuse_misplaced(args.model, flags)
@@ -149,13 +149,13 @@ def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "Review":
 
 
 def role_flags(args: argparse.Namespace, flags: VllmFlags) -> VllmFlags:
-    from draftlane.speculation.planning.transfer import with_transfer_config
+    from draftlane.engines.vllm.transfer_flags import with_transfer_config
 
     return with_transfer_config(flags, Role(args.role), _CONNECTORS.get(args.connector))
 
 
-def in_role(plan: Plan, role: Role) -> Plan:
-    if role is Role.PREFILL and plan.speculation and plan.speculation.method.is_lookup:
+def in_role(plan: EngineConfig, role: Role) -> EngineConfig:
+    if role is Role.PREFILL and plan.speculation and not plan.speculation.method.has_kv_cache:
         why = f"{plan.speculation.method} keeps no KV, so a prefill worker runs without it."
         plan = replace(plan, speculation=None, depth=None, why=why)
     return replace(plan, role=role)
@@ -163,7 +163,7 @@ def in_role(plan: Plan, role: Role) -> Plan:
 
 def speculation_from(args: argparse.Namespace) -> tuple[Speculation | None, int | None]:
     """The drafter and the pinned depth from the flags alone. With no files to read, auto is n-gram."""
-    from draftlane.speculation.planning.sizing import size
+    from draftlane.engines.vllm.sizing import size
 
     ask = _ask(args, VllmFlags())
     if ask.method == "off":
@@ -172,7 +172,7 @@ def speculation_from(args: argparse.Namespace) -> tuple[Speculation | None, int 
     return size(unread if ask.method == "auto" else ask.method, ask), ask.depth
 
 
-def _ask(args: argparse.Namespace, flags: VllmFlags) -> Ask:
+def _ask(args: argparse.Namespace, flags: VllmFlags) -> SpeculativeArgs:
     """vLLM has four spellings of its speculative config: JSON, `-sc`, dotted keys and `--spec-*`."""
     config = flags.mapping("speculative-config")
     config |= {key: flags.text(name) for name, key in _SPECULATIVE_KEYS.items() if name in flags}
@@ -180,10 +180,10 @@ def _ask(args: argparse.Namespace, flags: VllmFlags) -> Ask:
         config = json_object("--speculative-config", args.speculative_config) | config
     elif not config and "speculative-config" not in flags:
         speculate = "auto" if args.speculate is None else args.speculate
-        return Ask.parse(speculate).with_depths(args.depth, args.max_depth)
+        return SpeculativeArgs.parse(speculate).with_depths(args.depth, args.max_depth)
     if args.speculate is not None:
         raise UsageError("--speculate and --speculative-config both choose the drafter; drop one")
-    return Ask.from_vllm_config(config).with_depths(args.depth, args.max_depth)
+    return SpeculativeArgs.from_vllm_config(config).with_depths(args.depth, args.max_depth)
 
 
 def _refuse_misplaced(model: str, flags: VllmFlags) -> None:

@@ -8,14 +8,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from draftlane.cli import chatter, options
+from draftlane.cli import options, stderr_filter
 from draftlane.cluster.settings import LOOPBACK, Servers
 from draftlane.errors import UsageError
-from draftlane.frontend.limits import Limits
-from draftlane.frontend.listener import Listener, Tls
+from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.http.listener import Listener, Tls
 
 if TYPE_CHECKING:
-    from draftlane.frontend.access import Access
+    from draftlane.frontend.http.auth import Access
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +59,7 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
-    from draftlane.frontend.access import Access
+    from draftlane.frontend.http.auth import Access
 
     if bool(args.tls_cert_path) != bool(args.tls_key_path):
         raise UsageError("--tls-cert-path and --tls-key-path go together. Give both.")
@@ -70,7 +70,7 @@ def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    chatter.mute()
+    stderr_filter.mute()
     listener, access, limits = listen(args)
 
     from draftlane.cli.lifecycle import run_until_stopped

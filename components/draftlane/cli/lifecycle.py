@@ -12,11 +12,11 @@ from typing import NoReturn
 
 import uvloop
 
-from draftlane.cli import chatter
+from draftlane.child_cleanup import kill_descendants
+from draftlane.cli import stderr_filter
 from draftlane.cli.main import report
 from draftlane.cluster.settings import stall_seconds
 from draftlane.errors import DraftlaneError, root_cause
-from draftlane.orphans import kill_descendants
 
 
 def run_until_stopped(component: AbstractAsyncContextManager[object]) -> NoReturn:
@@ -69,5 +69,5 @@ def _exit(status: int) -> NoReturn:
     """An orderly interpreter exit would wait for Dynamo's threads, and for a model that is still loading."""
     kill_descendants()
     sys.stdout.flush()
-    chatter.flush()
+    stderr_filter.flush()
     os._exit(status)

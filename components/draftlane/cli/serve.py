@@ -6,7 +6,7 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from draftlane.cli import chatter, frontend, worker
+from draftlane.cli import frontend, stderr_filter, worker
 from draftlane.errors import UsageError
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     if args.role != "agg":
         raise UsageError(f"--role {args.role} needs a cluster. See launch/disagg_spec_decoding.sh.")
-    chatter.mute()
+    stderr_filter.mute()
     listener, access, limits = frontend.listen(args)
     engine, plan, offer = worker.prepare(args, vllm_flags)
 

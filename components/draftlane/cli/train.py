@@ -14,21 +14,21 @@ from pathlib import Path
 from draftlane import files
 from draftlane.cli import engine_options, options, remote, workload
 from draftlane.cli.contenders import baseline, contenders
+from draftlane.engines.vllm.checks import check
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
-from draftlane.speculation.checks import check
-from draftlane.speculation.hardware import GIB
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.context import CheckContext
+from draftlane.planning.hardware import GIB
 from draftlane.speculation.methods import Method, Speculation
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.speculation.planning.setup import Setup
 from draftlane.training import card, design
 from draftlane.training.folder import Folder
-from draftlane.training.order import Order
+from draftlane.training.order import StageArgs
 from draftlane.training.record import Job, Record
 from draftlane.training.run import Run
 from draftlane.tuning.progress import duration
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.sweep.design import Design
+from draftlane.tuning.sweep.design import SweepPlan
 from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.run import Settings, Sweep
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
@@ -94,7 +94,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     return 0
 
 
-def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[Order, list[Prompt]]:
+def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[StageArgs, list[Prompt]]:
     """With the held-out prompts. Whatever can be seen to fail, fails here."""
     if find_spec("speculators") is None:
         raise DraftlaneError(
@@ -127,10 +127,10 @@ def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[Order, list
     )
     shape = design.shape_for(setup.served, method, scale)
     most = design.most_state_bytes(training, job.max_tokens, shape)
-    return Order(job, Folder(args.output), review.plan, shape, scale, training, most), held_out
+    return StageArgs(job, Folder(args.output), review.plan, shape, scale, training, most), held_out
 
 
-def _refuse_what_would_not_serve(setup: Setup, method: Method, name: str) -> None:
+def _refuse_what_would_not_serve(setup: CheckContext, method: Method, name: str) -> None:
     """The drafter has no files yet, so only the rules about target, method and hardware can object."""
     speculation = Speculation(method, name, PINNED_DEPTH, PINNED_DEPTH, {})
     engine_options.refuse_errors(check(replace(setup, speculation=speculation, drafter=Checkpoint(name))))
@@ -140,7 +140,7 @@ def _digest(prompts: Sequence[Prompt]) -> str:
     return hashlib.sha256("\n".join(map(design.text_of, prompts)).encode()).hexdigest()[:16]
 
 
-def _within_the_disk(order: Order) -> Order:
+def _within_the_disk(order: StageArgs) -> StageArgs:
     room, needed = order.folder.room(), order.shape.checkpoint_bytes
     if room < 2 * needed:
         raise DraftlaneError(
@@ -153,7 +153,7 @@ def _within_the_disk(order: Order) -> Order:
     return replace(order, state_bytes=min(order.state_bytes, allowed))
 
 
-def _announce(order: Order, record: Record, minutes: float, held_out: int) -> None:
+def _announce(order: StageArgs, record: Record, minutes: float, held_out: int) -> None:
     if record.measured:
         log.info("%s is already trained and measured", order.folder.path)
         return
@@ -172,7 +172,7 @@ def _measure(
     with training.stage("measure") as (deadline, _):
         found, side_by_side = contenders(args, vllm_flags, [f"{job.method}:{args.output}"], PINNED_DEPTH)
         settings = Settings(
-            Design(prompts, concurrencies=[1], least_rounds=design.LEAST_PROMPTS, requests_per_client=1),
+            SweepPlan(prompts, concurrencies=[1], least_rounds=design.LEAST_PROMPTS, requests_per_client=1),
             "held out",
             min(job.max_tokens, MEASURED_TOKENS),
             job.temperature,

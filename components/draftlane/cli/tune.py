@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from draftlane import files
 from draftlane.cli import engine_options, options, remote, workload
 from draftlane.errors import UsageError
-from draftlane.speculation.hardware import Hardware
+from draftlane.planning.hardware import Hardware
 
 if TYPE_CHECKING:
     from draftlane.tuning.sweep.row import Row
@@ -94,9 +94,9 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
 
 def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
-    from draftlane.tuning.sweep.design import Design
+    from draftlane.planning.devices import detect
+    from draftlane.tuning.sweep.design import SweepPlan
     from draftlane.tuning.sweep.run import Settings
-    from draftlane.worker.preflight.hardware import detect
 
     if not (args.model or args.url):
         raise UsageError("Name a MODEL, or a running deployment with --url.")
@@ -112,7 +112,7 @@ def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
     usual = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
     sizes: dict[str, Any] = {name: getattr(args, name) or value for name, value in usual.items()}
     prompts = workload.read(args, sizes["num_prompts"])
-    design = Design(prompts, sorted(sizes["concurrency"]), args.rounds, sizes["requests_per_client"])
+    design = SweepPlan(prompts, sorted(sizes["concurrency"]), args.rounds, sizes["requests_per_client"])
     return Settings(design, args.prompts.stem, sizes["max_tokens"], args.temperature, args.depth)
 
 

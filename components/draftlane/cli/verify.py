@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.remote import table
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Outcome
 from draftlane.tuning.verdict import Round, Verdict
 

@@ -8,16 +8,16 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from draftlane.cli import chatter, engine_options, options
+from draftlane.cli import engine_options, options, stderr_filter
 from draftlane.cluster.settings import Servers
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.speculation.kv_format import Role
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.worker.plan import Plan
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.kv_format import Role
 
 if TYPE_CHECKING:
-    from draftlane.worker.card import Offer
-    from draftlane.worker.engine import Engine
+    from draftlane.engines.base import Engine
+    from draftlane.worker.registration import WorkerConfig
 
 log = logging.getLogger(__name__)
 
@@ -63,39 +63,39 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan, "Offer"]:
+def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig, "WorkerConfig"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
     for flag, ours in (("--port", "--http-port"), ("--host", "--http-host")):
         if any(given.partition("=")[0] == flag for given in flags):
             raise UsageError(f"{flag} is spelt {ours} here, and belongs to the frontend.")
     engine, plan = (_simulated if args.engine == "sim" else _vllm)(args, flags)
 
-    from draftlane.worker.card import Offer
+    from draftlane.worker.registration import WorkerConfig
 
     name = args.served_model_name or args.model
-    return engine, plan, Offer(name, args.chat_template, acceptance_window=args.acceptance_window)
+    return engine, plan, WorkerConfig(name, args.chat_template, acceptance_window=args.acceptance_window)
 
 
-def _vllm(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan]:
-    from draftlane.worker.vllm import environment
+def _vllm(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig]:
+    from draftlane.engines.vllm import environment
 
     plan = engine_options.plan_from(args, flags)
     log.info("%s", plan.why)
     environment.prepare(plan.env)
 
-    from draftlane.worker.vllm.engine import VllmEngine
+    from draftlane.engines.vllm.engine import VllmEngine
 
     return VllmEngine(plan), plan
 
 
-def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Plan]:
-    from draftlane.speculation.hardware import Hardware
-    from draftlane.worker.preflight import parsers
-    from draftlane.worker.sim.engine import SimEngine
-    from draftlane.worker.sim.settings import SimSettings
+def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig]:
+    from draftlane.cluster.dynamo import parsers
+    from draftlane.engines.sim.engine import SimEngine
+    from draftlane.engines.sim.settings import SimSettings
+    from draftlane.planning.hardware import Hardware
 
     speculation, depth = engine_options.speculation_from(args)
-    plan = Plan(
+    plan = EngineConfig(
         args.model,
         Hardware(args.hardware or "cpu"),
         speculation,
@@ -111,7 +111,7 @@ def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Pl
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    chatter.mute()
+    stderr_filter.mute()
     if args.weight is not None and args.role == "prefill":
         raise UsageError(
             "--weight is a lane's, and a prefill worker has none. Give it to the decode workers."

@@ -5,10 +5,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
 from draftlane.cluster.bus import Bus, MemoryBus, connect_nats
+from draftlane.cluster.dynamo.lease import LeaseKeeper, Registration
+from draftlane.cluster.dynamo.runtime import dynamo_runtime
 from draftlane.cluster.etcd import Etcd
-from draftlane.cluster.lease import LeaseKeeper, Presence
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
-from draftlane.cluster.runtime import dynamo_runtime
 from draftlane.cluster.settings import Servers
 
 
@@ -16,7 +16,7 @@ from draftlane.cluster.settings import Servers
 class Cluster:
     bus: Bus
     policies: PolicyStore
-    attend: Callable[[Presence], AbstractAsyncContextManager[object]]
+    attend: Callable[[Registration], AbstractAsyncContextManager[object]]
     """Keeps a presence entered on Dynamo's runtime, and on each one that takes its place."""
     etcd: Etcd | None = None
 

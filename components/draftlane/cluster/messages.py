@@ -10,11 +10,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from draftlane.planning.kv_format import KvFormat
+from draftlane.router.latency_model import LatencyModel
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.health import Health
-from draftlane.speculation.kv_format import KvFormat
-from draftlane.speculation.pace import Pace
-from draftlane.speculation.tally import Tally
+from draftlane.speculation.stats import SpecDecodeStats
 
 Json = Mapping[str, Any]
 
@@ -79,7 +79,7 @@ class Lane(Message):
         return ALL_REPORTS.replace("*", self.namespace)
 
 
-class Activity(Message):
+class EngineStats(Message):
     """An engine's load now, and its totals since it started."""
 
     running: int = 0
@@ -92,7 +92,7 @@ class Activity(Message):
     generated_tokens: int = 0
     drafts: int = 0
     """The decode steps that verified a draft."""
-    tally: Tally = Tally()
+    tally: SpecDecodeStats = SpecDecodeStats()
     governor: GovernorState | None = None
 
 
@@ -103,7 +103,7 @@ class Heartbeat(Message):
     lease: int = 0
     """In etcd. It changes when the worker has to register again."""
     engine: str
-    activity: Activity = Activity()
+    activity: EngineStats = EngineStats()
     leaving: bool = False
 
     @property
@@ -119,7 +119,7 @@ class WorkerReport(Heartbeat):
     """The depth that the engine was built for."""
     max_batch_size: int = 1
     policy: DepthPolicy = DepthPolicy()
-    pace: Pace = Pace()
+    pace: LatencyModel = LatencyModel()
     health: Health = Health()
 
     @property
@@ -141,7 +141,7 @@ class PrefillReport(Heartbeat):
         return self.model == lane.model and lane.name in self.lanes
 
 
-class Needs(Message):
+class RoutingFeatures(Message):
     """What routing knows about a request. It holds nothing of the prompt."""
 
     model: str
@@ -160,7 +160,7 @@ class Needs(Message):
 class PickRequest(Message):
     """Asked on `PICKS`, and answered with a `Pick`."""
 
-    needs: Needs
+    needs: RoutingFeatures
     among: tuple[Lane, ...]
     """The eligible lanes that the asking frontend can reach."""
 
@@ -187,7 +187,7 @@ class Pick(Message):
 class Routed(Message):
     """Published on `ROUTED` by the frontend, so that all routers know of each other's picks."""
 
-    needs: Needs
+    needs: RoutingFeatures
     lane: str
 
 
@@ -217,5 +217,5 @@ class RequestOptions(Message):
 class RequestReport(Message):
     """What speculation did for one request. It travels as the `engine_data` of a choice's last chunk."""
 
-    tally: Tally
+    tally: SpecDecodeStats
     transferred_prompt_tokens: int = 0

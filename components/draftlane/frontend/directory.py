@@ -7,10 +7,10 @@ import math
 import time
 
 from draftlane.cluster.bus import Bus
-from draftlane.cluster.fleet import SILENCE_SECONDS, Fleet, by_lane
 from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, Lane, PrefillReport, WorkerReport
-from draftlane.frontend.errors import ApiError
-from draftlane.frontend.upstream import Upstream
+from draftlane.cluster.registry import SILENCE_SECONDS, WorkerRegistry, by_lane
+from draftlane.frontend.api.dynamo.upstream import Upstream
+from draftlane.frontend.http.errors import ApiError
 from draftlane.speculation.health import has_dropped_for_all
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ class Directory:
 
     def __init__(self, bus: Bus, pipeline: Upstream) -> None:
         self._bus, self._pipeline = bus, pipeline
-        self._fleet: Fleet[WorkerReport] = Fleet()
-        self._prefill: Fleet[PrefillReport] = Fleet()
+        self._fleet: WorkerRegistry[WorkerReport] = WorkerRegistry()
+        self._prefill: WorkerRegistry[PrefillReport] = WorkerRegistry()
         self._described: dict[str, Lane] = {}
         self._had_models: set[str] = set()
         self._reachable: set[str] = set()

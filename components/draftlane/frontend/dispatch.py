@@ -10,17 +10,17 @@ from draftlane.cluster.messages import (
     PICKS,
     ROUTED,
     Lane,
-    Needs,
     Pick,
     PickRequest,
     Reason,
     Routed,
+    RoutingFeatures,
     WorkerReport,
 )
 from draftlane.frontend.directory import Directory
-from draftlane.frontend.errors import ApiError
-from draftlane.router.picker import Picker
-from draftlane.router.rules import NoLane, eligible
+from draftlane.frontend.http.errors import ApiError
+from draftlane.router.filter import NoLane, eligible
+from draftlane.router.pick import Picker
 
 ROUTER_SECONDS = 0.05
 
@@ -40,7 +40,7 @@ class Dispatcher:
 
         await self._bus.subscribe(ALL_REPORTS, hear)
 
-    async def choose(self, needs: Needs) -> tuple[list[Lane], str]:
+    async def choose(self, needs: RoutingFeatures) -> tuple[list[Lane], str]:
         """The lanes that can run the request, the chosen one first, and the reason as a header's value."""
         served = self._directory.lanes_of(needs.model)
         try:
@@ -53,13 +53,13 @@ class Dispatcher:
         expected = (f"{name}={seconds:.2f}s" for name, seconds in pick.seconds.items())
         return ranked, "; ".join([pick.reason, f"kind={needs.kind}", *expected])
 
-    async def record(self, needs: Needs, lane: Lane, reason: Reason, announce: bool = True) -> None:
+    async def record(self, needs: RoutingFeatures, lane: Lane, reason: Reason, announce: bool = True) -> None:
         self.routed[lane.model, lane.name, reason] += 1
         if announce:
             self._standby.note(needs, lane.name, time.monotonic())
             await self._bus.publish(ROUTED, Routed(needs=needs, lane=lane.name).encode())
 
-    async def _pick(self, needs: Needs, lanes: list[Lane]) -> Pick:
+    async def _pick(self, needs: RoutingFeatures, lanes: list[Lane]) -> Pick:
         if len(lanes) == 1:  # No choice, so no round trip.
             return Pick(lanes=(lanes[0].name,), reason=Reason.ONLY)
         answer = await self._bus.ask(

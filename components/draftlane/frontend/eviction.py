@@ -9,9 +9,9 @@ import logging
 import time
 
 from draftlane.cluster.bus import Bus
+from draftlane.cluster.dynamo.rpc import WorkerRpc
 from draftlane.cluster.etcd import Etcd
 from draftlane.cluster.messages import REPORT_SECONDS
-from draftlane.cluster.questions import Questioner
 from draftlane.frontend.directory import Directory
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 SUSPECT_SECONDS = 3 * REPORT_SECONDS
 
 
-async def evict_the_dead(questioner: Questioner, directory: Directory, bus: Bus, etcd: Etcd) -> None:
+async def evict_the_dead(questioner: WorkerRpc, directory: Directory, bus: Bus, etcd: Etcd) -> None:
     suspects: set[int] = set()
 
     async def examine(lease: int) -> None:

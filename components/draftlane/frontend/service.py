@@ -10,19 +10,19 @@ import uvicorn
 from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
+from draftlane.cluster.dynamo.rpc import WorkerRpc
 from draftlane.cluster.messages import REPORT_SECONDS
-from draftlane.cluster.questions import Questioner
 from draftlane.cluster.tasks import background
-from draftlane.frontend.access import Access
+from draftlane.frontend.api.dynamo.pipeline import allow_bodies_of, run_pipeline
+from draftlane.frontend.api.dynamo.upstream import Upstream
+from draftlane.frontend.app import Edge
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import Dispatcher
-from draftlane.frontend.edge import Edge
 from draftlane.frontend.eviction import evict_the_dead
-from draftlane.frontend.limits import Limits
-from draftlane.frontend.listener import Listener, Tls
-from draftlane.frontend.patience import impatient_protocol
-from draftlane.frontend.pipeline import allow_bodies_of, run_pipeline
-from draftlane.frontend.upstream import Upstream
+from draftlane.frontend.http.auth import Access
+from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.http.listener import Listener, Tls
+from draftlane.frontend.http.timeouts import impatient_protocol
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ async def run_frontend(
     async def presence(runtime: DistributedRuntime) -> AsyncIterator[None]:
         async with run_pipeline(runtime, pipeline), AsyncExitStack() as stack:
             if cluster.etcd is not None:
-                evicting = evict_the_dead(await Questioner.on(runtime), directory, cluster.bus, cluster.etcd)
+                evicting = evict_the_dead(await WorkerRpc.on(runtime), directory, cluster.bus, cluster.etcd)
                 await stack.enter_async_context(background(evicting))
             yield
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
-from draftlane.cluster.messages import Needs, WorkerReport
-from draftlane.speculation.pace import Pace, pooled
+from draftlane.cluster.messages import RoutingFeatures, WorkerReport
+from draftlane.router.latency_model import LatencyModel, pooled
 
 UNKNOWN_ANSWER_TOKENS = 256
 KV_FULL = 0.9
@@ -18,7 +18,7 @@ class LaneState:
     requests: int
     """Running and waiting, on all of its workers."""
     max_batch_size: float
-    pace: Pace
+    pace: LatencyModel
 
     @classmethod
     def of(cls, serving: Sequence[WorkerReport]) -> Self:
@@ -30,7 +30,7 @@ class LaneState:
         )
 
 
-def answer_tokens(needs: Needs, lanes: Sequence[LaneState]) -> float:
+def answer_tokens(needs: RoutingFeatures, lanes: Sequence[LaneState]) -> float:
     """One guess for all lanes: they give the same answers, and only differ in how fast."""
     seen = [kind.tokens for lane in lanes if (kind := lane.pace.kinds.get(needs.kind))]
     tokens = fmean(seen) if seen else UNKNOWN_ANSWER_TOKENS

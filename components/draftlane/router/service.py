@@ -6,7 +6,7 @@ from random import Random
 
 from draftlane.cluster.bus import Bus
 from draftlane.cluster.messages import ALL_REPORTS, PICKS, ROUTED, PickRequest, Routed, WorkerReport
-from draftlane.router.picker import Picker
+from draftlane.router.pick import Picker
 
 log = logging.getLogger(__name__)
 

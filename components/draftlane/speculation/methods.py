@@ -18,12 +18,22 @@ class Method(StrEnum):
     DRAFT = "draft"
 
     @property
-    def is_lookup(self) -> bool:
-        """Lookup drafters copy from text already seen: they load no weights and hold no KV."""
-        return self in (Method.NGRAM, Method.SUFFIX)
+    def has_weights(self) -> bool:
+        """It is a model, in a checkpoint of its own or the target's. The others copy text already seen."""
+        return self not in (Method.NGRAM, Method.SUFFIX)
 
     @property
-    def taps_layers(self) -> bool:
+    def has_kv_cache(self) -> bool:
+        """Its KV travels with the target's, so a prefill worker must load the same drafter."""
+        return self.has_weights
+
+    @property
+    def has_stable_acceptance(self) -> bool:
+        """A sharp drop means a fault. A lookup's acceptance swings with the prompts."""
+        return self.has_weights
+
+    @property
+    def reads_aux_layers(self) -> bool:
         """These drafters read the hidden states of several of the target's layers."""
         return self in (Method.EAGLE3, Method.DFLASH, Method.DSPARK)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from draftlane.speculation.hardware import Hardware
+from draftlane.planning.hardware import Hardware
 from draftlane.training.design import Shape
 from draftlane.training.record import Record
 from draftlane.tuning.progress import duration

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftlane.errors import UsageError
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
-from draftlane.speculation.hardware import Hardware
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 from draftlane.tuning.prompts import Prompt
 

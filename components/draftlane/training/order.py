@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from draftlane.planning.config import EngineConfig
 from draftlane.training.design import Scale, Shape
 from draftlane.training.folder import Folder
 from draftlane.training.record import Job
 from draftlane.tuning.prompts import Prompt
-from draftlane.worker.plan import Plan
 
 
 @dataclass(frozen=True)
-class Order:
+class StageArgs:
     job: Job
     folder: Folder
-    plan: Plan
+    plan: EngineConfig
     """Of the target alone."""
     shape: Shape
     scale: Scale

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from draftlane.child_cleanup import signal_at_parents_death
 from draftlane.errors import DraftlaneError
-from draftlane.orphans import signal_at_parents_death
 from draftlane.training.design import seconds_for
-from draftlane.training.order import Order
+from draftlane.training.order import StageArgs
 from draftlane.training.record import Collected, Record, Trained
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ SAVE_SECONDS = 5
 
 
 class Run:
-    def __init__(self, order: Order, record: Record, minutes: float) -> None:
+    def __init__(self, order: StageArgs, record: Record, minutes: float) -> None:
         self._order, self._record, self._minutes = order, record, minutes
 
     def make_drafter(self) -> None:

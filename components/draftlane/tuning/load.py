@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from draftlane.speculation.tally import Tally
+from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.tuning.client import Client, ask_each
 from draftlane.tuning.prompts import Prompt
 
@@ -22,7 +22,7 @@ class Streamed:
     first_seconds: float
     """Until the first chunk that held text."""
     seconds: float
-    tally: Tally
+    tally: SpecDecodeStats
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) ->
                 parts.append(text)
             ending |= {name: event[name] for name in ("usage", "speculation") if event.get(name)}
     seconds = time.perf_counter() - start
-    tally = Tally.from_summary(ending["speculation"]) if "speculation" in ending else Tally()
+    tally = (
+        SpecDecodeStats.from_summary(ending["speculation"]) if "speculation" in ending else SpecDecodeStats()
+    )
     tokens = ending["usage"]["completion_tokens"]
     return Streamed("".join(parts), tokens, len(parts), first or seconds, seconds, tally)
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from draftlane.child_cleanup import signal_at_parents_death
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.orphans import signal_at_parents_death
 from draftlane.tuning.client import Client, connect
 
 STOP_SECONDS = 20

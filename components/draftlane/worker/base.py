@@ -10,16 +10,16 @@ from typing import Any
 from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
+from draftlane.cluster.dynamo.lease import lease_of
+from draftlane.cluster.dynamo.rpc import WorkerRpc, answer_questions
 from draftlane.cluster.etcd import ETCD_SECONDS
-from draftlane.cluster.lease import lease_of
-from draftlane.cluster.messages import REPORT_SECONDS, Activity, Heartbeat
-from draftlane.cluster.questions import Questioner, answer_questions
+from draftlane.cluster.messages import REPORT_SECONDS, EngineStats, Heartbeat
 from draftlane.cluster.tasks import background
-from draftlane.speculation.kv_format import Role
-from draftlane.worker.card import Card
-from draftlane.worker.engine import Engine
+from draftlane.engines.base import Engine
+from draftlane.planning.kv_format import Role
+from draftlane.worker.dynamo.membership import Membership
 from draftlane.worker.handler import Handler
-from draftlane.worker.membership import Membership
+from draftlane.worker.registration import ModelRegistration
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ STRAGGLER_SECONDS = 0.2
 
 
 class Worker(ABC):
-    def __init__(self, cluster: Cluster, engine: Engine, card: Card) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, card: ModelRegistration) -> None:
         self._cluster, self._engine, self._card = cluster, engine, card
         self._id = ""
         """The first lease, which is how Dynamo's own logs and metrics name the worker."""
@@ -72,11 +72,11 @@ class Worker(ABC):
         tickets.lease, self._memberships = lease_of(runtime), []
         self._id = self._id or f"{tickets.lease:x}"
         if self._card.plan.role is Role.DECODE:
-            tickets.questioner = await Questioner.on(runtime)
+            tickets.questioner = await WorkerRpc.on(runtime)
         async with background(answer_questions(runtime, tickets.answer)), self._member(runtime):
             yield
 
-    async def _report(self, activity: Activity) -> None:
+    async def _report(self, activity: EngineStats) -> None:
         report = self._describe(
             worker=self._id,
             lease=self._handler.tickets.lease,

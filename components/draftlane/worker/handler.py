@@ -9,12 +9,19 @@ from dynamo.llm.exceptions import EngineShutdown
 from dynamo.runtime import Context
 
 from draftlane.cluster.messages import Json, RequestReport
-from draftlane.speculation.pace import PaceMeter
-from draftlane.speculation.tally import Tally
-from draftlane.worker import protocol
-from draftlane.worker.engine import Chunk, Engine, EngineInfo, EngineLost, Generation, Refused
-from draftlane.worker.pulse import Stream, with_pulse
-from draftlane.worker.tickets import Tickets
+from draftlane.engines.base import (
+    Engine,
+    EngineDeadError,
+    EngineInfo,
+    EngineOutput,
+    EngineRequest,
+    InvalidRequest,
+)
+from draftlane.router.latency_model import LatencyMeter
+from draftlane.speculation.stats import SpecDecodeStats
+from draftlane.worker.dynamo import protocol
+from draftlane.worker.keep_alive import Stream, with_pulse
+from draftlane.worker.kv_handoff import Tickets
 
 
 class Handler:
@@ -26,7 +33,7 @@ class Handler:
         self._decoding = 0
         self.in_flight = 0
         self.is_closed = False
-        self.meter = PaceMeter()
+        self.meter = LatencyMeter()
         self.tickets = Tickets()
 
     def generate(self, request: Json, context: Context) -> Stream:
@@ -44,13 +51,13 @@ class Handler:
             async with aclosing(messages):
                 async for message in messages:
                     yield message
-        except EngineLost:
+        except EngineDeadError:
             raise EngineShutdown("The worker's engine has died.") from None
         finally:
             self.in_flight -= 1
 
     async def _generate(self, request: Json, context: Context) -> Stream:
-        generated, tally = 0, Tally()
+        generated, tally = 0, SpecDecodeStats()
         request = await self.tickets.redeem(request)
         try:
             generation = protocol.to_generation(request, context.id(), self._info)
@@ -68,7 +75,7 @@ class Handler:
                         )
                         message["engine_data"] = report.model_dump(mode="json")
                     yield message
-        except Refused as error:
+        except InvalidRequest as error:
             await self._decline(request, context)
             yield protocol.refusal(str(error))
 
@@ -82,12 +89,12 @@ class Handler:
             if (generation := protocol.to_prefill(request, context.id(), self._info)) is not None:
                 async for chunk in self._run(generation, context):
                     handoff = chunk.handoff
-        except Refused as error:
+        except InvalidRequest as error:
             yield protocol.refusal(str(error))
         else:
             yield protocol.handoff_message(handoff, time.perf_counter() - arrived)
 
-    async def _run(self, generation: Generation, context: Context) -> AsyncGenerator[Chunk, None]:
+    async def _run(self, generation: EngineRequest, context: Context) -> AsyncGenerator[EngineOutput, None]:
         """The engine's chunks, timed for the router, until they end or the client leaves."""
         has_begun, last = asyncio.Event(), 0.0
         tokens = steps = 0
@@ -112,7 +119,7 @@ class Handler:
             self._decoding -= has_begun.is_set()
 
     async def _abort_when_abandoned(
-        self, generation: Generation, context: Context, has_begun: asyncio.Event
+        self, generation: EngineRequest, context: Context, has_begun: asyncio.Event
     ) -> None:
         """A queued request yields nothing, so the loop above would not notice that its client has left."""
         await context.async_killed_or_stopped()

@@ -10,28 +10,28 @@ from typing import Any
 from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
-from draftlane.cluster.fleet import Fleet
 from draftlane.cluster.messages import REPORT_SECONDS, WorkerReport
 from draftlane.cluster.policy import LanePolicy
+from draftlane.cluster.registry import WorkerRegistry
 from draftlane.cluster.tasks import background
+from draftlane.engines.base import Engine
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.health import AcceptanceWatch, Health, should_return
 from draftlane.worker.base import Worker
-from draftlane.worker.card import Card
-from draftlane.worker.engine import Engine
-from draftlane.worker.membership import member
+from draftlane.worker.dynamo.membership import member
 from draftlane.worker.probe import probe
+from draftlane.worker.registration import ModelRegistration
 
 log = logging.getLogger(__name__)
 
 
 class LaneWorker(Worker):
-    def __init__(self, cluster: Cluster, engine: Engine, card: Card) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, card: ModelRegistration) -> None:
         super().__init__(cluster, engine, card)
         self._lane = card.lane()
         self._policy = DepthPolicy(depth=card.plan.depth)
         self._watch = AcceptanceWatch(card.offer.acceptance_window)
-        self._peers: Fleet[WorkerReport] = Fleet()
+        self._peers: WorkerRegistry[WorkerReport] = WorkerRegistry()
         self._withdrawn = False
 
     @asynccontextmanager
@@ -39,8 +39,7 @@ class LaneWorker(Worker):
         offer, speculation = self._card.offer, self._card.plan.speculation
         if offer.weight is not None:
             await self._give_first_weight(offer.weight)
-        # A lookup drafter has nothing that can break, and its acceptance swings with the prompts.
-        is_watched = offer.acceptance_window and speculation and not speculation.method.is_lookup
+        is_watched = offer.acceptance_window and speculation and speculation.method.has_stable_acceptance
         async with (
             background(self._follow_policy()),
             self._cluster.attend(self._presence),

@@ -12,10 +12,10 @@ from dynamo.runtime import DistributedRuntime
 from draftlane.cluster.connection import Cluster
 from draftlane.cluster.messages import ALL_REPORTS, REPORT_SECONDS, Lane, PrefillReport, WorkerReport
 from draftlane.cluster.tasks import background
+from draftlane.engines.base import Engine
 from draftlane.worker.base import Worker
-from draftlane.worker.card import Card
-from draftlane.worker.engine import Engine
-from draftlane.worker.membership import Membership, member
+from draftlane.worker.dynamo.membership import Membership, member
+from draftlane.worker.registration import ModelRegistration
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ COLLECT_SECONDS = 30
 
 
 class PrefillWorker(Worker):
-    def __init__(self, cluster: Cluster, engine: Engine, card: Card) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, card: ModelRegistration) -> None:
         super().__init__(cluster, engine, card)
         assert card.engine.kv is not None
         self._kv = card.engine.kv

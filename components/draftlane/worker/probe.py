@@ -2,8 +2,8 @@
 
 import asyncio
 
-from draftlane.speculation.tally import Tally
-from draftlane.worker.engine import Engine, EngineInfo, Generation
+from draftlane.engines.base import Engine, EngineInfo, EngineRequest
+from draftlane.speculation.stats import SpecDecodeStats
 
 TOKENS = 48
 
@@ -23,15 +23,17 @@ _EASY = (
 async def probe(engine: Engine, info: EngineInfo) -> float:
     """Acceptance at the first position. The prompts run together: some faults show only in a batch."""
 
-    async def run(number: int, text: str) -> Tally:
+    async def run(number: int, text: str) -> SpecDecodeStats:
         prompt = engine.encode(text)
         sampling = {
             "temperature": 0.0,
             "ignore_eos": True,
             "max_tokens": min(TOKENS, info.context_length - len(prompt)),
         }
-        chunks = [chunk async for chunk in engine.generate(Generation(f"probe-{number}", prompt, sampling))]
-        return chunks[-1].tally or Tally()
+        chunks = [
+            chunk async for chunk in engine.generate(EngineRequest(f"probe-{number}", prompt, sampling))
+        ]
+        return chunks[-1].tally or SpecDecodeStats()
 
-    total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY))), Tally())
+    total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY))), SpecDecodeStats())
     return sum(total.accepted_at[:1]) / max(total.steps, 1)

@@ -7,21 +7,23 @@ from contextlib import asynccontextmanager
 
 from draftlane.cluster.connection import Cluster
 from draftlane.cluster.tasks import background
-from draftlane.speculation.kv_format import Role
-from draftlane.worker.card import Card, Offer
-from draftlane.worker.engine import Engine
+from draftlane.engines.base import Engine
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.kv_format import Role
 from draftlane.worker.lane_worker import LaneWorker
-from draftlane.worker.plan import Plan
 from draftlane.worker.prefill_worker import PrefillWorker
+from draftlane.worker.registration import ModelRegistration, WorkerConfig
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def run_worker(cluster: Cluster, engine: Engine, plan: Plan, offer: Offer) -> AsyncIterator[None]:
+async def run_worker(
+    cluster: Cluster, engine: Engine, plan: EngineConfig, offer: WorkerConfig
+) -> AsyncIterator[None]:
     try:
         log.info("Loading %s", plan.model)
-        card = Card(plan, offer, await engine.start())
+        card = ModelRegistration(plan, offer, await engine.start())
         worker = (PrefillWorker if plan.role is Role.PREFILL else LaneWorker)(cluster, engine, card)
         async with worker.serving(), background(worker.keep_reporting()):
             yield

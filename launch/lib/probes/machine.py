@@ -15,8 +15,8 @@ _USUAL_GPUS = 8
 def hardware(named: str = "") -> None:
     """Prints the kind of hardware: the named one if it exists, else what the worker would detect."""
     _find_draftlane()
-    from draftlane.speculation.hardware import Hardware
-    from draftlane.worker.preflight.hardware import detect
+    from draftlane.planning.devices import detect
+    from draftlane.planning.hardware import Hardware
 
     if named and named not in tuple(Hardware):
         fail(f"--hardware is '{named}'; use one of {', '.join(Hardware)}", status=2)
@@ -26,8 +26,8 @@ def hardware(named: str = "") -> None:
 def gpus(kind: str) -> None:
     """Prints the visible GPUs, as HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES would list them."""
     _find_draftlane()
-    from draftlane.speculation.hardware import Hardware
-    from draftlane.worker.preflight.hardware import find_devices
+    from draftlane.planning.devices import find_devices
+    from draftlane.planning.hardware import Hardware
 
     chosen = os.environ.get("HIP_VISIBLE_DEVICES") if Hardware(kind).is_rocm else None
     count = find_devices(Hardware(kind)).count or _USUAL_GPUS
@@ -46,9 +46,9 @@ def cores() -> None:
 def profile(kind: str, model: str) -> None:
     """Prints the variables of the hardware's profile, with the operator's value where there is one."""
     _find_draftlane()
-    from draftlane.speculation import recipes
-    from draftlane.speculation.hardware import Hardware
-    from draftlane.speculation.planning.profile import default_env
+    from draftlane.engines.vllm.defaults import default_env
+    from draftlane.planning import recipes
+    from draftlane.planning.hardware import Hardware
 
     for name, value in default_env(Hardware(kind), recipes.find(model)).items():
         print(f"{name}={shlex.quote(os.environ.get(name, value))}")

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import DraftlaneError
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint, Tensor
-from draftlane.speculation.choice import Choice, choose
-from draftlane.speculation.hardware import GIB, Devices, Hardware
-from draftlane.speculation.planning.ask import Ask
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.speculation.planning.setup import Setup, Software
+from draftlane.planning.checkpoints.checkpoint import Checkpoint, Tensor
+from draftlane.planning.choice import Choice, choose
+from draftlane.planning.context import CheckContext, Software
+from draftlane.planning.hardware import GIB, Devices, Hardware
+from draftlane.planning.speculative_args import SpeculativeArgs
 
 CPU = Devices(Hardware.CPU, None, 32 * GIB)
 CUDA = Devices(Hardware.CUDA, 8, 80 * GIB)
@@ -134,7 +134,7 @@ def edited(checkpoint: Checkpoint, tensors: Mapping[str, Tensor | None] = {}, **
 
 def chosen(
     target: Checkpoint,
-    ask: Ask,
+    ask: SpeculativeArgs,
     drafters: list[Checkpoint],
     flags: str = "",
     on: Devices = CUDA,
@@ -147,7 +147,7 @@ def chosen(
                 return drafter
         raise DraftlaneError(f"{name} cannot be fetched")
 
-    return choose(ask, Setup(target, on, VllmFlags.parse(flags.split()), env, software), read)
+    return choose(ask, CheckContext(target, on, VllmFlags.parse(flags.split()), env, software), read)
 
 
 def header_bytes(tensors: Mapping[str, Tensor]) -> bytes:

@@ -12,7 +12,7 @@ import pytest
 
 from draftlane.cli import check, engine_options
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from tests.support.checkpoints import METHODS, write_pair
 from tests.unit.planning.specimens import dflash, model, small_model, speculator, tensor, write
 

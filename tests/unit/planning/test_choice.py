@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from draftlane.engines.vllm.checks import check
 from draftlane.errors import DraftlaneError
-from draftlane.speculation import recipes
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
-from draftlane.speculation.checks import check
-from draftlane.speculation.hardware import GIB, Devices, Hardware
+from draftlane.planning import recipes
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.hardware import GIB, Devices, Hardware
+from draftlane.planning.memory import kv_bytes_per_token
+from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.ask import Ask
-from draftlane.speculation.planning.memory import kv_bytes_per_token
 from tests.unit.planning.specimens import (
     CPU,
     CUDA,
@@ -58,7 +58,7 @@ def test_a_relative_finds_none(name):
 
 
 def test_auto_takes_the_recipe_with_the_best_worst_case():
-    choice = chosen(QWEN, Ask(), [DSPARK, DFLASH], on=MI300X)
+    choice = chosen(QWEN, SpeculativeArgs(), [DSPARK, DFLASH], on=MI300X)
     assert choice.setup.speculation.vllm_config() == {
         "method": "dspark",
         "model": DSPARK.name,
@@ -68,24 +68,24 @@ def test_auto_takes_the_recipe_with_the_best_worst_case():
 
 
 def test_auto_passes_over_a_recipe_that_fails_its_checks_and_says_why():
-    choice = chosen(QWEN, Ask(), [DSPARK, DFLASH], env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
+    choice = chosen(QWEN, SpeculativeArgs(), [DSPARK, DFLASH], env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
     assert (choice.setup.method, choice.setup.speculation.max_depth) == (Method.DFLASH, 11)
     assert f"Passed over dspark:{DSPARK.name}: DSpark needs Model Runner V2" in choice.why
 
 
 def test_auto_falls_back_when_no_drafter_can_be_fetched():
-    choice = chosen(QWEN, Ask(), [])
+    choice = chosen(QWEN, SpeculativeArgs(), [])
     assert choice.setup.method is Method.NGRAM
     assert choice.why.count("cannot be fetched") == 2
 
 
 def test_auto_never_takes_a_recipe_that_was_slower_than_no_drafter():
     slower = eagle3("RedHatAI/Qwen3-8B-Thinking-speculator.eagle3")
-    assert chosen(QWEN, Ask(), [slower]).setup.method is Method.NGRAM
+    assert chosen(QWEN, SpeculativeArgs(), [slower]).setup.method is Method.NGRAM
 
 
 def test_a_fault_of_the_target_does_not_change_the_choice():
-    assert chosen(QWEN, Ask(), [DSPARK], "--max-model-len 100k").setup.method is Method.DSPARK
+    assert chosen(QWEN, SpeculativeArgs(), [DSPARK], "--max-model-len 100k").setup.method is Method.DSPARK
 
 
 @pytest.mark.parametrize(
@@ -102,11 +102,11 @@ def test_a_fault_of_the_target_does_not_change_the_choice():
     ],
 )
 def test_auto_without_a_usable_recipe(target, on, method):
-    assert chosen(target, Ask(), [DSPARK], on=on).setup.method is method
+    assert chosen(target, SpeculativeArgs(), [DSPARK], on=on).setup.method is method
 
 
 def test_auto_says_when_it_leaves_a_depth_unused():
-    why = chosen(hybrid(with_mtp=False), Ask(depth=3), []).why
+    why = chosen(hybrid(with_mtp=False), SpeculativeArgs(depth=3), []).why
     assert "hybrid" in why and "no effect" in why
 
 
@@ -123,7 +123,7 @@ def test_auto_says_when_it_leaves_a_depth_unused():
     ],
 )
 def test_a_drafter_alone_tells_its_method(drafter, method):
-    assert chosen(model(), Ask("auto", drafter.name), [drafter]).setup.method is method
+    assert chosen(model(), SpeculativeArgs("auto", drafter.name), [drafter]).setup.method is method
 
 
 @pytest.mark.parametrize(
@@ -140,26 +140,26 @@ def test_a_drafter_alone_tells_its_method(drafter, method):
     ],
 )
 def test_first_depth_and_ceiling(method, drafter, ask, depths):
-    speculation = chosen(model(), Ask(method, drafter.name, **ask), [drafter]).setup.speculation
+    speculation = chosen(model(), SpeculativeArgs(method, drafter.name, **ask), [drafter]).setup.speculation
     assert (speculation.start_depth, speculation.max_depth) == depths
 
 
 @QUICK
 @given(modules=st.integers(1, 9), depth=st.none() | st.integers(0, 20))
 def test_a_ceiling_of_our_own_is_one_that_vllm_takes(modules, depth):
-    setup = chosen(deepseek(modules), Ask(Method.MTP, depth=depth), []).setup
+    setup = chosen(deepseek(modules), SpeculativeArgs(Method.MTP, depth=depth), []).setup
     assert (depth or 1) <= setup.speculation.start_depth <= setup.speculation.max_depth
     assert [finding for finding in check(setup) if finding.severity == "error"] == []
 
 
 def test_one_end_of_the_lookup_range_keeps_vllms_meaning():
-    ask = Ask(Method.NGRAM, options={"prompt_lookup_max": 1})
+    ask = SpeculativeArgs(Method.NGRAM, options={"prompt_lookup_max": 1})
     assert chosen(model(), ask, []).setup.options == {"prompt_lookup_max": 1}
 
 
 def test_a_short_drafter_leaves_room_for_its_block():
     short = dflash(max_position_embeddings=2048)
-    ask = Ask(Method.DFLASH, short.name)
+    ask = SpeculativeArgs(Method.DFLASH, short.name)
     assert chosen(model(), ask, [short]).setup.drafter_context == 2048 - 16
     assert chosen(model(), ask, [short], "--max-model-len 2048").setup.drafter_context is None
 
@@ -168,7 +168,7 @@ class TestRecipeSettings:
     target, head = model("MiniMaxAI/MiniMax-M3-MXFP8"), eagle3("Inferact/MiniMax-M3-EAGLE3")
 
     def test_rocm_gets_all_but_the_lossy_ones(self):
-        setup = chosen(self.target, Ask(), [self.head], on=MI355X).setup
+        setup = chosen(self.target, SpeculativeArgs(), [self.head], on=MI355X).setup
         assert (setup.tensor_parallel, setup.flags.text("attention-backend")) == (8, "TRITON_ATTN")
         assert setup.options == {"attention_backend": "TRITON_ATTN"}
         assert setup.env["VLLM_ROCM_USE_AITER"] == "1"
@@ -176,7 +176,9 @@ class TestRecipeSettings:
         assert "fp8" not in setup.flags.argv
 
     def test_cuda_gets_none_of_rocms(self):
-        setup = chosen(self.target, Ask(), [self.head], on=Devices(Hardware.CUDA, 3, 80 * GIB)).setup
+        setup = chosen(
+            self.target, SpeculativeArgs(), [self.head], on=Devices(Hardware.CUDA, 3, 80 * GIB)
+        ).setup
         assert setup.flags.argv == (
             "--language-model-only",
             "--block-size",
@@ -188,7 +190,7 @@ class TestRecipeSettings:
 
     def test_the_operator_wins_in_every_spelling(self):
         flags = "-tp 4 --block_size=64 --no-language-model-only -ac.backend FLASH_ATTN --linear-backend auto"
-        ask = Ask(Method.EAGLE3, self.head.name, options={"attention_backend": "FLASH_ATTN"})
+        ask = SpeculativeArgs(Method.EAGLE3, self.head.name, options={"attention_backend": "FLASH_ATTN"})
         setup = chosen(self.target, ask, [self.head], flags, MI355X, {"VLLM_ROCM_USE_AITER": "0"}).setup
         assert setup.flags.argv == tuple(flags.split())
         assert (setup.options["attention_backend"], setup.env["VLLM_ROCM_USE_AITER"]) == ("FLASH_ATTN", "0")
@@ -203,7 +205,9 @@ class TestRecipeSettings:
 )
 def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers, context, memory, dtype):
     target = model(num_hidden_layers=layers, max_position_embeddings=context, num_key_value_heads=2)
-    choice = chosen(target, Ask(), [], f"--dtype {dtype}", Devices(Hardware.CPU, None, memory * GIB))
+    choice = chosen(
+        target, SpeculativeArgs(), [], f"--dtype {dtype}", Devices(Hardware.CPU, None, memory * GIB)
+    )
     setup = choice.setup
     size = setup.flags.count("kv-cache-memory-bytes")
     assert setup.context * kv_bytes_per_token(setup) < size <= memory * GIB / 4 + 2**20
@@ -219,8 +223,8 @@ def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers
     ],
 )
 def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
-    assert absent in chosen(small_model(), Ask(), [], on=CPU).setup.flags
-    assert absent not in chosen(small_model(), Ask(), [], flags, CPU).setup.flags
+    assert absent in chosen(small_model(), SpeculativeArgs(), [], on=CPU).setup.flags
+    assert absent not in chosen(small_model(), SpeculativeArgs(), [], flags, CPU).setup.flags
 
 
 @pytest.mark.parametrize(
@@ -234,7 +238,7 @@ def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
 )
 def test_a_cpu_that_would_emulate_bfloat16_gets_float32_if_that_fits(has_bfloat16, gibibytes, flags, dtype):
     cpu = Devices(Hardware.CPU, None, gibibytes * GIB, has_bfloat16)
-    assert chosen(model(), Ask(), [], flags, cpu).setup.flags.text("dtype") == dtype
+    assert chosen(model(), SpeculativeArgs(), [], flags, cpu).setup.flags.text("dtype") == dtype
 
 
 JSON = st.recursive(
@@ -258,6 +262,10 @@ def test_no_value_in_a_config_causes_a_traceback(data):
     pair = list(data.draw(st.sampled_from(PAIRS)))
     side = data.draw(st.integers(0, 1))
     pair[side] = edited(pair[side], **{data.draw(st.sampled_from(list(pair[side].config))): data.draw(JSON)})
-    ask = data.draw(st.sampled_from([Ask(), Ask("auto", pair[1].name), Ask(Method.MTP)]))
+    ask = data.draw(
+        st.sampled_from(
+            [SpeculativeArgs(), SpeculativeArgs("auto", pair[1].name), SpeculativeArgs(Method.MTP)]
+        )
+    )
     with suppress(DraftlaneError):
         check(chosen(pair[0], ask, pair[1:], "-tp 2", data.draw(st.sampled_from([CPU, MI300X]))).setup)

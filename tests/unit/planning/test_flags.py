@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.cli import engine_options
+from draftlane.cluster.dynamo import parsers
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.speculation import recipes
+from draftlane.planning import recipes
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.worker.preflight import parsers
 
 
 def speculation_from(line: str):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.speculation.hardware import GIB, Devices, Hardware
-from draftlane.worker.preflight.hardware import amd_devices, nvidia_devices
-from draftlane.worker.preflight.software import find_software
+from draftlane.engines.vllm.installed import find_software
+from draftlane.planning.devices import amd_devices, nvidia_devices
+from draftlane.planning.hardware import GIB, Devices, Hardware
 
 
 @pytest.fixture(autouse=True)

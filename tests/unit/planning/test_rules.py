@@ -5,12 +5,12 @@ from typing import Any
 
 import pytest
 
-from draftlane.speculation.checkpoints.checkpoint import Checkpoint
-from draftlane.speculation.checks import RULES, check
-from draftlane.speculation.hardware import GIB, Devices, Hardware
+from draftlane.engines.vllm.checks import RULES, check
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.context import CheckContext, Software
+from draftlane.planning.hardware import GIB, Devices, Hardware
+from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.ask import Ask
-from draftlane.speculation.planning.setup import Setup, Software
 from tests.unit.planning.specimens import (
     CPU,
     CUDA,
@@ -60,10 +60,10 @@ class Case:
     env: dict[str, str] = field(default_factory=dict)
     software: Software = field(default_factory=Software)
 
-    def build(self) -> Setup:
+    def build(self) -> CheckContext:
         drafters = [self.drafter] if self.drafter else []
         method = "off" if self.method == "off" else Method(self.method)
-        ask = Ask(method, self.drafter and self.drafter.name, self.depth, options=self.options)
+        ask = SpeculativeArgs(method, self.drafter and self.drafter.name, self.depth, options=self.options)
         return chosen(self.target, ask, drafters, self.flags, self.on, self.env, self.software).setup
 
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from draftlane.engines.vllm.checks import check
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.transfer_flags import FLAG, with_transfer_config
 from draftlane.errors import UsageError
-from draftlane.speculation.checks import check
-from draftlane.speculation.kv_format import Connector, Role
+from draftlane.planning.kv_format import Connector, Role
+from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.ask import Ask
-from draftlane.speculation.planning.flags import VllmFlags
-from draftlane.speculation.planning.transfer import FLAG, with_transfer_config
 from tests.unit.planning.specimens import CUDA, MI300X, chosen, dspark, eagle3, hybrid, model
 
 EXTRA = f"--{FLAG}.kv_connector_extra_config"
@@ -27,7 +27,7 @@ def setup_of(
 ):
     planned = flags_for(Role.DECODE, connector, flags)
     words = [*planned.without(FLAG).argv, f"--{FLAG}", json.dumps(planned.mapping(FLAG), separators=",:")]
-    ask = Ask(method, drafter and drafter.name)
+    ask = SpeculativeArgs(method, drafter and drafter.name)
     return chosen(target, ask, [drafter] if drafter else [], " ".join(words), on, env).setup
 
 

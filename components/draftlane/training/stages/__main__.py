@@ -6,9 +6,9 @@ import sys
 import traceback
 from importlib import import_module
 
+from draftlane.engines.vllm import environment
 from draftlane.errors import DraftlaneError, root_cause
 from draftlane.tuning.progress import StatusLine
-from draftlane.worker.vllm import environment
 
 
 def main() -> int:

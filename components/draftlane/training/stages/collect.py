@@ -16,15 +16,15 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from draftlane.engines.vllm.arguments import engine_arguments
 from draftlane.errors import DraftlaneError
-from draftlane.speculation.hardware import Hardware
+from draftlane.planning.hardware import Hardware
 from draftlane.training.design import LEAST_PROMPTS
-from draftlane.training.order import Order
+from draftlane.training.order import StageArgs
 from draftlane.training.record import Collected
 from draftlane.training.stages import cpu, samples
 from draftlane.tuning.progress import StatusLine, duration
 from draftlane.tuning.prompts import Prompt
-from draftlane.worker.vllm.arguments import engine_arguments
 
 SHORTEST_CUT = 8
 """The deadline cuts answers off, and what they have is kept. It spares those with fewer tokens than this."""
@@ -37,7 +37,7 @@ class UndraftedScheduler(Scheduler):  # type: ignore[misc]
         pass
 
 
-def run(order: Order, deadline: float, status: StatusLine) -> Collected:
+def run(order: StageArgs, deadline: float, status: StatusLine) -> Collected:
     incoming = order.folder.work.resolve() / "incoming"
     shutil.rmtree(incoming, ignore_errors=True)
     incoming.mkdir()
@@ -45,7 +45,7 @@ def run(order: Order, deadline: float, status: StatusLine) -> Collected:
     return asyncio.run(_collect(order, incoming, deadline, status))
 
 
-async def _collect(order: Order, incoming: Path, deadline: float, status: StatusLine) -> Collected:
+async def _collect(order: StageArgs, incoming: Path, deadline: float, status: StatusLine) -> Collected:
     config = _arguments(order, incoming).create_engine_config(UsageContext.OPENAI_API_SERVER)
     llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
     try:
@@ -56,7 +56,7 @@ async def _collect(order: Order, incoming: Path, deadline: float, status: Status
         llm.shutdown()
 
 
-def _arguments(order: Order, incoming: Path) -> Any:
+def _arguments(order: StageArgs, incoming: Path) -> Any:
     arguments = engine_arguments(order.plan, incoming)
     layers = [*order.shape.taps, order.shape.target_layers]
     arguments.speculative_config = {
@@ -78,7 +78,9 @@ def _arguments(order: Order, incoming: Path) -> Any:
 
 
 class Collector:
-    def __init__(self, llm: Any, order: Order, incoming: Path, deadline: float, status: StatusLine) -> None:
+    def __init__(
+        self, llm: Any, order: StageArgs, incoming: Path, deadline: float, status: StatusLine
+    ) -> None:
         self._llm, self._order, self._incoming = llm, order, incoming
         self._deadline, self._status = deadline, status
         self._longest = min(order.scale.longest, llm.model_config.max_model_len)

@@ -16,12 +16,12 @@ from speculators.train import cli
 from speculators.train.config import TrainConfig
 from speculators.train.trainer import Trainer
 
+from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import DraftlaneError
-from draftlane.speculation.hardware import Hardware
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
-from draftlane.speculation.planning.flags import VllmFlags
 from draftlane.training import design
-from draftlane.training.order import Order
+from draftlane.training.order import StageArgs
 from draftlane.training.record import Trained
 from draftlane.training.stages import cpu, head_start, samples
 from draftlane.tuning.progress import StatusLine, duration
@@ -32,7 +32,7 @@ CHECKPOINT_SECONDS = 120
 _STATE = "progress.json"
 
 
-def run(order: Order, deadline: float, status: StatusLine) -> Trained:
+def run(order: StageArgs, deadline: float, status: StatusLine) -> Trained:
     work, checkpoints = order.folder.work, order.folder.work / "checkpoints"
     kept = [samples.read(path) for path in order.folder.state_files()]
     _write_dataset(kept, work)
@@ -132,7 +132,7 @@ def _write_dataset(kept: list[samples.Sample], folder: Path) -> None:
     torch.save(dict(counts), folder / "token_freq.pt")
 
 
-def _target_folder(order: Order) -> str:
+def _target_folder(order: StageArgs) -> str:
     """Given a name, the trainer would read the embeddings of the main branch, whatever --revision says."""
     if Path(order.job.model).is_dir():
         return order.job.model
@@ -143,7 +143,7 @@ def _target_folder(order: Order) -> str:
     )
 
 
-def _publish(checkpoint: Path, order: Order) -> None:
+def _publish(checkpoint: Path, order: StageArgs) -> None:
     config = json.loads((checkpoint / "config.json").read_text())
     config["speculators_config"]["verifier"]["name_or_path"] = order.job.model
     for file in (*checkpoint.glob("model*.safetensors*"), *checkpoint.glob("*.py")):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from draftlane.speculation import recipes
+from draftlane.planning import recipes
 from draftlane.speculation.methods import Method
 from draftlane.tuning.sweep.row import PLAIN, Row, grouped
 
@@ -89,6 +89,6 @@ def _serve(row: Row) -> str:
         return ""
     published = recipes.find(row.target)
     known = [each.drafter for each in published.recipes if each.method is method] if published else []
-    unnamed = None if method.is_lookup or method is Method.MTP else "DRAFTER"
+    unnamed = "DRAFTER" if method.has_weights and method is not Method.MTP else None
     speculate = ":".join(filter(None, (method, row.drafter or next(iter(known), unnamed))))
     return shlex.join(["draftlane", "serve", row.target, "--speculate", speculate, "--depth", str(row.n)])

@@ -33,7 +33,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Design:
+class SweepPlan:
     prompts: Sequence[Prompt]
     concurrencies: Sequence[int]
     least_rounds: int

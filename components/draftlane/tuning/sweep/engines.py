@@ -22,7 +22,7 @@ Opened = tuple[Client, Any]
 
 
 @dataclass(frozen=True)
-class Contender:
+class BenchmarkTarget:
     name: str
     ceiling: int
     """0 without a drafter."""
@@ -37,7 +37,7 @@ async def launched(launch: Launch) -> AsyncIterator[Opened]:
         yield client, await client.lane()
 
 
-async def deployed(client: Client, model: str | None, names: Sequence[str]) -> list[Contender]:
+async def deployed(client: Client, model: str | None, names: Sequence[str]) -> list[BenchmarkTarget]:
     """The model's lanes. With `names`, only those, and the plain ones."""
     lanes = [lane for lane in await client.lanes() if lane["ready"] and lane["workers"]]
     models = sorted({lane["model"] for lane in lanes})
@@ -52,7 +52,7 @@ async def deployed(client: Client, model: str | None, names: Sequence[str]) -> l
             f"No lane is called {unknown[0]}. There are: {', '.join(lane['lane'] for lane in lanes)}."
         )
     return [
-        Contender(
+        BenchmarkTarget(
             lane["lane"], _ceiling(lane), partial(_borrowed, client, lane), partial(_serve_at, client, lane)
         )
         for lane in lanes

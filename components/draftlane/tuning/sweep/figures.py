@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median, pstdev
 from typing import Any
 
-from draftlane.speculation.tally import Tally
+from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.tuning.load import Trial
 
 # Student's t for 95%, by degrees of freedom. A count between two takes the wider.
@@ -17,7 +17,7 @@ def figures(trials: Mapping[int, Trial], baseline: Mapping[int, Trial], is_greed
     pairs = [(trial, baseline[number]) for number, trial in trials.items() if number in baseline]
     own = [trial for trial, _ in pairs] or list(trials.values())
     answers = [answer for trial in own for answer in trial.answers]
-    tally = sum((answer.tally for answer in answers), Tally())
+    tally = sum((answer.tally for answer in answers), SpecDecodeStats())
     decoding = sum(answer.seconds - answer.first_seconds for answer in answers)
     found: dict[str, Any] = {
         "trials": len(own),

@@ -14,8 +14,8 @@ from draftlane.errors import UsageError
 from draftlane.speculation.governor.modes import Mode
 from draftlane.tuning.load import Trial, run_trial
 from draftlane.tuning.progress import Progress
-from draftlane.tuning.sweep.design import Arm, Depth, Design, Step, usual_depths
-from draftlane.tuning.sweep.engines import Contender, Opened
+from draftlane.tuning.sweep.design import Arm, Depth, Step, SweepPlan, usual_depths
+from draftlane.tuning.sweep.engines import BenchmarkTarget, Opened
 from draftlane.tuning.sweep.figures import figures
 from draftlane.tuning.sweep.row import PLAIN, Row
 
@@ -26,7 +26,7 @@ WARM_UP_TOKENS = 8
 
 @dataclass(frozen=True)
 class Settings:
-    design: Design
+    design: SweepPlan
     dataset: str
     max_tokens: int
     temperature: float = 0.0
@@ -38,7 +38,7 @@ class Settings:
 
 
 class Sweep:
-    def __init__(self, contenders: Sequence[Contender], settings: Settings) -> None:
+    def __init__(self, contenders: Sequence[BenchmarkTarget], settings: Settings) -> None:
         self._contenders, self._settings = {each.name: each for each in contenders}, settings
         self._arms = [Arm(each.name, depth) for each in contenders for depth in self._depths(each)]
         if not self._arms:
@@ -90,7 +90,7 @@ class Sweep:
             if self._trials[arm, concurrency]
         ]
 
-    def _depths(self, contender: Contender) -> Sequence[Depth]:
+    def _depths(self, contender: BenchmarkTarget) -> Sequence[Depth]:
         if not contender.ceiling:
             return ()
         if beyond := [each for each in self._settings.depths if each != "auto" and each > contender.ceiling]:

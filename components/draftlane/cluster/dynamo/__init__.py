@@ -1,0 +1,1 @@
+"""Dynamo's runtime: discovery, leases and RPC."""

@@ -1,0 +1,125 @@
+"""The seam between the worker and whatever runs the model."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from draftlane.cluster.messages import EngineStats
+from draftlane.planning.kv_format import KvFormat
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.stats import SpecDecodeStats
+
+
+class InvalidRequest(Exception):
+    """The request is at fault. The client gets this message with a 400."""
+
+
+class EngineDeadError(Exception):
+    """The engine has died. Another worker can take the request over."""
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    """What is known only once the model has loaded."""
+
+    tokenizer_folder: Path
+    context_length: int
+    block_size: int
+    kv_blocks: int
+    max_batch_size: int
+    weights: str = ""
+    """What tells two loads of one model apart: revision, precision and quantisation."""
+    drafter_limits_context: bool = False
+    can_limit_thinking: bool = False
+    sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """From the model's generation config."""
+    max_tokens_cap: int | None = None
+    """The operator's limit on an answer's length, whatever the request asks."""
+    refuses: frozenset[str] = frozenset()
+    """Sampling options that the engine rejects as configured."""
+    kv_events: str | None = None
+    """The ZeroMQ address on which the engine announces cached blocks, if it does."""
+    kv: KvFormat | None = None
+    """Set for prefill and decode workers."""
+
+    @property
+    def can_prefill(self) -> bool:
+        """For a decode worker: can it take a prompt that no prefill worker has seen?"""
+        return self.kv is None or self.kv.connector.allows_local_prefill
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    id: str
+    prompt: list[int]
+    sampling: Mapping[str, Any]
+    """Under the names of vLLM's `SamplingParams`, with defaults applied. It always has `max_tokens`."""
+    drafts: bool = True
+    report: bool = False
+    structure: Mapping[str, Any] | None = None
+    """Structured output: `json`, `regex`, `choice`, `grammar` or `structural_tag`."""
+    reasoning: Mapping[str, Any] = field(default_factory=dict)
+    """What the chat template says of the model's thinking, which structured output must wait for."""
+    cache_salt: str | None = None
+    kind: str = ""
+    resumed: int = 0
+    """How many tokens at the end of `prompt` are the answer so far, from a worker that was lost."""
+    remote_prefill_seconds: float = 0.0
+    keep_kv: bool = False
+    """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""
+    handoff: Mapping[str, Any] | None = None
+    """On a decode worker: what the prefill worker's engine said."""
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    token_id: int
+    token: str
+    logprob: float
+    rank: int
+
+
+@dataclass(slots=True)
+class EngineOutput:
+    """The new tokens of one choice."""
+
+    index: int
+    tokens: Sequence[int]
+    candidates: Sequence[Sequence[Logprob]] | None = None
+    """For each token, if logprobs were asked for: the likeliest tokens, the chosen one among them."""
+    cached_prompt_tokens: int = 0
+    transferred_tokens: int = 0
+    prefill_seconds: float = 0.0
+    """On the last chunk: from being scheduled to the first token, so without the time in the queue."""
+    handoff: Mapping[str, Any] | None = None
+    finish_reason: str | None = None
+    tally: SpecDecodeStats | None = None
+    """Set on the last chunk. The engine ends a choice at a stop string, or this would come too late."""
+
+
+class Engine(Protocol):
+    name: str
+
+    async def start(self) -> EngineInfo: ...
+
+    def generate(self, generation: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+        """Raises `InvalidRequest` before any output, or `EngineDeadError`. Closing frees what it holds."""
+
+    async def abort(self, generation_id: str) -> None:
+        """End a generation from outside, even one that is still queued. An unknown id is no error."""
+
+    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+        """Tell the prefill worker that this KV will not be fetched."""
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, tokens: list[int]) -> str: ...
+
+    def set_policy(self, policy: DepthPolicy) -> None: ...
+
+    def report(self) -> EngineStats:
+        """Raises `DraftlaneError` once the engine has died or frozen."""
+
+    async def stop(self) -> None:
+        """Safe after a failed start, and when called again."""

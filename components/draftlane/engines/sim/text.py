@@ -1,0 +1,40 @@
+"""What the simulated model says. Each token follows from those before, so any worker can resume a stream."""
+
+import html
+import re
+import string
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
+
+from tokenizers import Tokenizer
+
+_SCRIPT = re.compile(r"<say>(.*?)</say>", re.DOTALL)
+
+
+class TextGenerator:
+    """Writes endless filler words or, for a prompt that holds `<say>TEXT</say>`, that text HTML-unescaped."""
+
+    def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
+        self._tokenizer = tokenizer
+        self._end_token = end_token
+        spelt = tokenizer.decode_batch([[token] for token in range(min(tokenizer.get_vocab_size(), 2000))])
+        words = [token for token, text in enumerate(spelt) if re.fullmatch(r" ?[a-z]\w+", text)]
+        self._words = words or self.encode(string.ascii_lowercase)  # A tokenizer of bytes has no words.
+
+    def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
+        if script := _SCRIPT.search(self.spell(prompt)):
+            yield from self.encode(html.unescape(script[1]))
+            yield self._end_token
+        state = zlib.crc32(array("I", prompt), choice)
+        while True:
+            token = self._words[state % len(self._words)]
+            yield token
+            state = zlib.crc32(array("I", [token]), state)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(list(tokens))
+        return text

@@ -1,0 +1,71 @@
+"""Turns a plan into vLLM's engine arguments."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+from vllm.config import KVEventsConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.reasoning import ReasoningParserManager
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from draftlane.errors import UsageError
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.hardware import Hardware
+
+log = logging.getLogger(__name__)
+
+_VLLM_REASONING_PARSERS = {
+    "deepseek_v3_1": "deepseek_v3",
+    "deepseek_v3_2": "deepseek_v3",
+    "gemma-4": "gemma4",
+    "gpt_oss": "openai_gptoss",
+    "kimi_k25": "kimi_k2",
+    "minimax_append_think": "minimax_m2_append_think",
+    "nemotron3": "nemotron_v3",
+    "qwen3_coder": "qwen3",
+}
+"""By Dynamo's name, where the two differ."""
+
+
+def engine_arguments(plan: EngineConfig, directory: Path) -> Any:
+    """Everything but the drafter, which the governor's link sets. Sockets go in `directory`."""
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(add_help=False, allow_abbrev=False))
+    parser.error = _wrong_call
+    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", plan.model, *plan.vllm_flags]))
+    if arguments.disable_log_stats:
+        raise UsageError(
+            "--disable-log-stats would blind routing and metrics, and no stats are logged. Drop it."
+        )
+    if arguments.kv_events_config is not None:
+        raise UsageError("--kv-events-config is set by Draftlane, which routes by those events. Drop it.")
+    # vLLM can give data-parallel ranks an address each only over TCP on every interface.
+    if arguments.data_parallel_size == 1 and arguments.enable_prefix_caching is not False:
+        arguments.kv_events_config = KVEventsConfig(
+            enable_kv_cache_events=True, publisher="zmq", endpoint=f"ipc://{directory}/kv-events"
+        )
+    # The pipeline parses reasoning. vLLM needs the parser only to hold a grammar back until thinking ends.
+    if plan.reasoning_parser is not None:
+        name = _VLLM_REASONING_PARSERS.get(plan.reasoning_parser, plan.reasoning_parser.replace("-", "_"))
+        if name in ReasoningParserManager.list_registered():
+            arguments.reasoning_parser = name
+        else:
+            log.warning("vLLM lacks the parser %s, so structured output leaves no room to think", name)
+    if plan.hardware is Hardware.CPU and arguments.enforce_eager:
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Even eager, vLLM would compile for logprobs.
+    if needs_cpu_sampler_patch(plan):
+        if arguments.worker_extension_cls:
+            raise UsageError(
+                "--worker-extension-cls is taken: speculation on a CPU needs Draftlane's. Drop it."
+            )
+        arguments.worker_extension_cls = "draftlane.engines.vllm.patches.cpu_sampler.CpuSamplerPatch"
+    return arguments
+
+
+def needs_cpu_sampler_patch(plan: EngineConfig) -> bool:
+    return plan.hardware is Hardware.CPU and plan.speculation is not None
+
+
+def _wrong_call(message: str) -> NoReturn:
+    raise UsageError(f"{message}. Flags that `--help` does not list must be vLLM engine arguments.")

@@ -1,0 +1,74 @@
+"""Will this target, drafter and hardware work? The conditions are those in vLLM 0.32's source.
+
+A false refusal is as bad as a miss, so a rule that cannot be sure warns, or says nothing.
+"""
+
+from draftlane.engines.vllm.checks import (
+    architecture,
+    connectors,
+    limits,
+    options,
+    pairing,
+    platform,
+    quantization,
+    weights,
+)
+from draftlane.engines.vllm.checks.finding import Finding, Rule, Severity
+from draftlane.planning.context import CheckContext
+
+RULES: list[Rule] = [
+    architecture.known_to_vllm,
+    architecture.target_is_a_model,
+    architecture.drafter_suits_method,
+    architecture.vllm_keeps_method,
+    architecture.target_can_be_tapped,
+    architecture.lookup_on_hybrid,
+    architecture.prefix_cache_loss,
+    pairing.hidden_size,
+    pairing.vocabulary,
+    pairing.tapped_layers,
+    pairing.trained_on_as_many_layers,
+    pairing.fusion_width,
+    pairing.mask_token,
+    weights.present,
+    weights.every_layer,
+    weights.embedding_shape,
+    weights.head_tensors,
+    weights.native_mtp,
+    weights.native_dspark,
+    limits.block_size,
+    limits.mtp_modules,
+    limits.sampler_depth,
+    limits.batch_budget,
+    limits.served_context,
+    limits.drafter_context,
+    quantization.flag_matches_checkpoint,
+    quantization.runs_on_rocm,
+    quantization.mtp_layer_is_excluded,
+    platform.heads_divide,
+    platform.draft_tensor_parallel,
+    platform.enough_devices,
+    platform.enough_memory,
+    platform.model_runner,
+    platform.suffix_is_installed,
+    platform.connector_is_installed,
+    platform.rocm_draft_attention,
+    platform.cpu_block_drafter,
+    options.flags_exist,
+    options.belong_to_method,
+    options.lookup_range,
+    options.stays_lossless,
+    options.withheld_from_recipe,
+    options.async_scheduling,
+    options.adaptive_verification,
+    connectors.suits_hardware,
+    connectors.moriio_suits_settings,
+    connectors.moriio_suits_model,
+    connectors.same_drafter_on_both_sides,
+]
+
+
+def check(setup: CheckContext) -> list[Finding]:
+    """Every finding of every rule, the gravest first."""
+    findings = [finding for rule in RULES for finding in rule(setup)]
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

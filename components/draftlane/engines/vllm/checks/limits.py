@@ -1,0 +1,93 @@
+"""Depth and context length, against what the drafter and the scheduler can take."""
+
+from draftlane.engines.vllm.checks.finding import Findings, error, warning
+from draftlane.planning.checkpoints import drafters, mtp
+from draftlane.planning.context import CheckContext
+from draftlane.speculation.methods import Method, Speculation
+
+_V1_SAMPLER_DEPTH = 128
+
+
+def block_size(setup: CheckContext) -> Findings:
+    """A depth below the block is sound. One above it runs, but from masks that were never trained."""
+    speculation, source = setup.speculation, setup.draft_source
+    if not (speculation and source and speculation.method.drafts_blocks):
+        return
+    trained = drafters.block_depth(source, speculation.method)
+    if trained and speculation.max_depth > trained:
+        yield warning(
+            "block_size",
+            f"a block of {drafters.block_size(source)} drafts {trained} tokens, and the depth may reach "
+            f"{speculation.max_depth}",
+            f"acceptance may drop sharply, so keep the depth at {trained} or less",
+        )
+
+
+def mtp_modules(setup: CheckContext) -> Findings:
+    speculation, source = setup.speculation, setup.draft_source
+    if not (speculation and source and speculation.method is Method.MTP):
+        return
+    depth, modules = speculation.max_depth, mtp.modules(source)
+    if depth > modules and depth % modules:
+        problem = f"{depth} is not a multiple of the checkpoint's {modules} MTP layers"
+        yield error("num_speculative_tokens", problem, f"pass --max-depth {depth - depth % modules}")
+
+
+def sampler_depth(setup: CheckContext) -> Findings:
+    if setup.speculation and setup.speculation.max_depth > _V1_SAMPLER_DEPTH and not setup.uses_runner_v2:
+        problem = f"it is {setup.speculation.max_depth}, and vLLM verifies at most {_V1_SAMPLER_DEPTH} drafts"
+        yield error("num_speculative_tokens", problem, f"keep the depth at {_V1_SAMPLER_DEPTH} or less")
+
+
+def batch_budget(setup: CheckContext) -> Findings:
+    flag = "--max-num-batched-tokens"
+    budget, requests = setup.flags.count("max-num-batched-tokens"), setup.flags.count("max-num-seqs")
+    if budget is None:
+        return
+    if requests and budget < requests:
+        problem = f"it is {budget:,}, below --max-num-seqs {requests:,}"
+        yield error(flag, problem, "raise the one or lower the other")
+    elif speculation := setup.speculation:
+        slots, depth, requests = _draft_slots(speculation), speculation.start_depth, requests or 1
+        if budget <= slots:
+            problem = f"it is {budget}, and at depth {speculation.max_depth} the drafter alone takes {slots}"
+            yield error(flag, problem, "raise it, or lower --max-depth")
+        elif budget < (needed := requests * (depth + 1 + slots)):
+            problem = f"it is {budget:,}, and {requests:,} request(s) at depth {depth} take {needed:,}"
+            yield warning(flag, problem, "raise it, or drafts are cut short and requests wait")
+
+
+def _draft_slots(speculation: Speculation) -> int:
+    """What drafting takes of each request's share, as `max_num_new_slots_for_drafting` has it."""
+    depth, is_parallel = speculation.max_depth, speculation.options.get("parallel_drafting")
+    if speculation.method is Method.DRAFT:
+        return depth if is_parallel else 1
+    if speculation.method is Method.DFLASH:
+        return depth
+    return depth - 1 if is_parallel or speculation.method is Method.DSPARK else 0
+
+
+def served_context(setup: CheckContext) -> Findings:
+    asked, limit = setup.asked_context, setup.served.context
+    is_waived = "hf-overrides" in setup.flags or setup.env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "0"
+    if asked and limit and asked > limit and not is_waived:
+        problem = f"it is {asked:,}, and {setup.target.name} covers {limit:,} positions"
+        yield error("--max-model-len", problem, "lower it, or extend the model's RoPE with --hf-overrides")
+
+
+def drafter_context(setup: CheckContext) -> Findings:
+    source, asked = setup.draft_source, setup.options.get("max_model_len")
+    if source is None:
+        return
+    limit = min(filter(None, (source.context, setup.context)), default=None)
+    if isinstance(asked, int) and limit and asked > limit:
+        problem = f"--speculative-config gives the drafter {asked:,}, and it can be served with {limit:,}"
+        yield error("max_model_len", problem, "lower it, or leave it out")
+    elif setup.drafter_context:
+        yield warning(
+            "max_position_embeddings",
+            f"the drafter covers {setup.drafter_positions:,} positions, and the served context is "
+            f"{setup.context:,}",
+            f"requests over {setup.drafter_context:,} tokens are kept off this worker, so add one with "
+            "--speculate off if you need them",
+        )

@@ -1,0 +1,145 @@
+"""Do the models fit the devices, and can this platform run the method?"""
+
+from draftlane.engines.vllm.checks.finding import Findings, error, warning
+from draftlane.planning import memory
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.context import CheckContext
+from draftlane.planning.hardware import GIB, Hardware
+from draftlane.planning.kv_format import Connector
+from draftlane.speculation.methods import Method
+
+_DEFAULT_MEMORY_SHARE = 0.92
+_SPANS_MACHINES = ("nnodes", "distributed-executor-backend")
+
+
+def heads_divide(setup: CheckContext) -> Findings:
+    models = [setup.served, setup.drafter] if setup.drafter else [setup.served]
+    size = setup.tensor_parallel
+    for model in models:
+        if not _shards(model, size):
+            valid = [n for n in range(1, 17) if all(_shards(each, n) for each in models)]
+            yield error(
+                "num_attention_heads" if model is models[0] else "drafter's num_attention_heads",
+                f"{model.name} has {model.heads} heads and {model.kv_heads} KV heads, which do not split "
+                f"over --tensor-parallel-size {size}",
+                f"the sizes that work are {', '.join(map(str, valid))}",
+            )
+
+
+def _shards(model: Checkpoint, size: int) -> bool:
+    """Query heads must split evenly. KV heads must too, or be copied evenly."""
+    heads, kv_heads = model.heads or size, model.kv_heads or size
+    return heads % size == 0 and (kv_heads % size == 0 or size % kv_heads == 0)
+
+
+def draft_tensor_parallel(setup: CheckContext) -> Findings:
+    asked, size = setup.options.get("draft_tensor_parallel_size"), setup.tensor_parallel
+    if setup.draft_source is None or asked in (None, size):
+        return
+    problem = f"it is {asked}, and --tensor-parallel-size is {size}"
+    if asked != 1 or (setup.method is Method.DRAFT and not setup.uses_runner_v2):
+        yield error("draft_tensor_parallel_size", problem, "leave it out")
+    else:
+        yield warning("draft_tensor_parallel_size", problem, "vLLM still splits the drafter like the target")
+
+
+def enough_devices(setup: CheckContext) -> Findings:
+    needed, visible = setup.tensor_parallel * setup.pipeline_parallel, setup.devices.count
+    if visible and needed > visible and not any(name in setup.flags for name in _SPANS_MACHINES):
+        problem = f"the model is split over {needed} GPUs, and {visible} are visible"
+        yield error("--tensor-parallel-size", problem, "lower it, or make more GPUs visible")
+
+
+def enough_memory(setup: CheckContext) -> Findings:
+    weights, device = memory.weights_per_device(setup), setup.devices.memory
+    if not weights or not device or any("offload" in flag.name for flag in setup.flags.flags):
+        return
+    problem = f"the weights take about {weights / GIB:.1f} GiB"
+    if setup.hardware is Hardware.CPU:
+        usable, fix = float(device), "use a smaller or a quantised model"
+    else:
+        usable = device * (setup.flags.number("gpu-memory-utilization") or _DEFAULT_MEMORY_SHARE)
+        problem += " on each GPU"
+        fix = "raise --tensor-parallel-size or --gpu-memory-utilization, or use a quantised model"
+    if weights > device:
+        yield error("memory", f"{problem}, and there are {device / GIB:.1f}", fix)
+    elif weights > 0.9 * usable:
+        problem += f", of {usable / GIB:.1f} that vLLM may use, which leaves little or no KV cache"
+        yield warning("memory", problem, fix)
+
+
+def model_runner(setup: CheckContext) -> Findings:
+    """vLLM picks the runner that the drafter needs where it can, which a CPU or the operator may prevent."""
+    variable, feature = "VLLM_USE_V2_MODEL_RUNNER", _v2_only_feature(setup)
+    if setup.uses_runner_v2 and setup.v1_only_feature:
+        yield error(variable, f"it selects Model Runner V2, which lacks {setup.v1_only_feature}", "unset it")
+    elif feature and not setup.uses_runner_v2:
+        problem = f"{feature} needs Model Runner V2"
+        if setup.env.get(variable):
+            yield error(variable, f"{problem}, and {variable} is 0", "unset it")
+        elif setup.hardware is Hardware.CPU:
+            fix = "use a GPU, or another method, such as eagle3"
+            yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
+        else:
+            yield error("--speculative-config", f"{problem}, which lacks {setup.v1_only_feature}", "drop one")
+
+
+def _v2_only_feature(setup: CheckContext) -> str | None:
+    if setup.method is Method.DSPARK:
+        return "DSpark"
+    if setup.options.get("enable_adaptive_verification"):
+        return "adaptive verification"
+    if setup.method is Method.DFLASH and setup.head:
+        kinds = set(setup.head.strings("layer_types"))
+        if "sliding_attention" in kinds and len(kinds) > 1:
+            return "a DFlash drafter with both sliding and full attention"
+        if setup.head.architecture in ("DFlash2DraftModel", "LiLiCorrDraftModel"):
+            return "a DFlash drafter with a candidate head"
+    return None
+
+
+def suffix_is_installed(setup: CheckContext) -> Findings:
+    if setup.method is Method.SUFFIX and not setup.software.has_suffix:
+        yield error(
+            "--speculate",
+            "suffix decoding needs the package arctic-inference, which is not installed",
+            "install Draftlane's extra `suffix` (in a checkout, `bash dev/install_suffix.sh`), or use ngram",
+        )
+
+
+def connector_is_installed(setup: CheckContext) -> Findings:
+    """Says nothing in a check for another machine's GPUs, which will have other packages."""
+    connector = setup.flags.mapping("kv-transfer-config").get("kv_connector")
+    if setup.hardware.is_rocm:
+        package = {Connector.NIXL.value: "nixl_rocm", Connector.MORIIO.value: "mori"}.get(str(connector))
+        fix = "run in vLLM's ROCm image, which has it (`./container/build.sh`)"
+    else:
+        package = "nixl" if connector == Connector.NIXL else None
+        fix = "run `bash dev/setup.sh` in a checkout, or `pip install nixl`"
+    is_this_machine = setup.hardware is Hardware.CPU or setup.devices.count is not None
+    if is_this_machine and package in setup.software.missing:
+        yield error("--connector", f"{connector} needs the package {package}, which is not installed", fix)
+
+
+def rocm_draft_attention(setup: CheckContext) -> Findings:
+    if not (setup.hardware.is_rocm and setup.head and setup.method and setup.method.reads_aux_layers):
+        return
+    backend = str(setup.options.get("attention_backend", "auto")).upper()
+    # A connector rules ROCM_ATTN out, and latent attention has backends of its own.
+    is_default = not ("kv-transfer-config" in setup.flags or setup.head.get("kv_lora_rank"))
+    if backend == "ROCM_ATTN" or (backend == "AUTO" and is_default):
+        yield warning(
+            "attention_backend",
+            "ROCM_ATTN, the drafter's default on ROCm, is reported to lose nearly all acceptance in batches",
+            'if acceptance falls under load, set "attention_backend": "TRITON_ATTN" in --speculative-config',
+        )
+
+
+def cpu_block_drafter(setup: CheckContext) -> Findings:
+    layers = setup.head.layers if setup.head and setup.method and setup.method.drafts_blocks else None
+    if setup.hardware is Hardware.CPU and layers and layers > 1:
+        yield warning(
+            "num_hidden_layers",
+            f"the drafter has {layers} layers, and on a CPU vLLM applies the first one's key norm to all",
+            "answers stay right, but expect fewer accepted drafts than on a GPU",
+        )

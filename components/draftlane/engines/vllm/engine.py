@@ -1,0 +1,206 @@
+"""vLLM's `AsyncLLM` behind the engine seam. Import this only after `environment.prepare`."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from multiprocessing import resource_tracker
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from vllm.exceptions import VLLMClientError
+from vllm.sampling_params import SamplingParams
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine import exceptions as vllm_errors
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from draftlane.child_cleanup import kill_descendants
+from draftlane.cluster.messages import EngineStats
+from draftlane.cluster.settings import stall_seconds
+from draftlane.engines.base import EngineDeadError, EngineInfo, EngineOutput, EngineRequest, InvalidRequest
+from draftlane.engines.tokenizer import tokenizer_folder
+from draftlane.engines.vllm import convert, transfer
+from draftlane.engines.vllm.arguments import engine_arguments, needs_cpu_sampler_patch
+from draftlane.engines.vllm.governor_client import GovernorClient
+from draftlane.engines.vllm.stall import StallWatch, work_of_children
+from draftlane.engines.vllm.stats import StatLogger
+from draftlane.errors import DraftlaneError
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.kv_format import Role
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.stats import SpecDecodeStats
+
+log = logging.getLogger(__name__)
+
+_SOMETIMES_REFUSED: dict[str, Any] = {"min_p": 0.5, "logit_bias": {0: 1.0}}
+"""Options that some releases reject while speculating, each with a value to ask about."""
+
+
+class VllmEngine:
+    name = "vllm"
+
+    def __init__(self, plan: EngineConfig) -> None:
+        self._plan = plan
+        self._sockets = TemporaryDirectory(prefix="draftlane-")
+        self._totals = StatLogger()
+        self._stall = StallWatch(stall_seconds())
+        self._llm: Any = None
+        self._governor: GovernorClient | None = None
+
+    async def start(self) -> EngineInfo:
+        directory = Path(self._sockets.name)
+        arguments = engine_arguments(self._plan, directory)
+        if self._plan.speculation is not None:
+            self._governor = GovernorClient(self._plan.speculation, DepthPolicy(self._plan.depth), directory)
+            self._governor.configure(arguments)
+            await self._governor.start()
+        if self._plan.role is not Role.AGG:
+            transfer.configure(arguments, self._plan)
+        try:
+            # In a thread, so that `/health` answers and Ctrl-C works while the weights load.
+            self._llm = await asyncio.to_thread(self._load, arguments)
+        except (ValueError, RuntimeError, OSError, VLLMClientError) as error:
+            log.debug("vLLM's traceback", exc_info=True)
+            raise DraftlaneError(f"vLLM could not start: {error}") from None
+        if needs_cpu_sampler_patch(self._plan):
+            await self._llm.collective_rpc("patch_cpu_sampler")
+        info = await self._describe()
+        if info.sampling_defaults.get("min_p") and "min_p" in info.refuses:
+            raise DraftlaneError(
+                "The model's generation config sets min_p, which vLLM refuses while speculating. "
+                """Use --override-generation-config '{"min_p": 0}', or --speculate off."""
+            )
+        if info.can_prefill:
+            await self._warm_up()
+        return info
+
+    def _load(self, arguments: Any) -> Any:
+        # Ctrl-C goes to the whole process group, and would make the engine core abort its requests. The core
+        # inherits this thread's mask. The resource tracker starts first, since starting it would undo that.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
+        config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
+        return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
+
+    async def _describe(self) -> EngineInfo:
+        config, model = self._llm.vllm_config, self._llm.model_config
+        defaults = model.get_diff_sampling_param()
+        # As in `vllm serve`, a length that the operator set is a limit; the model's own is only a default.
+        from_operator = model.generation_config not in ("auto", "vllm")
+        cap = (
+            defaults.get("max_tokens")
+            if from_operator
+            else model.override_generation_config.get("max_new_tokens")
+        )
+        events = config.kv_events_config if config.cache_config.enable_prefix_caching else None
+        if events is None:
+            log.info("No KV events without prefix caching or with data parallelism; routing is by load alone")
+        block_size = await self._attention_block_size()
+        context_length = min(model.max_model_len, self._plan.drafter_context or model.max_model_len)
+        is_split = self._plan.role is not Role.AGG
+        return EngineInfo(
+            tokenizer_folder=await asyncio.to_thread(
+                tokenizer_folder, model.tokenizer, model.tokenizer_revision
+            ),
+            context_length=context_length,
+            block_size=block_size,
+            kv_blocks=config.cache_config.num_gpu_blocks or 0,
+            max_batch_size=config.scheduler_config.max_num_seqs,
+            weights=f"{model.revision} {model.dtype} {model.quantization}",
+            drafter_limits_context=context_length < model.max_model_len,
+            can_limit_thinking=bool(config.reasoning_config and config.reasoning_config.enabled),
+            sampling_defaults=defaults,
+            max_tokens_cap=cap,
+            refuses=frozenset(
+                name for name, value in _SOMETIMES_REFUSED.items() if self._refuses(name, value)
+            ),
+            kv_events=events.endpoint if events else None,
+            kv=transfer.kv_format(self._plan, config, block_size) if is_split else None,
+        )
+
+    async def _attention_block_size(self) -> int:
+        """The size in KV events. In a hybrid model it is not the configured one."""
+        groups = await self._llm.engine_core.call_utility_async("get_kv_cache_group_metadata")
+        sizes = [
+            group["block_size"]
+            for group in groups
+            if group["kind"].endswith(("full_attention", "mla_attention"))
+        ]
+        return int(sizes[0] if sizes else self._llm.vllm_config.cache_config.block_size)
+
+    def _refuses(self, option: str, value: Any) -> bool:
+        config = self._llm.vllm_config
+        try:
+            SamplingParams(**{option: value}).verify(
+                config.model_config, config.speculative_config, None, None
+            )
+        except (VLLMClientError, ValueError):
+            return True
+        return False
+
+    async def _warm_up(self) -> None:
+        """The first steps compile kernels for drafts and logprobs. No client should wait for that."""
+        sampling = {"max_tokens": 4, "temperature": 0.0, "ignore_eos": True, "logprobs": 1}
+        async for _ in self.generate(EngineRequest("warm-up", [0, 1] * 4, sampling)):
+            pass
+        self._totals.reset()
+
+    async def generate(self, generation: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+        generated: Counter[int] = Counter()
+        try:
+            params = convert.sampling_params(generation)
+            results = self._llm.generate(
+                convert.prompt(generation), params, generation.id, **generation.reasoning
+            )
+            async with aclosing(results):
+                async for result in results:
+                    for output in result.outputs:
+                        if output.finish_reason == "error":
+                            raise RuntimeError(f"vLLM failed request {generation.id}")
+                        chunk = convert.chunk(output, result)
+                        generated[chunk.index] += len(chunk.tokens)
+                        if chunk.finish_reason and chunk.tally is None:  # No drafter: a step is a token.
+                            chunk.tally = SpecDecodeStats(steps=max(generated[chunk.index] - 1, 0))
+                        yield chunk
+        except (VLLMClientError, ValueError) as error:
+            raise InvalidRequest(str(error)) from None
+        except vllm_errors.EngineDeadError:
+            raise EngineDeadError from None
+
+    async def abort(self, generation_id: str) -> None:
+        await self._llm.abort(generation_id)
+
+    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+        await self._llm.notify_kv_transfer_request_rejected(generation_id, dict(handoff))
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._llm.get_tokenizer().encode(text))
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._llm.get_tokenizer().decode(tokens, skip_special_tokens=True))
+
+    def set_policy(self, policy: DepthPolicy) -> None:
+        if self._governor is not None:
+            self._governor.set_policy(policy)
+
+    def report(self) -> EngineStats:
+        if self._llm.errored:
+            raise DraftlaneError("vLLM's engine core has died. Its own error, if it left one, is above.")
+        has_requests = self._llm.output_processor.has_unfinished_requests()
+        if self._stall.has_stalled(time.monotonic(), has_requests, self._totals.records, work_of_children):
+            kill_descendants()  # It would not answer to anything less.
+            raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the patience.")
+        return self._totals.activity(self._governor.state if self._governor else None)
+
+    async def stop(self) -> None:
+        llm, self._llm = self._llm, None
+        if llm is not None:
+            llm.shutdown()
+        if self._governor is not None:
+            self._governor.close()
+        self._sockets.cleanup()

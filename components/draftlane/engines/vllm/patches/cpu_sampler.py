@@ -1,0 +1,37 @@
+"""Mends the rejection sampler in vLLM 0.32's CPU build, where sampling with a drafter is otherwise wrong.
+
+Its kernel that repeats a request's temperature, top-k and top-p for each draft position writes to a temporary
+copy, so drafts are judged under uninitialised values. And a top-k step with no draft kills the engine. Greedy
+decoding meets neither fault. Each mend applies only if the fault shows, so a fixed build is left alone.
+"""
+
+from typing import Any
+
+import torch
+
+
+class CpuSamplerPatch:
+    """A `worker_extension_cls`: vLLM mixes it into each process that runs the model."""
+
+    def patch_cpu_sampler(self) -> None:
+        try:
+            from vllm.v1.sample import rejection_sampler
+        except ImportError:
+            return  # By 0.35 it is gone, with the model runner that used it.
+
+        values, ends = torch.tensor([0.25, 0.75]), torch.tensor([2, 3], dtype=torch.int32)
+        if rejection_sampler.expand_batch_to_tokens(values, ends, 3).tolist() != [0.25, 0.25, 0.75]:
+            rejection_sampler.expand_batch_to_tokens = _expand
+
+        constrain = rejection_sampler.apply_top_k_top_p
+        try:
+            constrain(torch.empty(0, 2), torch.empty(0, dtype=torch.int32), None)
+        except RuntimeError:
+            rejection_sampler.apply_top_k_top_p = lambda rows, k, p: (
+                constrain(rows, k, p) if len(rows) else rows
+            )
+
+
+def _expand(values: Any, ends: Any, total: int, replace_from: int = 0, replace_to: int = 0) -> Any:
+    counts = torch.diff(ends, prepend=ends.new_zeros(1))
+    return values.masked_fill(values == replace_from, replace_to).repeat_interleave(counts, output_size=total)

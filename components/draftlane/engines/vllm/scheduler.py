@@ -1,0 +1,165 @@
+"""vLLM's schedulers with the governor inside. They run in the engine core's process.
+
+Every name of vLLM's that is used here is pinned by tests/engine/test_vllm_contract.py.
+"""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+
+from draftlane.engines.vllm.ipc import NO_DRAFTS, Channel, GovernorSettings
+from draftlane.engines.vllm.traits import drafter_follows, read_traits
+from draftlane.speculation.governor.governor import Governor, Step
+from draftlane.speculation.governor.load import Load
+from draftlane.speculation.governor.timer import StepTimer
+
+REPORT_SECONDS = 0.25
+
+
+def governed_scheduler(*, vllm_config: Any, **arguments: Any) -> Any:
+    """The `scheduler_cls`. Only by now has vLLM decided whether it schedules asynchronously."""
+    asynchronous = vllm_config.scheduler_config.async_scheduling
+    scheduler = GovernedAsyncScheduler if asynchronous else GovernedScheduler
+    return scheduler(vllm_config=vllm_config, **arguments)
+
+
+class GovernedScheduler(Scheduler):  # type: ignore[misc]
+    clock = staticmethod(time.perf_counter)
+    dynamic_sd_lookup: list[int] | None
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        settings = GovernorSettings.from_environment()
+        engine = read_traits(self.vllm_config, settings)
+        self._drafter_follows = drafter_follows(self.vllm_config, engine)
+        self._governor = Governor(engine, settings.ladder, settings.start_depth)
+        self._governor.policy = settings.policy
+        self._timer = StepTimer(0 if engine.lookup else self.parallel_config.pipeline_parallel_size)
+        self._in_flight: dict[int, tuple[Load, int]] = {}
+        self._opted_out: set[str] = set()
+        self._with_stop_strings: set[str] = set()
+
+        self._operator_table = self.dynamic_sd_lookup if settings.operator_table else None
+        self._flat_table = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
+        self._padding_helps = engine.full_graphs and not engine.lookup
+        self._depth = self.num_spec_tokens
+
+        self._channel = Channel(settings.socket_path)
+        self._report(self.clock())
+
+    def add_request(self, request: Any) -> None:
+        super().add_request(request)
+        params = request.sampling_params
+        if params is not None and (params.extra_args or {}).get(NO_DRAFTS):
+            self._opted_out.add(request.request_id)
+        else:
+            self._governor.admit(request.request_id, request.max_tokens)
+        if params is not None and params.stop:
+            self._with_stop_strings.add(request.request_id)
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        self._governor.policy = self._channel.receive() or self._governor.policy
+        # Unless it has a table, vLLM pads a request that arrives with its KV to the ceiling, with dummy
+        # drafts. That keeps the step inside a captured graph only if the others are at the ceiling too.
+        pad = self._padding_helps and self._depth == self.num_spec_tokens and not self._opted_out
+        self.dynamic_sd_lookup = self._operator_table or (None if pad else self._flat_table)
+        return super().schedule(*args, **kwargs)
+
+    def _update_after_schedule(self, output: Any) -> None:
+        """The last moment to set the depth: the asynchronous scheduler reads it in here."""
+        if output.num_scheduled_tokens:
+            load = _load(output)
+            self._depth = self._governor.choose(load, output.num_spec_tokens_to_schedule)
+            self._in_flight[id(output)] = (load, self._depth)
+            if self._drafter_follows:
+                output.num_spec_tokens_to_schedule = self._depth
+        super()._update_after_schedule(output)
+
+    def update_from_output(self, output: Any, result: Any) -> Any:
+        now = self.clock()
+        if planned := self._in_flight.pop(id(output), None):
+            self._observe(output, result, now, *planned)
+        unfinished = self._count_steps(output, result)
+        outputs = super().update_from_output(output, result)
+        if unfinished:
+            for client in outputs.values():
+                for each in client.outputs:
+                    each.spec_decode_metrics = unfinished.get(each.request_id, each.spec_decode_metrics)
+        if now >= self._report_due or self._reported_busy != bool(self.running):
+            self._report(now)
+        return outputs
+
+    def update_draft_token_ids(self, drafts: Any) -> None:
+        trimmed = self._governor.trim(drafts.req_ids, drafts.draft_token_ids)
+        super().update_draft_token_ids(replace(drafts, draft_token_ids=trimmed))
+        self._drop_opted_out_drafts()
+
+    def shutdown(self) -> None:
+        self._channel.close()
+        super().shutdown()
+
+    def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        self._governor.release(request.request_id)
+        self._opted_out.discard(request.request_id)
+        self._with_stop_strings.discard(request.request_id)
+        return super()._free_request(request, *args, **kwargs)
+
+    def _observe(self, output: Any, result: Any, now: float, load: Load, depth: int) -> None:
+        drafts = output.scheduled_spec_decode_tokens
+        verified = sum(map(len, drafts.values()))
+        one_token_each = output.total_num_scheduled_tokens == load.batch_size + verified
+        seconds = self._timer.lap(now, depth, decode_only=one_token_each and not output.scheduled_new_reqs)
+        sampled = result.sampled_token_ids or ()
+        self._governor.observe(Step(load, depth, seconds, result.req_ids, sampled, drafts, verified))
+
+    def _count_steps(self, output: Any, result: Any) -> dict[str, Any]:
+        """Adds the steps without a draft to each request's metrics, as vLLM counts only the others.
+
+        Returns the metrics that must travel with every output: it is the frontend that finds a stop string,
+        so the core cannot know which output will be the last.
+        """
+        drafts = output.scheduled_spec_decode_tokens
+        if len(drafts) < len(result.req_ids):
+            for request_id, tokens in zip(result.req_ids, result.sampled_token_ids or (), strict=False):
+                if tokens and request_id not in drafts:
+                    request = self.requests.get(request_id)
+                    if request is not None and request.num_output_tokens:
+                        request.spec_decode_metrics.histogram[0] += 1
+        for new in output.scheduled_new_reqs:
+            # vLLM is about to count a padded arrival, whose drafts are dummies, as a decode step.
+            if new.req_id in drafts and (request := self.requests.get(new.req_id)):
+                request.spec_decode_metrics.histogram[0] -= 1
+                request.spec_decode_metrics.num_draft_tokens -= len(drafts[new.req_id])
+        return {each: self.requests[each].spec_decode_metrics for each in self._with_stop_strings}
+
+    def _drop_opted_out_drafts(self) -> None:
+        for request_id in self._opted_out:
+            self.requests[request_id].spec_token_ids = []
+
+    def _report(self, now: float) -> None:
+        self._report_due, self._reported_busy = now + REPORT_SECONDS, bool(self.running)
+        self._channel.send(replace(self._governor.state(), batch_size=len(self.running)))
+
+
+class GovernedAsyncScheduler(GovernedScheduler, AsyncScheduler):  # type: ignore[misc]
+    """Sees no drafts. It decides how many will be verified by the placeholders that it hands out."""
+
+    def _update_after_schedule(self, output: Any) -> None:
+        super()._update_after_schedule(output)
+        if self._depth < output.num_spec_tokens_to_schedule:
+            # Requests share one list of placeholders, so it is replaced and never edited.
+            placeholders = [-1] * self._depth
+            for request in map(self.requests.get, output.num_scheduled_tokens):
+                if request.spec_token_ids:
+                    request.spec_token_ids = placeholders
+        self._drop_opted_out_drafts()
+
+
+def _load(output: Any) -> Load:
+    context = sum(output.scheduled_cached_reqs.num_computed_tokens) + output.total_num_scheduled_tokens
+    context += sum(request.num_computed_tokens for request in output.scheduled_new_reqs)
+    batch_size = len(output.num_scheduled_tokens)
+    return Load(batch_size, context // batch_size)

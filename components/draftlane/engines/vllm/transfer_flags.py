@@ -1,0 +1,73 @@
+"""The flags and defaults that make a worker one side of a KV transfer."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.errors import UsageError
+from draftlane.planning.context import CheckContext
+from draftlane.planning.kv_format import Connector, Role
+
+FLAG = "kv-transfer-config"
+_KV_ROLES = {Role.PREFILL: "kv_producer", Role.DECODE: "kv_consumer"}
+
+
+def with_transfer_config(flags: VllmFlags, role: Role, connector: Connector | None) -> VllmFlags:
+    """The operator's own `--kv-transfer-config` adds to ours, but may not contradict the role."""
+    given = flags.mapping(FLAG)
+    if role is Role.AGG:
+        if connector is not None:
+            raise UsageError(
+                "--connector carries KV from prefill to decode; add --role prefill or --role decode"
+            )
+        return flags
+    config = {"kv_connector": (connector or Connector.NIXL).value, "kv_role": _KV_ROLES[role]} | given
+    if config["kv_connector"] not in ([connector] if connector else list(Connector)):
+        raise UsageError(f"--{FLAG} names {config['kv_connector']}; choose with --connector nixl|moriio")
+    if config["kv_role"] not in (_KV_ROLES[role], "kv_both"):
+        raise UsageError(f"--{FLAG} has kv_role {config['kv_role']}, and --role is {role}; drop kv_role")
+    config["kv_role"] = _KV_ROLES[role]
+    extra = config.setdefault("kv_connector_extra_config", {})
+    if not isinstance(extra, dict):
+        raise UsageError(f"kv_connector_extra_config in --{FLAG} is {extra!r}; give a JSON object")
+    if config["kv_connector"] == Connector.MORIIO:
+        extra.setdefault("read_mode", True)
+    else:
+        config.setdefault("kv_load_failure_policy", "recompute")  # A lost prefill worker costs only time.
+    return VllmFlags.parse([*flags.without(FLAG).argv, f"--{FLAG}", json.dumps(config)])
+
+
+def is_disaggregated(flags: VllmFlags) -> bool:
+    return flags.mapping(FLAG).get("kv_role") in _KV_ROLES.values()
+
+
+def with_pairable_defaults(setup: CheckContext) -> CheckContext:
+    """On ROCm, the settings under which an MI300X and an MI355X write the same KV."""
+    if not (setup.hardware.is_rocm and is_disaggregated(setup.flags)):
+        return setup
+    # Spelt out, because "auto" becomes FP8 for some checkpoints, and the two chips differ in FP8.
+    dtype = setup.flags.text("dtype") or "auto"
+    if dtype == "auto":
+        dtype = str(setup.served.get("dtype") or setup.served.get("torch_dtype"))
+    elif dtype in ("float32", "float") and "kv-cache-dtype" not in setup.flags:
+        raise UsageError(
+            f"--dtype is {dtype}, and the KV cache would have 16 bits; "
+            "use bfloat16, or add --kv-cache-dtype auto"
+        )
+    cache_dtype = "float16" if dtype in ("float16", "half") else "bfloat16"
+    flags = setup.flags.over(
+        ["--kv-cache-dtype", cache_dtype, "--attention-backend", _backend(setup.served.get)]
+    )
+    speculation = setup.speculation
+    if speculation and setup.draft_source:
+        options = {"attention_backend": _backend(setup.draft_source.get), **speculation.options}
+        speculation = replace(speculation, options=options)
+    return replace(setup, flags=flags, speculation=speculation)
+
+
+def _backend(config: Callable[[str], object]) -> str:
+    """Each runs on both chips and allows a connector, which the default, ROCM_ATTN, does not."""
+    if config("index_topk"):
+        return "ROCM_AITER_MLA_SPARSE"
+    return "ROCM_AITER_MLA" if config("kv_lora_rank") else "TRITON_ATTN"

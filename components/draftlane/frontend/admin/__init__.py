@@ -1,0 +1,1 @@
+"""The routes for operators: status, policy, metrics and the console."""

@@ -1,0 +1,103 @@
+"""The routes behind `draftlane policy`."""
+
+import asyncio
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, ValidationError
+
+from draftlane.cluster.messages import Lane, WorkerReport
+from draftlane.cluster.policy import LanePolicy, PolicyStore
+from draftlane.errors import DraftlaneError
+from draftlane.frontend.api.dynamo.schemas import Share, Strict
+from draftlane.frontend.directory import Directory
+from draftlane.frontend.http.body import parse_object
+from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.http.exchange import Exchange
+from draftlane.frontend.http.limits import Limits
+from draftlane.router.filter import is_called
+
+_BODY_BYTES = 2**16
+
+
+class PolicyChange(Strict):
+    """A setting that is left out stays as it is. Null takes it back to what the workers were started with."""
+
+    model: str | None = None
+    lane: str | None = None
+    depth: NonNegativeInt | Literal["auto"] | None = None
+    max_depth: NonNegativeInt | None = None
+    weight: Share | None = None
+
+    def applied_to(self, policy: LanePolicy) -> LanePolicy:
+        changes = self.model_dump(include=self.model_fields_set & {"depth", "max_depth", "weight"})
+        if "depth" in changes:
+            changes |= {"auto": self.depth == "auto", "depth": None if self.depth == "auto" else self.depth}
+        return policy.model_copy(update=changes)
+
+
+class Admin:
+    def __init__(self, directory: Directory, policies: PolicyStore) -> None:
+        self._directory, self._policies = directory, policies
+        self._changing = asyncio.Lock()
+
+    async def get_policy(self, exchange: Exchange) -> None:
+        try:
+            lanes = [_policy_status(lane, await self._policies.get(lane)) for lane in self._directory.lanes]
+        except DraftlaneError as error:
+            raise ApiError(503, str(error)) from None
+        await exchange.respond_json({"lanes": lanes})
+
+    async def change_policy(self, exchange: Exchange) -> None:
+        try:
+            change = PolicyChange.model_validate(parse_object(await exchange.body(_BODY_BYTES), Limits()))
+        except ValidationError as error:
+            raise ApiError.from_validation(error) from None
+        lane = _addressed(change, self._directory.lanes)
+        try:
+            async with self._changing:
+                policy = change.applied_to(await self._policies.get(lane))
+                _check(policy, lane, self._directory.reports().get(lane.address, []))
+                await self._policies.put(lane, policy)
+        except DraftlaneError as error:
+            raise ApiError(503, str(error)) from None
+        await exchange.respond_json({"lanes": [_policy_status(lane, policy)]})
+
+
+def _addressed(change: PolicyChange, lanes: list[Lane]) -> Lane:
+    named = [
+        lane
+        for lane in lanes
+        if change.model in (None, lane.model)
+        and (is_called(lane, change.lane) if change.lane else lane.method)
+    ]
+    if len(named) != 1:
+        choices = ", ".join(f"{lane.name} of {lane.model}" for lane in named or lanes) or "none"
+        problem = "Several lanes match" if named else "No speculating lane matches"
+        raise ApiError(400, f"{problem}. Name the lane, and the model if need be. Lanes: {choices}.", "lane")
+    return named[0]
+
+
+def _check(policy: LanePolicy, lane: Lane, workers: list[WorkerReport]) -> None:
+    """Refuse what the workers would not do."""
+    if lane.method is None and (policy.auto or policy.depth is not None or policy.max_depth is not None):
+        raise ApiError(400, f"Lane {lane.name} has no drafter, so it has no depth.", "lane")
+    if policy.depth is not None and policy.max_depth is not None and policy.depth > policy.max_depth:
+        raise ApiError(
+            400, f"Depth {policy.depth} is above the ceiling of {policy.max_depth}. Change one.", "depth"
+        )
+    for worker in workers:
+        for field, value in (("depth", policy.depth), ("max_depth", policy.max_depth)):
+            if value is not None and value > worker.max_depth:
+                message = f"Lane {lane.name} was built for depths up to {worker.max_depth}."
+                raise ApiError(400, f"{message} Restart it with `--max-depth {value}` to go deeper.", field)
+
+
+def _policy_status(lane: Lane, policy: LanePolicy) -> dict[str, Any]:
+    depth = "auto" if policy.auto else policy.depth
+    return {
+        "model": lane.model,
+        "lane": lane.name,
+        "depth": depth,
+        "max_depth": policy.max_depth,
+        "weight": policy.weight,
+    }

@@ -1,0 +1,1 @@
+"""The relay to Dynamo's HTTP service."""

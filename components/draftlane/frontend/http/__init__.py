@@ -1,0 +1,1 @@
+"""The HTTP server: its socket, timeouts, limits and keys."""

@@ -1,0 +1,118 @@
+"""Everything that is known before an engine starts. The checks are functions of this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.planning.checkpoints import drafters
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.hardware import Devices, Hardware
+from draftlane.speculation.methods import Method, Speculation
+
+
+@dataclass(frozen=True)
+class Software:
+    """What is installed. The sets are empty where vLLM is not, and then rule nothing out."""
+
+    architectures: frozenset[str] = frozenset()
+    untappable: frozenset[str] = frozenset()
+    """Those of the target's architectures that cannot hand a drafter their hidden states."""
+    flags: frozenset[str] = frozenset()
+    has_suffix: bool = True
+    has_cpu_triton: bool = False
+    missing: frozenset[str] = frozenset()
+    """Those of the KV connectors' packages that are not installed beside vLLM."""
+
+
+@dataclass(frozen=True)
+class CheckContext:
+    target: Checkpoint
+    """As on disk. `served` has the operator's overrides."""
+    devices: Devices
+    flags: VllmFlags = field(default_factory=VllmFlags)
+    env: Mapping[str, str] = field(default_factory=dict)
+    software: Software = field(default_factory=Software)
+    speculation: Speculation | None = None
+    drafter: Checkpoint | None = None
+    """None for lookup drafters, and for those that ship inside the target."""
+
+    @property
+    def served(self) -> Checkpoint:
+        return self.target.overridden(self.flags.mapping("hf-overrides"))
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.devices.hardware
+
+    @property
+    def method(self) -> Method | None:
+        return self.speculation.method if self.speculation else None
+
+    @property
+    def options(self) -> Mapping[str, object]:
+        return self.speculation.options if self.speculation else {}
+
+    @property
+    def draft_source(self) -> Checkpoint | None:
+        """The checkpoint that the drafter's weights come from, which may be the target's."""
+        return None if self.method is None or not self.method.has_weights else self.drafter or self.target
+
+    @property
+    def head(self) -> Checkpoint | None:
+        """The drafter, if it is a separate one that builds on the target's hidden states."""
+        if self.drafter is None or self.method is Method.DRAFT:
+            return None
+        trained = drafters.trained_method(self.drafter)
+        return self.drafter if trained in (self.method, None) or self.method is Method.MTP else None
+
+    @property
+    def tensor_parallel(self) -> int:
+        return self.flags.count("tensor-parallel-size") or 1
+
+    @property
+    def pipeline_parallel(self) -> int:
+        return self.flags.count("pipeline-parallel-size") or 1
+
+    @property
+    def asked_context(self) -> int | None:
+        """None also where vLLM is told to fit the context to memory."""
+        is_auto = (self.flags.text("max-model-len") or "").lower() in ("auto", "-1")
+        return None if is_auto else self.flags.count("max-model-len")
+
+    @property
+    def context(self) -> int | None:
+        return self.asked_context or self.served.context
+
+    @property
+    def v1_only_feature(self) -> str | None:
+        if self.method is Method.SUFFIX:
+            return "suffix decoding"
+        if self.options.get("parallel_drafting") and not (self.method and self.method.drafts_blocks):
+            return "parallel_drafting"
+        return "use_heterogeneous_vocab" if self.options.get("use_heterogeneous_vocab") else None
+
+    @property
+    def uses_runner_v2(self) -> bool:
+        """Which of its two model runners vLLM will choose."""
+        if forced := self.env.get("VLLM_USE_V2_MODEL_RUNNER"):
+            return forced != "0"
+        has_triton = self.hardware is not Hardware.CPU or self.software.has_cpu_triton
+        return has_triton and self.v1_only_feature is None
+
+    @property
+    def drafter_positions(self) -> int | None:
+        """How many positions the drafter covers, where that is fewer than the served context."""
+        if self.draft_source is None or self.context is None:
+            return None
+        # vLLM lengthens an EAGLE head's rotary table. Only the older runner then still keeps to its limit.
+        is_lifted = self.method is Method.EAGLE3 and self.uses_runner_v2
+        limits = (None if is_lifted else self.draft_source.context, self.options.get("max_model_len"))
+        limit = min((limit for limit in limits if isinstance(limit, int)), default=self.context)
+        return limit if limit < self.context else None
+
+    @property
+    def drafter_context(self) -> int | None:
+        """The longest sequence that leaves room for a draft within `drafter_positions`."""
+        if self.speculation is None or self.drafter_positions is None:
+            return None
+        return max(1, self.drafter_positions - self.speculation.max_depth - 1)

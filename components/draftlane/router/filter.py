@@ -1,0 +1,43 @@
+"""Which lanes can run a request. Pure: the frontend uses it too."""
+
+from collections.abc import Sequence
+
+from draftlane.cluster.messages import Lane, RoutingFeatures
+
+PLAIN = "plain"
+
+_ADD_PLAIN_LANE = "Leave it out, or add a plain lane: a worker with `--speculate off`."
+_FIXES = {
+    "n": "MoRI-IO hands a prompt to one choice. Send a request for each, or add an aggregated worker.",
+    "tools": "Start the worker with `--tool-call-parser`, or name the tool in `tool_choice`.",
+}
+
+
+class NoLane(Exception):
+    """No lane can run the request as it stands."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def eligible(needs: RoutingFeatures, lanes: Sequence[Lane]) -> list[Lane]:
+    """Apply the hard limits to the lanes of the request's model. Never empty: it raises `NoLane`."""
+    if needs.lane is not None:
+        names = ", ".join(sorted(lane.name for lane in lanes))
+        lanes = [lane for lane in lanes if is_called(lane, needs.lane)]
+        if not lanes:
+            raise NoLane("speculation.lane", f"{needs.model} has no lane {needs.lane!r}. It has: {names}.")
+    for field in sorted(needs.fields):
+        names = ", ".join(sorted(lane.name for lane in lanes))
+        lanes = [lane for lane in lanes if field not in lane.refuses]
+        if not lanes:
+            raise NoLane(
+                field, f"`{field}` cannot be honoured in lane {names}. {_FIXES.get(field, _ADD_PLAIN_LANE)}"
+            )
+    return list(lanes)
+
+
+def is_called(lane: Lane, name: str) -> bool:
+    """A lane answers to its full name, and to its method's (or `plain`)."""
+    return name in (lane.name, lane.method or PLAIN)

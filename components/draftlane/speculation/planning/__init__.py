@@ -1,1 +1,0 @@
-"""From what the operator typed to a complete setup: flags, depths and defaults."""

@@ -1,0 +1,53 @@
+"""Counts of what speculation did, for one request or for a whole worker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, zip_longest
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class SpecDecodeStats:
+    steps: int = 0
+    """Every decode step, with or without a draft. The step that reads the prompt is not one."""
+    drafted: int = 0
+    accepted_at: tuple[int, ...] = ()
+    """For each draft position, the number of steps in which it was accepted."""
+
+    @classmethod
+    def from_histogram(cls, histogram: Sequence[int], drafted: int) -> Self:
+        """`histogram[j]` is the number of steps that accepted exactly `j` draft tokens."""
+        at_least = list(accumulate(reversed(histogram)))[::-1]
+        return cls(steps=sum(histogram), drafted=drafted, accepted_at=tuple(at_least[1:]))
+
+    @classmethod
+    def from_summary(cls, summary: Mapping[str, Any]) -> Self:
+        steps = summary["steps"]
+        return cls(
+            steps, summary["drafted"], tuple(round(share * steps) for share in summary["per_position"])
+        )
+
+    def __add__(self, other: "SpecDecodeStats") -> "SpecDecodeStats":
+        positions = zip_longest(self.accepted_at, other.accepted_at, fillvalue=0)
+        return SpecDecodeStats(
+            self.steps + other.steps, self.drafted + other.drafted, tuple(map(sum, positions))
+        )
+
+    @property
+    def accepted(self) -> int:
+        return sum(self.accepted_at)
+
+    @property
+    def mean_accepted_length(self) -> float:
+        """Tokens per step, the target's own included."""
+        return 1 + self.accepted / max(self.steps, 1)
+
+    def summary(self) -> dict[str, int | float | list[float]]:
+        """The figures under their public names."""
+        return {
+            "steps": self.steps,
+            "drafted": self.drafted,
+            "accepted": self.accepted,
+            "mean_accepted_length": self.mean_accepted_length,
+            "per_position": [count / max(self.steps, 1) for count in self.accepted_at],
+        }

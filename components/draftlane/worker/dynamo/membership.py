@@ -1,0 +1,62 @@
+"""A worker's presence in one Dynamo namespace: its endpoint, its model card, its KV events and its load."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
+from dynamo.runtime import Context, DistributedRuntime, Endpoint
+
+from draftlane.cluster.dynamo.runtime import serve_endpoint
+from draftlane.cluster.messages import Json
+from draftlane.cluster.tasks import background
+from draftlane.worker.registration import ModelRegistration
+
+Generate = Callable[[Json, Context], AsyncGenerator[dict[str, Any], None]]
+
+
+@dataclass(frozen=True)
+class Membership:
+    _endpoint: Endpoint
+    _load: WorkerMetricsPublisher
+    _kv_blocks: int
+
+    def publish_load(self, kv_usage: float) -> None:
+        self._load.publish(0, kv_used_blocks=round(kv_usage * self._kv_blocks))
+
+    async def withdraw(self) -> None:
+        """New requests go elsewhere. Those under way continue."""
+        await self._endpoint.unregister_endpoint_instance()
+
+    async def leave(self) -> None:
+        """The card goes first: while one is listed, the pipeline waits for a worker of that role."""
+        await unregister_model(self._endpoint)
+        await asyncio.sleep(0.1)
+        await self.withdraw()
+
+    async def resume(self) -> None:
+        await self._endpoint.register_endpoint_instance()
+
+
+@asynccontextmanager
+async def member(
+    runtime: DistributedRuntime, namespace: str, name: str, card: ModelRegistration, generate: Generate
+) -> AsyncIterator[Membership]:
+    """Serves `generate` as the model `name`."""
+    endpoint = runtime.endpoint(f"{namespace}.{card.component}.generate")
+    async with AsyncExitStack() as stack:
+        load = WorkerMetricsPublisher()
+        await load.create_endpoint(endpoint)
+        if card.engine.kv_events is not None:
+            events = KvEventPublisher(
+                endpoint,
+                kv_block_size=card.engine.block_size,
+                zmq_endpoint=card.engine.kv_events,
+                enable_local_indexer=True,  # A frontend that starts later asks this for what it missed.
+            )
+            stack.callback(events.shutdown)
+        await stack.enter_async_context(background(serve_endpoint(endpoint, generate)))
+        await card.register(endpoint, name)
+        yield Membership(endpoint, load, card.engine.kv_blocks)

@@ -1,0 +1,172 @@
+"""Translates between the pipeline's requests and chunks, and the engine seam. Pure."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from draftlane.cluster.messages import CONTEXT_EXCEEDED, OPEN_ENDED, Json, RequestOptions
+from draftlane.engines.base import EngineInfo, EngineOutput, EngineRequest, InvalidRequest
+from draftlane.speculation.opt_out import wants_drafts
+
+# Where the pipeline puts each option that has the same name in vLLM.
+_SAMPLING = {
+    "sampling_options": (
+        "n",
+        "temperature",
+        "top_p",
+        "top_k",
+        "min_p",
+        "seed",
+        "presence_penalty",
+        "frequency_penalty",
+        "repetition_penalty",
+        "include_stop_str_in_output",
+    ),
+    "stop_conditions": ("max_tokens", "min_tokens", "stop", "ignore_eos"),
+    "output_options": ("logprobs", "skip_special_tokens"),
+}
+
+
+def to_generation(request: Json, request_id: str, engine: EngineInfo) -> EngineRequest:
+    options = RequestOptions.from_annotations(request.get("annotations") or ())
+    extra = request.get("extra_args") or {}
+    stops = request["stop_conditions"]
+    # Anthropic's clients send a budget to any model. One that does not think is within it.
+    budget = options.thinking_budget if engine.can_limit_thinking else None
+    asked = {name: request[group].get(name) for group, names in _SAMPLING.items() for name in names} | {
+        "stop_token_ids": [*(stops.get("stop_token_ids") or ()), *(stops.get("stop_token_ids_hidden") or ())],
+        "thinking_token_budget": budget or stops.get("max_thinking_tokens"),
+        "allowed_token_ids": (extra.get("sampling_options") or {}).get("allowed_token_ids"),
+        "logit_bias": options.logit_bias,
+        "bad_words": options.bad_words,
+    }
+    sampling = {**engine.sampling_defaults, **_given(asked)}
+    resumed = options.max_tokens - stops["max_tokens"] if options.max_tokens else 0
+    wanted = None if options.max_tokens == OPEN_ENDED else options.max_tokens or stops.get("max_tokens")
+    sampling["max_tokens"] = max(
+        _max_tokens(len(request["token_ids"]) - resumed, wanted, engine) - resumed, 0
+    )
+    if (handoff := handoff_in(request)) is None and not engine.can_prefill:
+        raise InvalidRequest(
+            "This worker uses MoRI-IO and cannot prefill. Start a prefill worker, and keep `n` at 1."
+        )
+    return EngineRequest(
+        id=request_id,
+        prompt=request["token_ids"],
+        sampling=sampling,
+        drafts=wants_drafts(options.drafts, sampling.get("seed"), sampling.get("temperature", 1.0)),
+        report=options.report,
+        structure=_structure(request["sampling_options"].get("guided_decoding")),
+        reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
+        cache_salt=_cache_salt(request),
+        kind=options.kind,
+        resumed=resumed,
+        handoff=handoff,
+        remote_prefill_seconds=_from_prefill(request).get("seconds", 0.0),
+    )
+
+
+def has_ended(generation: EngineRequest, decode: Callable[[list[int]], str]) -> bool:
+    """The pipeline also moves a stream whose worker was lost just after its last token."""
+    if not generation.resumed:
+        return False
+    sampling, answer = generation.sampling, generation.prompt[-generation.resumed :]
+    if not sampling["max_tokens"] or answer[-1] in sampling["stop_token_ids"]:
+        return True
+    stops = () if "min_tokens" in sampling else sampling.get("stop", ())  # An early one may not have counted.
+    return bool(stops) and any(map(decode(answer).__contains__, stops))
+
+
+def to_prefill(request: Json, request_id: str, engine: EngineInfo) -> EngineRequest | None:
+    """None where the decode worker must prefill: the first of several choices would free the others' KV."""
+    if (request["sampling_options"].get("n") or 1) > 1:
+        return None
+    _max_tokens(len(request["token_ids"]), None, engine)
+    # Decode samples the first token again, so no option matters. MoRI-IO hands over only at a length limit.
+    sampling = {"max_tokens": 1, "temperature": 0.0, "ignore_eos": True}
+    return EngineRequest(
+        request_id,
+        request["token_ids"],
+        sampling,
+        drafts=False,
+        cache_salt=_cache_salt(request),
+        keep_kv=True,
+    )
+
+
+def handoff_message(handoff: Json | None, seconds: float = 0.0) -> dict[str, Any]:
+    """The prefill worker's whole answer. The pipeline puts it in the decode worker's request."""
+    return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff, "seconds": seconds}}
+
+
+def ticket_message(ticket: Json) -> dict[str, Any]:
+    return {"token_ids": [], "disaggregated_params": {"ticket": ticket}}
+
+
+def ticket_in(request: Json) -> Json | None:
+    return _from_prefill(request).get("ticket")
+
+
+def handoff_in(request: Json) -> Json | None:
+    return _from_prefill(request).get("kv_transfer_params")
+
+
+def _from_prefill(request: Json) -> Json:
+    return (request.get("prefill_result") or {}).get("disaggregated_params") or {}
+
+
+def to_pipeline(chunk: EngineOutput, generation: EngineRequest, generated: int) -> dict[str, Any]:
+    """`generated` counts the tokens of all choices so far, this chunk's included."""
+    message: dict[str, Any] = {"index": chunk.index, "token_ids": chunk.tokens}
+    if chunk.candidates is not None:
+        message["log_probs"] = [
+            next(candidate.logprob for candidate in candidates if candidate.token_id == token)
+            for token, candidates in zip(chunk.tokens, chunk.candidates, strict=True)
+        ]
+        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in chunk.candidates]
+    if chunk.finish_reason is not None:
+        message["finish_reason"] = chunk.finish_reason
+        prompt_tokens = len(generation.prompt) - generation.resumed
+        message["completion_usage"] = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": generation.resumed + generated,
+            "total_tokens": len(generation.prompt) + generated,
+            "prompt_tokens_details": {"cached_tokens": min(chunk.cached_prompt_tokens, prompt_tokens)},
+        }
+    return message
+
+
+def refusal(message: str) -> dict[str, Any]:
+    """Becomes a 400. So would raising `InvalidArgument`, but Dynamo logs that, and it can quote a request."""
+    error = {"error_type": {"Backend": "InvalidArgument"}, "public": {"type": "message", "message": message}}
+    return {"_dynamo_annotated": True, "event": "error", "error": error}
+
+
+def _cache_salt(request: Json) -> str | None:
+    return (request.get("routing") or {}).get("cache_salt")
+
+
+def _given(values: Json) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> int:
+    room = engine.context_length - prompt_tokens
+    if room < (asked or 1):
+        answer = f" and `max_tokens` asks for {asked} more" if asked else ""
+        other_fix = ", or add a plain lane: the limit is the drafter's" * engine.drafter_limits_context
+        raise InvalidRequest(
+            f"{CONTEXT_EXCEEDED} {engine.context_length} tokens, but the prompt has {prompt_tokens}{answer}. "
+            f"Shorten the prompt or the answer{other_fix}."
+        )
+    wanted: int = asked or engine.sampling_defaults.get("max_tokens", room)
+    return min(wanted, room, engine.max_tokens_cap or room)
+
+
+def _structure(guided: Json | None) -> Json | None:
+    structure = _given(guided or {})
+    structure.pop("backend", None)
+    if isinstance(structure.get("structural_tag"), dict):
+        structure["structural_tag"] = json.dumps(structure["structural_tag"])
+    return structure or None
