@@ -32,6 +32,8 @@ class EngineInfo:
     """What tells two loads of one model apart: revision, precision and quantisation."""
     drafter_limits_context: bool = False
     can_limit_thinking: bool = False
+    uses_prediction: bool = False
+    """Its drafter reads a request's `prediction`."""
     sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
     """From the model's generation config."""
     max_tokens_cap: int | None = None
@@ -65,6 +67,8 @@ class EngineRequest:
     kind: str = ""
     resumed: int = 0
     """How many tokens at the end of `prompt` are the answer so far, from a worker that was lost."""
+    prediction: Sequence[int] = ()
+    """Text that the answer is expected to resemble. It can change the drafts, and never the answer."""
     remote_prefill_seconds: float = 0.0
     keep_kv: bool = False
     """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""

@@ -53,6 +53,16 @@ class Method(StrEnum):
 
 
 @dataclass(frozen=True)
+class NgramConfig:
+    """Draftlane's own n-gram drafter, which runs in the engine's scheduler."""
+
+    memory_bytes: int = 512 * 2**20
+    """For earlier answers. At 0 it drafts from each request's own text alone."""
+    max_depth: int = 32
+    """Its longest draft. Beside a model drafter, that is above the model's own ceiling."""
+
+
+@dataclass(frozen=True)
 class Speculation:
     """A drafter, ready to be handed to an engine."""
 
@@ -65,6 +75,19 @@ class Speculation:
     """Where the governor begins."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of vLLM's speculative config."""
+    ngram: NgramConfig | None = None
+    """Set where Draftlane's n-gram drafter runs: alone if `method` is n-gram, else beside that method."""
+
+    @property
+    def mixes_ngram(self) -> bool:
+        return self.ngram is not None and self.method is not Method.NGRAM
+
+    @property
+    def ceiling(self) -> int:
+        """The longest draft that a step can verify, from either drafter."""
+        if self.ngram is None:
+            return self.max_depth
+        return max(self.max_depth, self.ngram.max_depth)
 
     def vllm_config(self) -> dict[str, Any]:
         config: dict[str, Any] = {"method": self.method.vllm_name}

@@ -13,6 +13,9 @@ class SpecDecodeStats:
     drafted: int = 0
     accepted_at: tuple[int, ...] = ()
     """For each draft position, the number of steps in which it was accepted."""
+    ngram_drafted: int = 0
+    ngram_accepted: int = 0
+    """Of the tokens above, those that came from Draftlane's n-gram drafter. The rest are the engine's own."""
 
     @classmethod
     def from_histogram(cls, histogram: Sequence[int], drafted: int) -> Self:
@@ -30,7 +33,11 @@ class SpecDecodeStats:
     def __add__(self, other: "SpecDecodeStats") -> "SpecDecodeStats":
         positions = zip_longest(self.accepted_at, other.accepted_at, fillvalue=0)
         return SpecDecodeStats(
-            self.steps + other.steps, self.drafted + other.drafted, tuple(map(sum, positions))
+            steps=self.steps + other.steps,
+            drafted=self.drafted + other.drafted,
+            accepted_at=tuple(map(sum, positions)),
+            ngram_drafted=self.ngram_drafted + other.ngram_drafted,
+            ngram_accepted=self.ngram_accepted + other.ngram_accepted,
         )
 
     @property
