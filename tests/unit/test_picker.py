@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from draftlane.cluster.messages import EngineStats, Lane, Reason, RoutingFeatures, WorkerReport
 from draftlane.frontend.api.dynamo.validation import admit
 from draftlane.frontend.http.limits import Limits
-from draftlane.router import picker
+from draftlane.router import pick as picker
 from draftlane.router.latency_model import KindLatency, LatencyMeter, LatencyModel
 from draftlane.speculation.health import Health
 from tests.support.api import CHAT, user
