@@ -13,6 +13,7 @@ from statistics import quantiles
 import psutil
 
 from draftlane.cluster.bus import MemoryBus
+from draftlane.cluster.latency import KindLatency, LatencyModel
 from draftlane.cluster.messages import (
     PICKS,
     REPORT_SECONDS,
@@ -25,7 +26,6 @@ from draftlane.cluster.messages import (
     RoutingFeatures,
     WorkerReport,
 )
-from draftlane.router.latency_model import KindLatency, LatencyModel
 from draftlane.router.service import start_router
 
 LANES = [
@@ -46,8 +46,8 @@ def report(worker: int, chance: Random) -> WorkerReport:
         engine="sim",
         lane=LANES[worker % len(LANES)],
         max_batch_size=256,
-        pace=pace,
-        activity=load,
+        latency=pace,
+        stats=load,
     )
 
 
@@ -63,15 +63,15 @@ async def main() -> None:
         seconds = []
         for _ in range(PICKS_A_STAGE):
             needs = RoutingFeatures(model="m", kind=chance.choice(KINDS), conversation=chance.getrandbits(56))
-            question = PickRequest(needs=needs, among=tuple(LANES)).encode()
+            question = PickRequest(features=needs, candidates=tuple(LANES)).encode()
             start = time.perf_counter()  # Before the reports that are due: a pick waits behind them.
             while sent < (time.monotonic() - began) * WORKERS / REPORT_SECONDS:
                 await bus.publish(*reports[sent % WORKERS])
                 sent += 1
-            answer = await bus.ask(PICKS, question, timeout=1)
+            answer = await bus.request(PICKS, question, timeout=1)
             seconds.append(time.perf_counter() - start)
             await bus.publish(
-                ROUTED, Routed(needs=needs, lane=Pick.model_validate_json(answer or b"").lanes[0]).encode()
+                ROUTED, Routed(features=needs, lane=Pick.model_validate_json(answer or b"").lanes[0]).encode()
             )
         p99.append(1e3 * quantiles(seconds, n=100)[98])
         memory.append(psutil.Process().memory_info().rss / 1e6)

@@ -19,7 +19,7 @@ def is_ready(monkeypatch):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now))
         for lane in (FIRST, SECOND):
             sent = WorkerReport(
-                worker=lane.model, lane=lane, engine="sim", activity=EngineStats(), max_batch_size=8
+                worker=lane.model, lane=lane, engine="sim", stats=EngineStats(), max_batch_size=8
             )
             directory._hear(sent.model_dump_json().encode())
         directory._update({lane.address for lane in taken_up})

@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from draftlane.speculation.health import AcceptanceWatch, Health, has_dropped_for_all, should_return
+from draftlane.cluster.health import Health, has_dropped_for_all
+from draftlane.worker.quarantine.acceptance import AcceptanceWatch, should_return
 
 DROP_AT = 100
 

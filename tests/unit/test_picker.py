@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from draftlane.cluster.health import Health
+from draftlane.cluster.latency import KindLatency, LatencyModel
 from draftlane.cluster.messages import EngineStats, Lane, Reason, RoutingFeatures, WorkerReport
 from draftlane.frontend.api.dynamo.validation import admit
 from draftlane.frontend.http.limits import Limits
 from draftlane.router import pick as picker
-from draftlane.router.latency_model import KindLatency, LatencyMeter, LatencyModel
-from draftlane.speculation.health import Health
+from draftlane.router.latency_model import step_seconds
+from draftlane.worker.latency_meter import LatencyMeter
 from tests.support.api import CHAT, user
 
 PLAIN = Lane(model="m", name="plain", context_length=100)
@@ -32,9 +34,9 @@ def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
     result = picker.Picker(Random(0))
     result.reports = []
     for lane, running, more in ((PLAIN, plain, {}), (EAGLE, eagle3, eagle_report)):
-        common = {"engine": "sim", "max_batch_size": 128, "pace": paces.get(lane.name, LatencyModel())}
+        common = {"engine": "sim", "max_batch_size": 128, "latency": paces.get(lane.name, LatencyModel())}
         result.reports.append(
-            WorkerReport(worker=lane.name, lane=lane, activity=EngineStats(running=running), **common, **more)
+            WorkerReport(worker=lane.name, lane=lane, stats=EngineStats(running=running), **common, **more)
         )
         result.hear(result.reports[-1], 0)
     return result
@@ -71,7 +73,7 @@ def test_a_queue_behind_a_full_kv_cache_counts_as_a_queue():
     def expected_seconds(kv_usage):
         router = fleet()
         queued = EngineStats(running=10, waiting=100, kv_usage=kv_usage)
-        router.hear(router.reports[0].model_copy(update={"activity": queued}), 1)
+        router.hear(router.reports[0].model_copy(update={"stats": queued}), 1)
         return router.pick(RoutingFeatures(model="m", kind="short"), LANES, 1).seconds["plain"]
 
     assert expected_seconds(kv_usage=1.0) > 4 * expected_seconds(kv_usage=0.5)
@@ -146,7 +148,7 @@ def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(sampl
     for sample in samples:
         meter.step(*sample)
     times = [seconds for _, seconds in samples]
-    assert 0.999 * min(times) <= meter.pace().step_seconds(batch_size) <= 1.001 * max(times) * batch_size
+    assert 0.999 * min(times) <= step_seconds(meter.snapshot(), batch_size) <= 1.001 * max(times) * batch_size
 
 
 def routing_features(messages, **fields):

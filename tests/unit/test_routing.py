@@ -42,9 +42,9 @@ def test_a_refusal_names_the_field_and_the_fix(needs, field, advice):
 def test_the_fleet_forgets_workers_that_fall_silent_or_leave():
     fleet = WorkerRegistry()
     for worker in "abc":
-        fleet.hear(report(PLAIN, worker), now=0)
-    fleet.hear(report(PLAIN, "a"), now=2)
-    fleet.hear(report(PLAIN, "c", leaving=True), now=2)
+        fleet.on_report(report(PLAIN, worker), now=0)
+    fleet.on_report(report(PLAIN, "a"), now=2)
+    fleet.on_report(report(PLAIN, "c", leaving=True), now=2)
     assert [each.worker for each in fleet.live(3)] == ["b", "a"]
     assert [each.worker for each in fleet.live(SILENCE_SECONDS + 1)] == ["a"]
     assert fleet.live(SILENCE_SECONDS + 3) == []

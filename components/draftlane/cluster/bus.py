@@ -29,10 +29,10 @@ class Bus(Protocol):
 
     async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None: ...
 
-    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
-        """The answer of one responder, or None if there is none in time."""
+    async def request(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+        """The reply of one responder, or None if there is none in time."""
 
-    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None: ...
+    async def reply(self, subject: str, respond: Callable[[bytes], bytes]) -> None: ...
 
 
 class MemoryBus:
@@ -50,11 +50,11 @@ class MemoryBus:
     async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None:
         self._receivers.append((subject, receive))
 
-    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+    async def request(self, subject: str, data: bytes, timeout: float) -> bytes | None:
         respond = self._responders.get(subject)
         return respond(data) if respond else None
 
-    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
+    async def reply(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
         self._responders[subject] = respond
 
 
@@ -77,22 +77,22 @@ class NatsBus:
 
         await self._client.subscribe(subject, cb=deliver)
 
-    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+    async def request(self, subject: str, data: bytes, timeout: float) -> bytes | None:
         if self.connected:
             with suppress(nats.errors.Error):
                 return (await self._client.request(subject, data, timeout)).data
         return None
 
-    async def answer(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
-        async def reply(message: Msg) -> None:
+    async def reply(self, subject: str, respond: Callable[[bytes], bytes]) -> None:
+        async def on_request(message: Msg) -> None:
             await self.publish(message.reply, respond(message.data))
 
-        await self._client.subscribe(subject, queue=subject, cb=reply)
+        await self._client.subscribe(subject, queue=subject, cb=on_request)
 
 
 @asynccontextmanager
 async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
-    client, login, place = Client(), servers.nats_login, ", ".join(servers.nats)
+    client, login, addresses = Client(), servers.nats_login, ", ".join(servers.nats)
     last_error: Exception | None = None
 
     async def on_error(error: Exception) -> None:
@@ -124,11 +124,11 @@ async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
     except (OSError, nats.errors.Error) as error:
         if _is_refusal(last_error or error):
             raise DraftlaneError(
-                f"NATS at {place} refuses us. "
+                f"NATS at {addresses} refuses us. "
                 "Check NATS_AUTH_TOKEN, or NATS_AUTH_USERNAME and NATS_AUTH_PASSWORD."
             ) from None
         raise DraftlaneError(
-            f"Cannot reach NATS at {place} ({last_error or error}). "
+            f"Cannot reach NATS at {addresses} ({last_error or error}). "
             "Start it, set NATS_SERVER, or use `draftlane serve`, which needs no servers."
         ) from None
     try:

@@ -16,8 +16,8 @@ from draftlane.cluster.settings import Servers
 class Cluster:
     bus: Bus
     policies: PolicyStore
-    attend: Callable[[Registration], AbstractAsyncContextManager[object]]
-    """Keeps a presence entered on Dynamo's runtime, and on each one that takes its place."""
+    keep_registered: Callable[[Registration], AbstractAsyncContextManager[object]]
+    """Keeps a registration entered on Dynamo's runtime, and on each one that takes its place."""
     etcd: Etcd | None = None
 
 
@@ -28,11 +28,11 @@ async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     async with connect_nats(servers) as bus:
         async with etcd.client():
             keeper = LeaseKeeper(etcd, lambda: dynamo_runtime(servers, request_plane))
-        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.attend, etcd)
+        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, etcd)
 
 
 @asynccontextmanager
 async def embed() -> AsyncIterator[Cluster]:
     """A whole cluster within this process."""
     with dynamo_runtime(None) as runtime:
-        yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda presence: presence(runtime))
+        yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda register: register(runtime))

@@ -6,14 +6,14 @@ Receivers ignore fields that they do not know, so neighbouring versions can shar
 import hashlib
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from draftlane.cluster.health import Health
+from draftlane.cluster.latency import LatencyModel
 from draftlane.planning.kv_format import KvFormat
-from draftlane.router.latency_model import LatencyModel
 from draftlane.speculation.depth import DepthPolicy, GovernorState
-from draftlane.speculation.health import Health
 from draftlane.speculation.stats import SpecDecodeStats
 
 Json = Mapping[str, Any]
@@ -35,11 +35,16 @@ OPEN_ENDED = 2**20
 _ANNOTATION = "draftlane:"
 
 
+def _wire_key(key: str) -> Any:
+    """For a field whose JSON key, which other versions read, is not its name."""
+    return Field(validation_alias=key, serialization_alias=key)
+
+
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, populate_by_name=True)
 
     def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+        return self.model_dump_json(by_alias=True).encode()
 
 
 class Lane(Message):
@@ -92,7 +97,7 @@ class EngineStats(Message):
     generated_tokens: int = 0
     drafts: int = 0
     """The decode steps that verified a draft."""
-    tally: SpecDecodeStats = SpecDecodeStats()
+    spec_decode: Annotated[SpecDecodeStats, _wire_key("tally")] = SpecDecodeStats()
     governor: GovernorState | None = None
 
 
@@ -103,7 +108,7 @@ class Heartbeat(Message):
     lease: int = 0
     """In etcd. It changes when the worker has to register again."""
     engine: str
-    activity: EngineStats = EngineStats()
+    stats: Annotated[EngineStats, _wire_key("activity")] = EngineStats()
     leaving: bool = False
 
     @property
@@ -119,7 +124,7 @@ class WorkerReport(Heartbeat):
     """The depth that the engine was built for."""
     max_batch_size: int = 1
     policy: DepthPolicy = DepthPolicy()
-    pace: LatencyModel = LatencyModel()
+    latency: Annotated[LatencyModel, _wire_key("pace")] = LatencyModel()
     health: Health = Health()
 
     @property
@@ -158,10 +163,10 @@ class RoutingFeatures(Message):
 
 
 class PickRequest(Message):
-    """Asked on `PICKS`, and answered with a `Pick`."""
+    """Sent on `PICKS`, and answered with a `Pick`."""
 
-    needs: RoutingFeatures
-    among: tuple[Lane, ...]
+    features: Annotated[RoutingFeatures, _wire_key("needs")]
+    candidates: Annotated[tuple[Lane, ...], _wire_key("among")]
     """The eligible lanes that the asking frontend can reach."""
 
 
@@ -187,7 +192,7 @@ class Pick(Message):
 class Routed(Message):
     """Published on `ROUTED` by the frontend, so that all routers know of each other's picks."""
 
-    needs: RoutingFeatures
+    features: Annotated[RoutingFeatures, _wire_key("needs")]
     lane: str
 
 
@@ -217,5 +222,5 @@ class RequestOptions(Message):
 class RequestReport(Message):
     """What speculation did for one request. It travels as the `engine_data` of a choice's last chunk."""
 
-    tally: SpecDecodeStats
+    spec_decode: Annotated[SpecDecodeStats, _wire_key("tally")]
     transferred_prompt_tokens: int = 0

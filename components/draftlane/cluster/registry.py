@@ -13,32 +13,35 @@ Report = TypeVar("Report", bound=Heartbeat)
 
 class WorkerRegistry(Generic[Report]):
     def __init__(self) -> None:
-        self._heard: dict[str, tuple[float, Report]] = {}  # The longest silent comes first.
+        self._reports: dict[str, tuple[float, Report]] = {}  # The longest silent comes first.
 
-    def hear(self, report: Report, now: float) -> None:
-        self._heard.pop(report.worker, None)
+    def on_report(self, report: Report, now: float) -> None:
+        self._reports.pop(report.worker, None)
         if not report.leaving:
-            self._heard[report.worker] = (now, report)
-        self._forget(now)
+            self._reports[report.worker] = (now, report)
+        self._expire(now)
 
     def live(self, now: float) -> list[Report]:
-        self._forget(now)
-        return [report for _, report in self._heard.values()]
+        self._expire(now)
+        return [report for _, report in self._reports.values()]
 
-    def heard_since(self, moment: float) -> list[Report]:
-        return [report for heard, report in self._heard.values() if heard >= moment]
+    def reported_since(self, moment: float) -> list[Report]:
+        return [report for received, report in self._reports.values() if received >= moment]
 
     def remove(self, lease: int) -> str | None:
         """The name of the worker that held it."""
-        worker = next((report.worker for _, report in self._heard.values() if report.lease == lease), None)
-        return None if worker is None else self._heard.pop(worker)[1].worker
+        for worker, (_, report) in self._reports.items():
+            if report.lease == lease:
+                del self._reports[worker]
+                return worker
+        return None
 
-    def _forget(self, now: float) -> None:
-        while self._heard:
-            worker, (heard, _) = next(iter(self._heard.items()))
-            if now - heard <= SILENCE_SECONDS:
+    def _expire(self, now: float) -> None:
+        while self._reports:
+            worker, (received, _) = next(iter(self._reports.items()))
+            if now - received <= SILENCE_SECONDS:
                 break
-            del self._heard[worker]
+            del self._reports[worker]
 
 
 def by_lane(reports: Iterable[WorkerReport]) -> dict[str, list[WorkerReport]]:

@@ -7,11 +7,11 @@ import math
 import time
 
 from draftlane.cluster.bus import Bus
+from draftlane.cluster.health import has_dropped_for_all
 from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, Lane, PrefillReport, WorkerReport
 from draftlane.cluster.registry import SILENCE_SECONDS, WorkerRegistry, by_lane
 from draftlane.frontend.api.dynamo.upstream import Upstream
 from draftlane.frontend.http.errors import ApiError
-from draftlane.speculation.health import has_dropped_for_all
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Directory:
         return any(lane.model == model and not lane.needs_prefill for lane in lanes)
 
     def leases_heard_since(self, moment: float) -> set[int]:
-        return {each.lease for fleet in (self._fleet, self._prefill) for each in fleet.heard_since(moment)}
+        return {each.lease for fleet in (self._fleet, self._prefill) for each in fleet.reported_since(moment)}
 
     def forget(self, lease: int) -> str:
         """Returns the worker's name."""
@@ -94,11 +94,11 @@ class Directory:
         raise ApiError(404, message, "model", "model_not_found")
 
     def _hear_prefill(self, data: bytes) -> None:
-        self._prefill.hear(PrefillReport.model_validate_json(data), time.monotonic())
+        self._prefill.on_report(PrefillReport.model_validate_json(data), time.monotonic())
 
     def _hear(self, data: bytes) -> None:
         report = WorkerReport.model_validate_json(data)
-        self._fleet.hear(report, time.monotonic())
+        self._fleet.on_report(report, time.monotonic())
         self._described[report.lane.address] = report.lane
         self._had_models.add(report.lane.model)
 

@@ -57,13 +57,13 @@ class Dispatcher:
         self.routed[lane.model, lane.name, reason] += 1
         if announce:
             self._standby.note(needs, lane.name, time.monotonic())
-            await self._bus.publish(ROUTED, Routed(needs=needs, lane=lane.name).encode())
+            await self._bus.publish(ROUTED, Routed(features=needs, lane=lane.name).encode())
 
     async def _pick(self, needs: RoutingFeatures, lanes: list[Lane]) -> Pick:
         if len(lanes) == 1:  # No choice, so no round trip.
             return Pick(lanes=(lanes[0].name,), reason=Reason.ONLY)
-        answer = await self._bus.ask(
-            PICKS, PickRequest(needs=needs, among=tuple(lanes)).encode(), ROUTER_SECONDS
+        answer = await self._bus.request(
+            PICKS, PickRequest(features=needs, candidates=tuple(lanes)).encode(), ROUTER_SECONDS
         )
         return (
             Pick.model_validate_json(answer) if answer else self._standby.pick(needs, lanes, time.monotonic())

@@ -69,7 +69,11 @@ async def run_frontend(
 
     edge = Edge(directory, dispatcher, pipeline, cluster.policies, access, limits)
     server = _Server(_http_settings(edge, listener.tls, limits))
-    async with cluster.attend(presence), background(directory.follow()), asyncio.TaskGroup() as group:
+    async with (
+        cluster.keep_registered(presence),
+        background(directory.follow()),
+        asyncio.TaskGroup() as group,
+    ):
         if cluster.etcd is not None:  # Until every worker has reported, a served model would get a 404.
             await asyncio.sleep(2 * REPORT_SECONDS)
         frontend = Frontend(directory, server, group.create_task(server.serve([listener.socket])))

@@ -41,7 +41,7 @@ class Picker:
         """Lanes are summed up here, so that a pick costs the same however many workers there are."""
         address = report.lane.address
         lane = self._lanes.setdefault(address, WorkerRegistry())
-        lane.hear(report, now)
+        lane.on_report(report, now)
         if report.leaving or now - self._refreshed.get(address, -math.inf) >= REFRESH_SECONDS:
             self._refreshed[address] = now
             self._states.pop(address, None)

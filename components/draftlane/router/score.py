@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
+from draftlane.cluster.latency import LatencyModel
 from draftlane.cluster.messages import RoutingFeatures, WorkerReport
-from draftlane.router.latency_model import LatencyModel, pooled
+from draftlane.router.latency_model import pooled, step_seconds
 
 UNKNOWN_ANSWER_TOKENS = 256
 KV_FULL = 0.9
@@ -24,9 +25,9 @@ class LaneState:
     def of(cls, serving: Sequence[WorkerReport]) -> Self:
         return cls(
             workers=len(serving),
-            requests=sum(each.activity.running + each.activity.waiting for each in serving),
+            requests=sum(each.stats.running + each.stats.waiting for each in serving),
             max_batch_size=fmean(map(_capacity, serving)),
-            pace=pooled(each.pace for each in serving),
+            pace=pooled(each.latency for each in serving),
         )
 
 
@@ -40,7 +41,7 @@ def answer_tokens(needs: RoutingFeatures, lanes: Sequence[LaneState]) -> float:
 def finish_seconds(lane: LaneState, kind: str, tokens: float, unreported: int) -> float | None:
     """`unreported` requests went there too lately to be in its reports. None if it was never timed."""
     load = 1 + (lane.requests + unreported) / lane.workers
-    step = lane.pace.step_seconds(min(load, lane.max_batch_size))
+    step = step_seconds(lane.pace, min(load, lane.max_batch_size))
     if step is None:
         return None
     if (known := lane.pace.kinds.get(kind)) is not None:
@@ -53,5 +54,5 @@ def finish_seconds(lane: LaneState, kind: str, tokens: float, unreported: int) -
 
 def _capacity(worker: WorkerReport) -> int:
     """With long prompts the KV cache fills before the batch does."""
-    is_full = worker.activity.waiting and worker.activity.kv_usage >= KV_FULL
-    return max(worker.activity.running, 1) if is_full else worker.max_batch_size
+    is_full = worker.stats.waiting and worker.stats.kv_usage >= KV_FULL
+    return max(worker.stats.running, 1) if is_full else worker.max_batch_size

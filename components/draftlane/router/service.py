@@ -20,13 +20,13 @@ async def start_router(bus: Bus) -> None:
 
     def note(data: bytes) -> None:
         routed = Routed.model_validate_json(data)
-        picker.note(routed.needs, routed.lane, time.monotonic())
+        picker.note(routed.features, routed.lane, time.monotonic())
 
     def pick(data: bytes) -> bytes:
         request = PickRequest.model_validate_json(data)
-        return picker.pick(request.needs, request.among, time.monotonic()).encode()
+        return picker.pick(request.features, request.candidates, time.monotonic()).encode()
 
     await bus.subscribe(ALL_REPORTS, hear)
     await bus.subscribe(ROUTED, note)
-    await bus.answer(PICKS, pick)
+    await bus.reply(PICKS, pick)
     log.info("Router ready")

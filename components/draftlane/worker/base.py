@@ -81,7 +81,7 @@ class Worker(ABC):
             worker=self._id,
             lease=self._handler.tickets.lease,
             engine=self._engine.name,
-            activity=activity,
+            stats=activity,
             leaving=self._leaving,
         )
         for membership in self._memberships:

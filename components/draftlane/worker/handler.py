@@ -17,11 +17,11 @@ from draftlane.engines.base import (
     EngineRequest,
     InvalidRequest,
 )
-from draftlane.router.latency_model import LatencyMeter
 from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.worker.dynamo import protocol
 from draftlane.worker.keep_alive import Stream, with_pulse
 from draftlane.worker.kv_handoff import Tickets
+from draftlane.worker.latency_meter import LatencyMeter
 
 
 class Handler:
@@ -71,9 +71,9 @@ class Handler:
                     if generation.report and chunk.tally is not None:
                         tally += chunk.tally  # With n > 1 the edge keeps the last, so each is a running sum.
                         report = RequestReport(
-                            tally=tally, transferred_prompt_tokens=chunk.transferred_tokens
+                            spec_decode=tally, transferred_prompt_tokens=chunk.transferred_tokens
                         )
-                        message["engine_data"] = report.model_dump(mode="json")
+                        message["engine_data"] = report.model_dump(mode="json", by_alias=True)
                     yield message
         except InvalidRequest as error:
             await self._decline(request, context)

@@ -10,16 +10,17 @@ from typing import Any
 from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
+from draftlane.cluster.health import Health
 from draftlane.cluster.messages import REPORT_SECONDS, WorkerReport
 from draftlane.cluster.policy import LanePolicy
 from draftlane.cluster.registry import WorkerRegistry
 from draftlane.cluster.tasks import background
 from draftlane.engines.base import Engine
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.health import AcceptanceWatch, Health, should_return
 from draftlane.worker.base import Worker
 from draftlane.worker.dynamo.membership import member
 from draftlane.worker.probe import probe
+from draftlane.worker.quarantine.acceptance import AcceptanceWatch, should_return
 from draftlane.worker.registration import ModelRegistration
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class LaneWorker(Worker):
         is_watched = offer.acceptance_window and speculation and speculation.method.has_stable_acceptance
         async with (
             background(self._follow_policy()),
-            self._cluster.attend(self._presence),
+            self._cluster.keep_registered(self._presence),
             background(*([self._watch_acceptance()] if is_watched else [])),
         ):
             yield
@@ -71,7 +72,7 @@ class LaneWorker(Worker):
             max_depth=speculation.max_depth if speculation else 0,
             max_batch_size=self._card.engine.max_batch_size,
             policy=self._policy,
-            pace=self._handler.meter.pace(),
+            latency=self._handler.meter.snapshot(),
             health=Health(self._watch.acceptance, self._watch.usual, self._withdrawn),
         )
 
@@ -95,13 +96,13 @@ class LaneWorker(Worker):
 
     async def _watch_acceptance(self) -> None:
         def hear(data: bytes) -> None:
-            self._peers.hear(WorkerReport.model_validate_json(data), time.monotonic())
+            self._peers.on_report(WorkerReport.model_validate_json(data), time.monotonic())
 
         await self._cluster.bus.subscribe(self._lane.subject, hear)
         rest = self._card.offer.acceptance_window / 4
         while not self._leaving:
             activity = self._engine.report()
-            self._watch.observe(time.monotonic(), activity.drafts, sum(activity.tally.accepted_at[:1]))
+            self._watch.observe(time.monotonic(), activity.drafts, sum(activity.spec_decode.accepted_at[:1]))
             if self._watch.should_withdraw(time.monotonic(), self._peer_health()):
                 await self._sit_out(rest)
                 rest = min(2 * rest, 600)  # A fault that probes miss must not make it flap.

@@ -35,7 +35,7 @@ class PrefillWorker(Worker):
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         await self._cluster.bus.subscribe(ALL_REPORTS, self._hear)
-        async with self._cluster.attend(self._presence):
+        async with self._cluster.keep_registered(self._presence):
             yield
 
     @asynccontextmanager

@@ -40,7 +40,7 @@ class LeaseKeeper:
         self._etcd, self._new_runtime = etcd, new_runtime
 
     @asynccontextmanager
-    async def attend(self, presence: Registration) -> AsyncIterator[None]:
+    async def keep_registered(self, presence: Registration) -> AsyncIterator[None]:
         """A failure to join the first time is raised. Later ones are logged, and tried again."""
         joined = asyncio.Event()
         async with background(self._keep_joining(presence, joined)):

@@ -117,7 +117,7 @@ class SimEngine:
             prompt_tokens=self._prompt_tokens,
             generated_tokens=self._generated_tokens,
             drafts=self._drafts,
-            tally=SpecDecodeStats.from_histogram(self._histogram, self._drafted),
+            spec_decode=SpecDecodeStats.from_histogram(self._histogram, self._drafted),
             governor=under_policy(self._governor.state(self._load), self._policy) if self._governor else None,
         )
 

@@ -52,6 +52,6 @@ class StatLogger:
             transferred_prompt_tokens=self._transferred_prompt_tokens,
             generated_tokens=self._generated_tokens,
             drafts=self._drafts,
-            tally=self._drafting + SpecDecodeStats(steps=self._steps),
+            spec_decode=self._drafting + SpecDecodeStats(steps=self._steps),
             governor=governor,
         )

@@ -28,9 +28,19 @@ _VALUES: list[tuple[Family, str, str, Callable[[EngineStats], float | None]]] = 
     ),
     (Counter, "vllm:generation_tokens", "Tokens generated", lambda a: a.generated_tokens),
     (Counter, "vllm:spec_decode_num_drafts", "Decode steps that verified a draft", lambda a: a.drafts),
-    (Counter, "vllm:spec_decode_num_draft_tokens", "Draft tokens verified", lambda a: a.tally.drafted),
-    (Counter, "vllm:spec_decode_num_accepted_tokens", "Draft tokens accepted", lambda a: a.tally.accepted),
-    (Counter, "draftlane_decode_steps", "Decode steps, with or without a draft", lambda a: a.tally.steps),
+    (Counter, "vllm:spec_decode_num_draft_tokens", "Draft tokens verified", lambda a: a.spec_decode.drafted),
+    (
+        Counter,
+        "vllm:spec_decode_num_accepted_tokens",
+        "Draft tokens accepted",
+        lambda a: a.spec_decode.accepted,
+    ),
+    (
+        Counter,
+        "draftlane_decode_steps",
+        "Decode steps, with or without a draft",
+        lambda a: a.spec_decode.steps,
+    ),
     (Gauge, "draftlane_depth", "Depth chosen", lambda a: a.governor.depth if a.governor else None),
     (
         Gauge,
@@ -48,7 +58,7 @@ _SERIES: list[
         "vllm:spec_decode_num_accepted_tokens_per_pos",
         "Draft tokens accepted at each position",
         "position",
-        lambda a: enumerate(a.tally.accepted_at),
+        lambda a: enumerate(a.spec_decode.accepted_at),
     ),
     (
         Gauge,
@@ -131,9 +141,9 @@ class FleetMetrics:
 
     def _engines(self) -> Iterator[Metric]:
         reports = [report for lane in self.directory.reports().values() for report in lane]
-        workers = [([each.lane.model, each.lane.name, each.worker], each.activity) for each in reports]
+        workers = [([each.lane.model, each.lane.name, each.worker], each.stats) for each in reports]
         workers += [
-            ([each.model, "prefill", each.worker], each.activity) for each in self.directory.prefill_reports()
+            ([each.model, "prefill", each.worker], each.stats) for each in self.directory.prefill_reports()
         ]
         for kind, name, meaning, read in _VALUES:
             family = kind(name, meaning, labels=_LABELS)

@@ -41,7 +41,7 @@ def _lane(lane: Lane, workers: list[WorkerReport]) -> dict[str, Any]:
         "context_length": lane.context_length,
         "refuses": sorted(lane.refuses),
         "weight": lane.weight,
-        "speculation": sum((worker.activity.tally for worker in workers), SpecDecodeStats()).summary(),
+        "speculation": sum((worker.stats.spec_decode for worker in workers), SpecDecodeStats()).summary(),
         "workers": [_worker(worker) for worker in sorted(workers, key=lambda report: report.worker)],
     }
 
@@ -50,8 +50,8 @@ def _worker(report: WorkerReport) -> dict[str, Any]:
     return {
         "id": report.worker,
         "engine": report.engine,
-        **report.activity.model_dump(exclude={"tally", "drafts"}),
-        "speculation": report.activity.tally.summary(),
+        **report.stats.model_dump(exclude={"spec_decode", "drafts"}),
+        "speculation": report.stats.spec_decode.summary(),
         "policy": asdict(report.policy),
         "withdrawn": report.health.withdrawn,
     }
@@ -63,7 +63,7 @@ def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> dict[str, Any]:
         "id": report.worker,
         "engine": report.engine,
         "model": report.model,
-        **report.activity.model_dump(include={"running", "waiting", "kv_usage", "prompt_tokens"}),
+        **report.stats.model_dump(include={"running", "waiting", "kv_usage", "prompt_tokens"}),
         "lanes": [name for name in report.lanes if name in decode],
         "unpaired": {name: fields for name, kv in decode.items() if (fields := report.kv.mismatches(kv))},
     }

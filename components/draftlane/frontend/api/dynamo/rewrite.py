@@ -85,7 +85,7 @@ class ReportingRewriter(Rewriter):
     def _with_report(self, chunk: dict[str, Any]) -> dict[str, Any]:
         if self._report is None:  # Better none than one of made-up zeros.
             return chunk | {"speculation": None}
-        report = {"lane": self._lane.name, "method": self._lane.method, **self._report.tally.summary()}
+        report = {"lane": self._lane.name, "method": self._lane.method, **self._report.spec_decode.summary()}
         return chunk | {
             "speculation": report | {"transferred_prompt_tokens": self._report.transferred_prompt_tokens}
         }

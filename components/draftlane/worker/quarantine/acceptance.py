@@ -1,34 +1,17 @@
-"""Tells a worker whose drafter has broken from one that merely has hard prompts, or a bad day for all.
-
-The signal is acceptance at the first draft position, which does not depend on the depth.
-"""
+"""Tells a worker whose drafter has broken from one that has hard prompts, or a bad day for all. Pure."""
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
+
+from draftlane.cluster.health import COLLAPSED, Health
 
 MIN_DRAFTS = 40
 """With fewer in a window, acceptance counts as not measured."""
-COLLAPSED = 1 / 3
 RECOVERED = 1 / 2
-"""Shares of the peers' median. The gap between the two keeps a worker from flapping."""
-USELESS = 0.03
-"""Below this a drafter counts as broken even if it was never better, as when it is for another target."""
+"""A share of the peers' median. Its distance from `COLLAPSED` keeps a worker from flapping."""
 USUAL_WINDOWS = 30
 """How many windows the usual acceptance remembers."""
-
-
-@dataclass(frozen=True)
-class Health:
-    acceptance: float | None = None
-    """Over the last window."""
-    usual: float | None = None
-    withdrawn: bool = False
-
-    @property
-    def has_dropped(self) -> bool:
-        return self.acceptance is not None and self.acceptance < max(USELESS, COLLAPSED * (self.usual or 0))
 
 
 class AcceptanceWatch:
@@ -81,11 +64,6 @@ def should_return(probed: float | None, peers: Sequence[Health]) -> bool:
     if reference is None:
         reference = median([peer.usual for peer in serving if peer.usual is not None] or [0])
     return probed is not None and probed >= RECOVERED * reference
-
-
-def has_dropped_for_all(workers: Sequence[Health]) -> bool:
-    measured = [worker for worker in workers if worker.acceptance is not None and not worker.withdrawn]
-    return bool(measured) and all(worker.has_dropped for worker in measured)
 
 
 def _reference(peers: Sequence[Health]) -> float | None:
