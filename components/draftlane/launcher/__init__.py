@@ -1,0 +1,1 @@
+"""What the scripts in launch/ run, and the supervisor of every child process that Draftlane starts."""
