@@ -6,8 +6,6 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-import psutil
-
 from draftlane.planning.hardware import DEVICE_MEMORY, Devices, Hardware
 
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
@@ -20,7 +18,8 @@ def detect() -> Hardware:
 
 def find_devices(hardware: Hardware | None = None) -> Devices:
     """This machine's devices; or, when `hardware` names another kind, what is known of that kind."""
-    cpu = Devices(Hardware.CPU, None, psutil.virtual_memory().total, cpu_has_bfloat16())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cpu = Devices(Hardware.CPU, None, memory, cpu_has_bfloat16())
     if hardware is Hardware.CPU or (hardware is None and _vllm_is_a_cpu_build()):
         return cpu
     found = amd_devices(_KFD_NODES) or nvidia_devices() or cpu

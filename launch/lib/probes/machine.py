@@ -46,7 +46,7 @@ def cores() -> None:
 def profile(kind: str, model: str) -> None:
     """Prints the variables of the hardware's profile, with the operator's value where there is one."""
     _find_draftlane()
-    from draftlane.engines.vllm.defaults import default_env
+    from draftlane.engines.vllm.hardware_env import default_env
     from draftlane.planning import recipes
     from draftlane.planning.hardware import Hardware
 

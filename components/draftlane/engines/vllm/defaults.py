@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from draftlane.engines.vllm.hardware_env import default_env
 from draftlane.engines.vllm.transfer_flags import with_pairable_defaults
 from draftlane.planning.context import CheckContext
 from draftlane.planning.hardware import GIB, Hardware
@@ -21,15 +22,6 @@ def with_defaults(setup: CheckContext, published: Target | None, recipe: Recipe 
         setup = _with_recipe(setup, published, recipe)
     setup = with_pairable_defaults(setup)
     return _with_cpu_defaults(_with_cpu_precision(setup)) if setup.hardware is Hardware.CPU else setup
-
-
-def default_env(hardware: Hardware, published: Target | None) -> dict[str, str]:
-    """A recipe that was measured on AMD GPUs stays as it was, with AITER's kernels or without."""
-    if not hardware.is_rocm:
-        return {}
-    if published and published.ran_on_rocm:
-        return dict(published.rocm_env)
-    return {"VLLM_ROCM_USE_AITER": "1"}
 
 
 def _with_recipe(setup: CheckContext, published: Target, recipe: Recipe | None) -> CheckContext:

@@ -7,8 +7,8 @@ from functools import cache
 
 from draftlane.engines.vllm.checks import check
 from draftlane.engines.vllm.checks.finding import Finding, Severity
-from draftlane.engines.vllm.defaults import default_env
 from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.hardware_env import default_env
 from draftlane.engines.vllm.installed import find_software
 from draftlane.errors import DraftlaneError
 from draftlane.planning import recipes
