@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.server import Launch, serving
 from draftlane.tuning.verify import Workload, verify
@@ -45,7 +46,7 @@ async def test_rounds_run_governed_then_pinned(monkeypatch):
 async def test_a_refused_prompt_is_named_and_the_log_is_kept():
     with pytest.raises(DraftlaneError, match=r"prompt at line 9 failed: .* 64 tokens") as failure:
         async with serving(simulated("--max-model-len", "64")) as client:
-            await client.answer_greedily([prompt(1, "Hi"), prompt(9, "word " * 99)], 4, at_once=2)
+            await answer_greedily(client, SMALL_MODEL, [prompt(1, "Hi"), prompt(9, "word " * 99)], 4, 2)
 
     log = Path(re.search(r"log is (\S+)$", str(failure.value))[1])
     assert "Ready" in log.read_text()

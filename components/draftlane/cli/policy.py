@@ -1,9 +1,13 @@
 """`draftlane policy`"""
 
 import argparse
+import asyncio
 import json
+from dataclasses import asdict
 
 from draftlane.cli import options, remote
+from draftlane.cli.table import table
+from draftlane.cluster.status import PolicyStatus
 from draftlane.errors import UsageError
 
 
@@ -25,28 +29,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    given = {name: getattr(args, name) for name in ("depth", "max_depth", "weight")}
-    change = given if args.reset else {name: value for name, value in given.items() if value is not None}
-    if args.weight == "auto":
-        change["weight"] = None
-    if change:
-        body = {"model": args.model, "lane": args.lane, **change}
-        lanes = remote.call(args, "PATCH", "/draftlane/policy", body)["lanes"]
-    else:
-        lanes = [
-            lane
-            for lane in remote.call(args, "GET", "/draftlane/policy")["lanes"]
-            if args.model in (None, lane["model"])
-            and args.lane in (None, lane["lane"], lane["lane"].split("-")[0])
-        ]
-        if not lanes:
-            raise UsageError("No lane matches. `draftlane status` lists them.")
+    policies = asyncio.run(_show_or_change(args))
     if args.json:
-        print(json.dumps({"lanes": lanes}, indent=2))
+        print(json.dumps({"lanes": [asdict(policy) for policy in policies]}, indent=2))
     else:
-        rows = [[lane[key] for key in ("model", "lane", "depth", "max_depth", "weight")] for lane in lanes]
-        print(remote.table([("model", "lane", "depth", "ceiling", "weight"), *rows]))
+        rows = [(each.model, each.lane, each.depth, each.max_depth, each.weight) for each in policies]
+        print(table([("model", "lane", "depth", "ceiling", "weight"), *rows]))
     return 0
+
+
+async def _show_or_change(args: argparse.Namespace) -> list[PolicyStatus]:
+    settings = {"depth": args.depth, "max_depth": args.max_depth, "weight": args.weight}
+    if not args.reset:
+        settings = {name: value for name, value in settings.items() if value is not None}
+    if args.weight == "auto":
+        settings["weight"] = None
+    async with remote.connect(args.url, args.api_key) as client:
+        if settings:
+            return await client.change_policy(args.model, args.lane, **settings)
+        policies = [each for each in await client.policies() if _matches(each, args.model, args.lane)]
+    if not policies:
+        raise UsageError("No lane matches. `draftlane status` lists them.")
+    return policies
+
+
+def _matches(policy: PolicyStatus, model: str | None, lane: str | None) -> bool:
+    method = policy.lane.split("-")[0]
+    return model in (None, policy.model) and lane in (None, policy.lane, method)
 
 
 def _weight(text: str) -> float | str:

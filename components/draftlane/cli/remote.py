@@ -1,21 +1,24 @@
-"""How commands talk to a running frontend."""
+"""The flags that name a running frontend."""
 
 import argparse
-import json
 import os
-import urllib.error
 import urllib.request
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
+from draftlane import client
 from draftlane.cli import options
-from draftlane.errors import DraftlaneError, UsageError, unreachable
+from draftlane.errors import UsageError
+
+TIMEOUT_SECONDS = 30
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 
 
 def add_arguments(parser: argparse.ArgumentParser, default_url: bool = True) -> None:
     parser.add_argument(
         "--url",
+        type=base_url,
         default=f"http://127.0.0.1:{options.default_port()}" if default_url else None,
         help="the frontend; default: %(default)s" if default_url else "measure this running frontend",
     )
@@ -29,31 +32,29 @@ def add_arguments(parser: argparse.ArgumentParser, default_url: bool = True) -> 
 
 
 def base_url(url: str) -> str:
-    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+    return _with_scheme(url).rstrip("/").removesuffix("/v1")
 
 
-def call(args: argparse.Namespace, method: str, path: str, body: object = None) -> Any:
-    base = base_url(args.url)
-    headers = {"content-type": "application/json"}
-    if args.api_key:
-        headers["authorization"] = f"Bearer {args.api_key}"
-    is_local = urlsplit(base).hostname in ("127.0.0.1", "localhost", "::1")
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
-    data = None if body is None else json.dumps(body).encode()
+@asynccontextmanager
+async def connect(url: str, api_key: str | None) -> AsyncIterator[client.Client]:
+    """For quick calls that carry what the user typed, so that a 400 is an error of usage."""
     try:
-        try:
-            with opener.open(
-                urllib.request.Request(base + path, data, headers, method=method), timeout=30
-            ) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as refusal:
-            kind = UsageError if refusal.code == 400 else DraftlaneError
-            raise kind(json.load(refusal)["error"]["message"]) from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise unreachable(base, getattr(error, "reason", error)) from None
+        async with client.connect(url, api_key, timeout=TIMEOUT_SECONDS, proxy=_proxy(url)) as frontend:
+            yield frontend
+    except client.HttpError as error:
+        if error.status == 400:
+            raise UsageError(str(error)) from None
+        raise
 
 
-def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+def _proxy(url: str) -> str | None:
+    """The one that the environment names, unless the frontend is on this machine."""
+    parts = urlsplit(url)
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    if not proxy or parts.hostname in _LOOPBACK_NAMES or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return _with_scheme(proxy)
+
+
+def _with_scheme(url: str) -> str:
+    return url if "://" in url else f"http://{url}"

@@ -12,8 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from draftlane import files
-from draftlane.cli import engine_options, options, remote, workload
+from draftlane.cli import engine_options, options, workload
 from draftlane.cli.contenders import baseline, contenders
+from draftlane.cli.table import table
 from draftlane.engines.vllm.checks import check
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import DraftlaneError, UsageError
@@ -194,6 +195,6 @@ def _result(folder: Folder, record: Record, as_json: bool) -> str:
     pays = any((row.speedup or 0) > 1 for row in rows if row.n)
     verdict = "" if pays else " It does not pay yet: give a new run more --minutes, or more prompts."
     return (
-        f"\n{remote.table(cells(rows))}\n\n{card.acceptance(rows)}{verdict}\n"
+        f"\n{table(cells(rows))}\n\n{card.acceptance(rows)}{verdict}\n"
         f"The model card is {folder.path / 'README.md'}. To serve it:\n\n  {card.serve_line(rows)}"
     )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from draftlane import files
 from draftlane.cli import engine_options, options, remote, workload
+from draftlane.cli.table import table
 from draftlane.errors import UsageError
 from draftlane.planning.hardware import Hardware
 
@@ -125,13 +126,13 @@ async def _sweep(
     from dataclasses import replace
 
     from draftlane.cli.contenders import contenders
-    from draftlane.tuning.client import connect
+    from draftlane.client import connect
     from draftlane.tuning.sweep.engines import deployed
     from draftlane.tuning.sweep.run import Sweep
 
     _stop_once_on_signals()
     if args.url:
-        async with connect(remote.base_url(args.url), args.api_key) as client:
+        async with connect(args.url, args.api_key) as client:
             lanes = await deployed(client, args.model, args.speculate)
             log.warning("While this runs, the depth changes for every client of these lanes")
             await Sweep(lanes, settings).run(record)
@@ -159,7 +160,7 @@ def _result(rows: list["Row"], output: Path, as_json: bool) -> str:
         return json.dumps({"file": str(output), "recommendation": asdict(advice), "rows": listed}, indent=2)
     simulated = "These figures are simulated. " * any(row.engine == "sim" for row in rows)
     drawing = f"`draftlane report {shlex.quote(str(output))}` draws this."
-    return f"\n{remote.table(cells(rows))}\n\n{simulated}{drawing}\n\n{advice.summary}\n\n  {advice.command}"
+    return f"\n{table(cells(rows))}\n\n{simulated}{drawing}\n\n{advice.summary}\n\n  {advice.command}"
 
 
 def _listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:

@@ -6,7 +6,7 @@ import logging
 from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
-from draftlane.cli.remote import table
+from draftlane.cli.table import table
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Outcome

@@ -1,17 +1,21 @@
 """Closed-loop load: each of N clients streams an answer, then takes the next prompt."""
 
+import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
+from draftlane.client import Client
+from draftlane.errors import DraftlaneError, root_cause
 from draftlane.speculation.stats import SpecDecodeStats
-from draftlane.tuning.client import Client, ask_each
 from draftlane.tuning.prompts import Prompt
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,29 @@ async def run_trial(
         return await _stream(client, prompt, {**options, "cache_salt": f"{trial}-{times_sent[id(prompt)]}"})
 
     start = time.perf_counter()
-    answers = await ask_each(prompts, concurrency, ask)
+    answers = await send_each(prompts, concurrency, ask)
     return Trial(tuple(answers), time.perf_counter() - start)
+
+
+async def send_each(
+    prompts: Sequence[Prompt], concurrency: int, send: Callable[[Prompt], Awaitable[T]]
+) -> list[T]:
+    """In the order of the prompts. The first failure ends them all, and names its prompt."""
+    slots = asyncio.Semaphore(concurrency)
+
+    async def in_turn(prompt: Prompt) -> T:
+        async with slots:
+            try:
+                return await send(prompt)
+            except DraftlaneError as error:
+                raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(in_turn(prompt)) for prompt in prompts]
+    except ExceptionGroup as failures:
+        raise root_cause(failures) from None
+    return [task.result() for task in tasks]
 
 
 async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) -> Streamed:

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from draftlane.child_cleanup import signal_at_parents_death
+from draftlane.client import Client, connect
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.tuning.client import Client, connect
 
 STOP_SECONDS = 20
 
@@ -38,7 +38,7 @@ async def serving(launch: Launch) -> AsyncIterator[Client]:
         server = await _spawn(launch, port, output.fileno())
     log, keep_log = Path(output.name), False
     try:
-        async with connect(f"http://{LOOPBACK}:{port}") as client:
+        async with connect(f"http://{LOOPBACK}:{port}", is_private=True) as client:
             while not await client.is_ready():
                 if server.returncode is not None:
                     raise _failure(server.returncode, log.read_text(errors="replace"))

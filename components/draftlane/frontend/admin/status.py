@@ -1,69 +1,117 @@
-"""The answer to `draftlane status`."""
-
-from dataclasses import asdict
-from typing import Any
+"""The answer to `draftlane status`. It is built field by field, so that internal messages can change."""
 
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
+from draftlane.cluster.status import (
+    DepthEstimateStatus,
+    GovernorStatus,
+    LaneStatus,
+    PrefillWorkerStatus,
+    SpeculationStatus,
+    Status,
+    WorkerPolicyStatus,
+    WorkerStatus,
+)
 from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import RouteCounts
+from draftlane.speculation.depth import GovernorState
 from draftlane.speculation.stats import SpecDecodeStats
 
 
-def status(directory: Directory, routed: RouteCounts) -> dict[str, Any]:
+def status(directory: Directory, routed: RouteCounts) -> Status:
     reports, lanes = directory.reports(), directory.known_lanes()
     prefill = sorted(directory.prefill_reports(), key=lambda report: report.worker)
     ready = {lane.address for lane in directory.lanes}
+
+    def lane_status(lane: Lane) -> LaneStatus:
+        workers = sorted(reports.get(lane.address, []), key=lambda report: report.worker)
+        return LaneStatus(
+            model=lane.model,
+            lane=lane.name,
+            role="decode" if lane.kv else "agg",
+            method=lane.method,
+            drafter=lane.drafter,
+            context_length=lane.context_length,
+            refuses=sorted(lane.refuses),
+            weight=lane.weight,
+            speculation=_speculation(sum((each.stats.spec_decode for each in workers), SpecDecodeStats())),
+            workers=[_worker(each) for each in workers],
+            ready=lane.address in ready,
+            alert=directory.alerts.get(lane.address),
+            routed=_routed_to(lane, routed),
+            prefill_workers=[each.worker for each in prefill if each.serves(lane)],
+        )
+
+    return Status(
+        ready=directory.is_ready(),
+        lanes=[lane_status(lane) for lane in lanes],
+        prefill_workers=[_prefill_worker(each, lanes) for each in prefill],
+    )
+
+
+def _routed_to(lane: Lane, routed: RouteCounts) -> dict[str, int]:
     return {
-        "ready": directory.is_ready(),
-        "lanes": [
-            {
-                **_lane(lane, reports.get(lane.address, [])),
-                "ready": lane.address in ready,
-                "alert": directory.alerts.get(lane.address),
-                "routed": {
-                    why: count for (*to, why), count in routed.items() if to == [lane.model, lane.name]
-                },
-                "prefill_workers": [each.worker for each in prefill if each.serves(lane)],
-            }
-            for lane in lanes
+        reason: count
+        for (model, name, reason), count in routed.items()
+        if (model, name) == (lane.model, lane.name)
+    }
+
+
+def _worker(report: WorkerReport) -> WorkerStatus:
+    stats = report.stats
+    return WorkerStatus(
+        id=report.worker,
+        engine=report.engine,
+        running=stats.running,
+        waiting=stats.waiting,
+        kv_usage=stats.kv_usage,
+        prompt_tokens=stats.prompt_tokens,
+        cached_prompt_tokens=stats.cached_prompt_tokens,
+        transferred_prompt_tokens=stats.transferred_prompt_tokens,
+        generated_tokens=stats.generated_tokens,
+        governor=_governor(stats.governor) if stats.governor else None,
+        speculation=_speculation(stats.spec_decode),
+        policy=WorkerPolicyStatus(depth=report.policy.depth, max_depth=report.policy.max_depth),
+        withdrawn=report.health.withdrawn,
+    )
+
+
+def _governor(state: GovernorState) -> GovernorStatus:
+    return GovernorStatus(
+        mode=state.mode,
+        reason=state.reason,
+        depth=state.depth,
+        ceiling=state.ceiling,
+        batch_size=state.batch_size,
+        acceptance=list(state.acceptance),
+        estimates=[
+            DepthEstimateStatus(each.depth, each.tokens_per_step, each.step_seconds)
+            for each in state.estimates
         ],
-        "prefill_workers": [_prefill_worker(each, lanes) for each in prefill],
+    )
+
+
+def _speculation(stats: SpecDecodeStats) -> SpeculationStatus:
+    return SpeculationStatus(
+        steps=stats.steps,
+        drafted=stats.drafted,
+        accepted=stats.accepted,
+        mean_accepted_length=stats.mean_accepted_length,
+        per_position=[count / max(stats.steps, 1) for count in stats.accepted_at],
+    )
+
+
+def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> PrefillWorkerStatus:
+    mismatches = {
+        lane.name: report.kv.mismatches(lane.kv) for lane in lanes if lane.model == report.model and lane.kv
     }
-
-
-def _lane(lane: Lane, workers: list[WorkerReport]) -> dict[str, Any]:
-    return {
-        "model": lane.model,
-        "lane": lane.name,
-        "role": "decode" if lane.kv else "agg",
-        "method": lane.method,
-        "drafter": lane.drafter,
-        "context_length": lane.context_length,
-        "refuses": sorted(lane.refuses),
-        "weight": lane.weight,
-        "speculation": sum((worker.stats.spec_decode for worker in workers), SpecDecodeStats()).summary(),
-        "workers": [_worker(worker) for worker in sorted(workers, key=lambda report: report.worker)],
-    }
-
-
-def _worker(report: WorkerReport) -> dict[str, Any]:
-    return {
-        "id": report.worker,
-        "engine": report.engine,
-        **report.stats.model_dump(exclude={"spec_decode", "drafts"}),
-        "speculation": report.stats.spec_decode.summary(),
-        "policy": asdict(report.policy),
-        "withdrawn": report.health.withdrawn,
-    }
-
-
-def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> dict[str, Any]:
-    decode = {lane.name: lane.kv for lane in lanes if lane.model == report.model and lane.kv}
-    return {
-        "id": report.worker,
-        "engine": report.engine,
-        "model": report.model,
-        **report.stats.model_dump(include={"running", "waiting", "kv_usage", "prompt_tokens"}),
-        "lanes": [name for name in report.lanes if name in decode],
-        "unpaired": {name: fields for name, kv in decode.items() if (fields := report.kv.mismatches(kv))},
-    }
+    return PrefillWorkerStatus(
+        id=report.worker,
+        engine=report.engine,
+        model=report.model,
+        running=report.stats.running,
+        waiting=report.stats.waiting,
+        kv_usage=report.stats.kv_usage,
+        prompt_tokens=report.stats.prompt_tokens,
+        lanes=[name for name in report.lanes if name in mismatches],
+        unpaired={name: fields for name, fields in mismatches.items() if fields},
+    )

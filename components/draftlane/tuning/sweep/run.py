@@ -10,12 +10,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from draftlane.cluster.status import LaneStatus
 from draftlane.errors import UsageError
 from draftlane.speculation.governor.modes import Mode
+from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.load import Trial, run_trial
 from draftlane.tuning.progress import Progress
 from draftlane.tuning.sweep.design import Arm, Depth, Step, SweepPlan, usual_depths
-from draftlane.tuning.sweep.engines import BenchmarkTarget, Opened
+from draftlane.tuning.sweep.engines import BenchmarkTarget
 from draftlane.tuning.sweep.figures import figures
 from draftlane.tuning.sweep.row import PLAIN, Row
 
@@ -51,7 +53,7 @@ class Sweep:
             )
             self._baseline = Arm(self._arms[0].engine, 0)
             self._arms = [arm for arm in self._arms if arm != self._baseline]
-        self._lanes: dict[str, Any] = {}
+        self._lanes: dict[str, LaneStatus] = {}
         self._trials: dict[tuple[Arm, int], dict[int, Trial]] = defaultdict(dict)
 
     async def run(self, record: Callable[[list[Row]], None]) -> None:
@@ -99,50 +101,50 @@ class Sweep:
             )
         return self._settings.depths or usual_depths(contender.ceiling)
 
-    async def _warm_up(self, name: str, opened: Opened) -> None:
+    async def _warm_up(self, name: str, opened: LaneHandle) -> None:
         """With the longest prompts, so that one that does not fit fails now."""
-        client, lane = opened
+        client, lane = opened.client, opened.status
         self._lanes[name] = lane
-        governor = lane["workers"][0]["governor"] or {}
+        governor = lane.workers[0].governor
         is_swept = any(arm.engine == name and arm.depth != "auto" for arm in self._arms)
-        if is_swept and governor.get("mode") in (Mode.FIXED, Mode.ASIDE):
-            raise UsageError(f"The depth of {name} cannot change. {governor['reason']} Give --depth auto.")
+        if is_swept and governor and governor.mode in (Mode.FIXED, Mode.ASIDE):
+            raise UsageError(f"The depth of {name} cannot change. {governor.reason} Give --depth auto.")
         design = self._settings.design
         count = max(design.concurrencies)
         longest = sorted(design.prompts, key=lambda prompt: -len(str(prompt.messages)))[:count]
         await run_trial(client, longest, count, self._options(lane) | {"max_tokens": WARM_UP_TOKENS})
 
-    async def _measure(self, step: Step, opened: Opened) -> None:
-        client, lane = opened
+    async def _measure(self, step: Step, opened: LaneHandle) -> None:
+        client, lane = opened.client, opened.status
         if step.arm.depth is not None:
-            await client.set_depth(lane, step.arm.depth)
+            await opened.set_depth(step.arm.depth)
         prompts = self._settings.design.prompts_of(step)
         trial = await run_trial(client, prompts, step.concurrency, self._options(lane))
         self._trials[step.arm, step.concurrency][step.round] = trial
 
-    def _options(self, lane: Any) -> dict[str, Any]:
+    def _options(self, lane: LaneStatus) -> dict[str, Any]:
         return {
-            "model": lane["model"],
+            "model": lane.model,
             "max_tokens": self._settings.max_tokens,
             "temperature": self._settings.temperature,
-            "speculation": {"report": True, "lane": lane["lane"]},
+            "speculation": {"report": True, "lane": lane.lane},
         }
 
     def _row(self, arm: Arm, concurrency: int) -> Row:
         lane, is_baseline = self._lanes[arm.engine], arm == self._baseline
         trials, baseline = self._trials[arm, concurrency], self._trials[self._baseline, concurrency]
-        drafting = [(each["method"], each["drafter"]) for each in self._lanes.values()]
-        has_twin = drafting.count((lane["method"], lane["drafter"])) > 1
+        drafting = [(each.method, each.drafter) for each in self._lanes.values()]
+        has_twin = drafting.count((lane.method, lane.drafter)) > 1
         return Row(
-            target=lane["model"],
-            method=PLAIN if is_baseline else lane["method"],
+            target=lane.model,
+            method=PLAIN if is_baseline else str(lane.method),
             dataset=self._settings.dataset,
             n=arm.depth or 0,
             concurrency=concurrency,
-            drafter=lane["drafter"] or "",
+            drafter=lane.drafter or "",
             variant=arm.engine if has_twin else "",
             baseline="no drafter" if self._baseline.depth is None else "depth 0",
-            engine=lane["workers"][0]["engine"],
+            engine=lane.workers[0].engine,
             command=shlex.join(self._contenders[arm.engine].command(arm.depth)),
             **figures(trials, baseline, is_greedy=not self._settings.temperature),
         )
