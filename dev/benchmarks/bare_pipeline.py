@@ -12,13 +12,13 @@ from draftlane.cli import logs, stderr_filter
 
 @asynccontextmanager
 async def pipeline(port: str, *namespace_prefix: str) -> AsyncIterator[None]:
-    from draftlane.cluster.dynamo.runtime import dynamo_runtime
+    from draftlane.cluster.dynamo.runtime import open_session
     from draftlane.cluster.settings import Servers
     from draftlane.cluster.tasks import background
     from draftlane.frontend.api.dynamo.pipeline import serve_pipeline
 
-    with dynamo_runtime(Servers.from_environment()) as runtime:
-        async with background(serve_pipeline(runtime, int(port), *namespace_prefix)):
+    with open_session(Servers.from_environment()) as session:
+        async with background(serve_pipeline(session.runtime, int(port), *namespace_prefix)):
             yield
 
 

@@ -80,7 +80,7 @@ class Side:
         return request | {"prefill_result": json.loads(json.dumps(message))}
 
     def decode(self, name, request):
-        self.add(protocol.to_generation(request, name, ENGINE))
+        self.add(protocol.to_engine_request(request, name, ENGINE))
         return self.step()[0]
 
     def positions(self, name, groups):
@@ -219,6 +219,6 @@ def test_vllms_own_reader_skips_a_prompt_that_nobody_sent_so_we_refuse_it(side):
 
     planned = plan(decode.config.model_config.model, "--speculate", "off")
     with pytest.raises(InvalidRequest, match="cannot prefill"):
-        protocol.to_generation(
+        protocol.to_engine_request(
             request_of(40), "a", replace(ENGINE, kv=kv_format(planned, decode.config, BLOCK))
         )

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from draftlane.cluster.health import Health, has_dropped_for_all
-from draftlane.worker.quarantine.acceptance import AcceptanceWatch, should_return
+from draftlane.worker.quarantine.acceptance import AcceptanceMonitor, should_return
 
 DROP_AT = 100
 
@@ -13,7 +13,7 @@ DROP_AT = 100
 def run(after_the_drop, traffic=(50, 50, 50), seed=0):
     """Which workers withdraw, and whether the lane alerts. All accept 0.8 until the drop."""
     chance = Random(seed)
-    watches = [AcceptanceWatch(20) for _ in traffic]
+    watches = [AcceptanceMonitor(20) for _ in traffic]
     totals = [[0, 0] for _ in traffic]
     health = [Health() for _ in traffic]
     alerted = False

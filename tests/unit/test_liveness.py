@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from draftlane.engines.vllm.stall import BUSY_FACTOR, StallWatch
-from draftlane.worker.keep_alive import PULSE, with_pulse
+from draftlane.worker.keep_alive import KEEP_ALIVE, with_keep_alive
 
 
 @pytest.mark.parametrize(
@@ -32,13 +32,13 @@ async def test_silence_is_filled_and_errors_pass():
         yield {"n": 2}
         raise KeyError
 
-    heard = []
+    received = []
     with pytest.raises(KeyError):
-        async for message in with_pulse(source(), seconds=0.001):
-            heard.append(message)
-            if heard.count(PULSE) == 3:
+        async for message in with_keep_alive(source(), seconds=0.001):
+            received.append(message)
+            if received.count(KEEP_ALIVE) == 3:
                 resume.set()
-    assert [message for message in heard if message is not PULSE] == [{"n": 1}, {"n": 2}]
+    assert [message for message in received if message is not KEEP_ALIVE] == [{"n": 1}, {"n": 2}]
 
 
 async def test_a_reader_that_leaves_closes_the_source_and_one_that_waits_holds_it_back():
@@ -51,7 +51,7 @@ async def test_a_reader_that_leaves_closes_the_source_and_one_that_waits_holds_i
         finally:
             closed.set()
 
-    stream = with_pulse(source())
+    stream = with_keep_alive(source())
     await anext(stream)
     await asyncio.sleep(0.01)
     await stream.aclose()

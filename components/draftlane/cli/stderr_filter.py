@@ -13,7 +13,7 @@ from contextlib import suppress
 
 _HARMLESS = (
     " request_span: ",
-    " tower_http::trace::on_failure: ",  # The edge retries, and counts what reaches a client.
+    " tower_http::trace::on_failure: ",  # The frontend retries, and counts what reaches a client.
     "NUMA binding: Using MEMBIND",
     "omp_set_nested routine deprecated",
 )

@@ -97,7 +97,8 @@ async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
 
     async def on_error(error: Exception) -> None:
         nonlocal last_error
-        last_error = last_error if _is_refusal(last_error) else error
+        if not _is_refusal(last_error):
+            last_error = error
         log.log(logging.WARNING if client.is_connected else logging.DEBUG, "NATS: %s", error)
 
     async def on_disconnect() -> None:

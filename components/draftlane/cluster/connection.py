@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from draftlane.cluster.bus import Bus, MemoryBus, connect_nats
 from draftlane.cluster.dynamo.lease import LeaseKeeper, Registration
-from draftlane.cluster.dynamo.runtime import dynamo_runtime
+from draftlane.cluster.dynamo.runtime import open_session
 from draftlane.cluster.etcd import Etcd
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
 from draftlane.cluster.settings import Servers
@@ -17,7 +17,7 @@ class Cluster:
     bus: Bus
     policies: PolicyStore
     keep_registered: Callable[[Registration], AbstractAsyncContextManager[object]]
-    """Keeps a registration entered on Dynamo's runtime, and on each one that takes its place."""
+    """Keeps a registration entered in a session of Dynamo's runtime, and in each one that takes its place."""
     etcd: Etcd | None = None
 
 
@@ -27,12 +27,12 @@ async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     etcd = Etcd(servers.etcd, servers.etcd_login)
     async with connect_nats(servers) as bus:
         async with etcd.client():
-            keeper = LeaseKeeper(etcd, lambda: dynamo_runtime(servers, request_plane))
+            keeper = LeaseKeeper(etcd, lambda: open_session(servers, request_plane))
         yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, etcd)
 
 
 @asynccontextmanager
 async def embed() -> AsyncIterator[Cluster]:
     """A whole cluster within this process."""
-    with dynamo_runtime(None) as runtime:
-        yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda register: register(runtime))
+    with open_session(None) as session:
+        yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda register: register(session))

@@ -28,10 +28,15 @@ class Login:
         username, password, token = (os.environ.get(f"{prefix}_{name}") or None for name in _LOGIN_VARIABLES)
         if bool(username) != bool(password):
             raise UsageError(f"{prefix}_USERNAME and {prefix}_PASSWORD go together. Set both.")
-        if username or token:
-            return cls(username, password, None if username else token)
-        first, colon, second = map(unquote, urls[0].rpartition("@")[0].rpartition("//")[2].partition(":"))
-        return cls(first, second) if colon else cls(token=first or None)
+        if username:
+            return cls(username, password)
+        if token:
+            return cls(token=token)
+        credentials = urls[0].rpartition("@")[0].rpartition("//")[2]
+        if ":" in credentials:
+            username, password = credentials.split(":", 1)
+            return cls(unquote(username), unquote(password))
+        return cls(token=unquote(credentials) or None)
 
     def variables(self, prefix: str) -> dict[str, str]:
         values = zip(_LOGIN_VARIABLES, astuple(self), strict=True)

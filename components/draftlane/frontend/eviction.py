@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 SUSPECT_SECONDS = 3 * REPORT_SECONDS
 
 
-async def evict_the_dead(questioner: WorkerRpc, directory: Directory, bus: Bus, etcd: Etcd) -> None:
+async def evict_the_dead(rpc: WorkerRpc, directory: Directory, bus: Bus, etcd: Etcd) -> None:
     suspects: set[int] = set()
 
     async def examine(lease: int) -> None:
-        if await questioner.ask(lease, {}) is None and bus.connected and await etcd.revoke(lease):
+        if await rpc.call(lease, {}) is None and bus.connected and await etcd.revoke(lease):
             log.warning("Worker %s neither reports nor answers, and is evicted", directory.forget(lease))
         await asyncio.sleep(SUSPECT_SECONDS)
         suspects.remove(lease)
@@ -32,7 +32,7 @@ async def evict_the_dead(questioner: WorkerRpc, directory: Directory, bus: Bus, 
     async with asyncio.TaskGroup() as examinations:
         while True:
             await asyncio.sleep(REPORT_SECONDS)
-            before, known = known, set(questioner.registered())
+            before, known = known, set(rpc.registered())
             heard = directory.leases_heard_since(time.monotonic() - SUSPECT_SECONDS)
             for lease in (before & known) - heard - suspects if bus.connected else ():
                 suspects.add(lease)

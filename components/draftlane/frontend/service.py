@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import uvicorn
-from dynamo.runtime import DistributedRuntime
 
 from draftlane.cluster.connection import Cluster
 from draftlane.cluster.dynamo.rpc import WorkerRpc
+from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import REPORT_SECONDS
 from draftlane.cluster.tasks import background
 from draftlane.frontend.api.dynamo.pipeline import allow_bodies_of, run_pipeline
@@ -60,17 +60,19 @@ async def run_frontend(
     await dispatcher.start()
 
     @asynccontextmanager
-    async def presence(runtime: DistributedRuntime) -> AsyncIterator[None]:
-        async with run_pipeline(runtime, pipeline), AsyncExitStack() as stack:
+    async def register(session: Session) -> AsyncIterator[None]:
+        async with run_pipeline(session.runtime, pipeline), AsyncExitStack() as stack:
             if cluster.etcd is not None:
-                evicting = evict_the_dead(await WorkerRpc.on(runtime), directory, cluster.bus, cluster.etcd)
+                evicting = evict_the_dead(
+                    await WorkerRpc.connect(session), directory, cluster.bus, cluster.etcd
+                )
                 await stack.enter_async_context(background(evicting))
             yield
 
     edge = Edge(directory, dispatcher, pipeline, cluster.policies, access, limits)
     server = _Server(_http_settings(edge, listener.tls, limits))
     async with (
-        cluster.keep_registered(presence),
+        cluster.keep_registered(register),
         background(directory.follow()),
         asyncio.TaskGroup() as group,
     ):

@@ -2,127 +2,116 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
-
-from dynamo.llm.exceptions import EngineShutdown
-from dynamo.runtime import Context
+from typing import Protocol
 
 from draftlane.cluster.messages import Json, RequestReport
-from draftlane.engines.base import (
-    Engine,
-    EngineDeadError,
-    EngineInfo,
-    EngineOutput,
-    EngineRequest,
-    InvalidRequest,
-)
+from draftlane.engines.base import Engine, EngineInfo, EngineOutput, EngineRequest, InvalidRequest
 from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.worker.dynamo import protocol
-from draftlane.worker.keep_alive import Stream, with_pulse
-from draftlane.worker.kv_handoff import Tickets
+from draftlane.worker.dynamo.in_flight import InFlight
+from draftlane.worker.keep_alive import Stream, with_keep_alive
+from draftlane.worker.kv_handoff import HandoffIssuer, HandoffRedeemer
 from draftlane.worker.latency_meter import LatencyMeter
 
 
+class Context(Protocol):
+    """Dynamo's handle on a request. It is passed by keyword, as `context`."""
+
+    def id(self) -> str: ...
+
+    def async_killed_or_stopped(self) -> Awaitable[object]: ...
+
+
 class Handler:
-    """Dynamo passes `context` by that name, and moves a stream that ends in `EngineShutdown`."""
+    """A `payload` is a request in Dynamo's wire format."""
 
     def __init__(self, engine: Engine, info: EngineInfo) -> None:
         self._engine = engine
         self._info = info
         self._decoding = 0
-        self.in_flight = 0
-        self.is_closed = False
+        self.in_flight = InFlight()
         self.meter = LatencyMeter()
-        self.tickets = Tickets()
 
-    def generate(self, request: Json, context: Context) -> Stream:
-        return self._counted(with_pulse(self._generate(request, context)))
+    def generate(self, redeemer: HandoffRedeemer | None, payload: Json, context: Context) -> Stream:
+        return self.in_flight.track(with_keep_alive(self._generate(redeemer, payload, context)))
 
-    def prefill(self, request: Json, context: Context) -> Stream:
+    def prefill(self, issuer: HandoffIssuer, payload: Json, context: Context) -> Stream:
         """Computes the prompt's KV and keeps it. The answer tells the decode worker how to fetch it."""
-        return self._counted(self.tickets.issue(with_pulse(self._prefill(request, context))))
+        return self.in_flight.track(issuer.defer(with_keep_alive(self._prefill(payload, context))))
 
-    async def _counted(self, messages: Stream) -> Stream:
-        if self.is_closed:
-            raise EngineShutdown("The worker is stopping.")
-        self.in_flight += 1
+    async def _generate(self, redeemer: HandoffRedeemer | None, payload: Json, context: Context) -> Stream:
+        generated, stats = 0, SpecDecodeStats()
+        if redeemer is not None:
+            payload = await redeemer.redeem(payload)
         try:
-            async with aclosing(messages):
-                async for message in messages:
-                    yield message
-        except EngineDeadError:
-            raise EngineShutdown("The worker's engine has died.") from None
-        finally:
-            self.in_flight -= 1
-
-    async def _generate(self, request: Json, context: Context) -> Stream:
-        generated, tally = 0, SpecDecodeStats()
-        request = await self.tickets.redeem(request)
-        try:
-            generation = protocol.to_generation(request, context.id(), self._info)
-            if protocol.has_ended(generation, self._engine.decode):
-                await self._decline(request, context)
+            request = protocol.to_engine_request(payload, context.id(), self._info)
+            if protocol.has_ended(request, self._engine.decode):
+                await self._decline_handoff(payload, context)
                 return
-            async with aclosing(self._run(generation, context)) as chunks:
-                async for chunk in chunks:
-                    generated += len(chunk.tokens)
-                    message = protocol.to_pipeline(chunk, generation, generated)
-                    if generation.report and chunk.tally is not None:
-                        tally += chunk.tally  # With n > 1 the edge keeps the last, so each is a running sum.
+            async with aclosing(self._run(request, context)) as outputs:
+                async for output in outputs:
+                    generated += len(output.tokens)
+                    message = protocol.to_pipeline(output, request, generated)
+                    if request.report and output.tally is not None:
+                        stats += output.tally  # With n > 1 the frontend keeps only the last report.
                         report = RequestReport(
-                            spec_decode=tally, transferred_prompt_tokens=chunk.transferred_tokens
+                            spec_decode=stats, transferred_prompt_tokens=output.transferred_tokens
                         )
                         message["engine_data"] = report.model_dump(mode="json", by_alias=True)
                     yield message
         except InvalidRequest as error:
-            await self._decline(request, context)
+            await self._decline_handoff(payload, context)
             yield protocol.refusal(str(error))
 
-    async def _decline(self, request: Json, context: Context) -> None:
-        if (handoff := protocol.handoff_in(request)) is not None:
+    async def _decline_handoff(self, payload: Json, context: Context) -> None:
+        handoff = protocol.handoff_in(payload)
+        if handoff is not None:
             await self._engine.decline(context.id(), handoff)
 
-    async def _prefill(self, request: Json, context: Context) -> Stream:
+    async def _prefill(self, payload: Json, context: Context) -> Stream:
         arrived, handoff = time.perf_counter(), None
         try:
-            if (generation := protocol.to_prefill(request, context.id(), self._info)) is not None:
-                async for chunk in self._run(generation, context):
-                    handoff = chunk.handoff
+            request = protocol.to_prefill(payload, context.id(), self._info)
+            if request is not None:
+                async for output in self._run(request, context):
+                    handoff = output.handoff
         except InvalidRequest as error:
             yield protocol.refusal(str(error))
         else:
             yield protocol.handoff_message(handoff, time.perf_counter() - arrived)
 
-    async def _run(self, generation: EngineRequest, context: Context) -> AsyncGenerator[EngineOutput, None]:
-        """The engine's chunks, timed for the router, until they end or the client leaves."""
+    async def _run(self, request: EngineRequest, context: Context) -> AsyncGenerator[EngineOutput, None]:
+        """The engine's outputs, timed for the router, until they end or the client leaves."""
         has_begun, last = asyncio.Event(), 0.0
         tokens = steps = 0
-        abandoned = asyncio.create_task(self._abort_when_abandoned(generation, context, has_begun))
+        abandoned = asyncio.create_task(self._abort_when_abandoned(request, context, has_begun))
         try:
-            async with aclosing(self._engine.generate(generation)) as chunks:
-                async for chunk in chunks:
+            async with aclosing(self._engine.generate(request)) as outputs:
+                async for output in outputs:
                     now = time.perf_counter()
                     if not has_begun.is_set():
                         has_begun.set()
                         self._decoding += 1
                         last = now
-                    elif chunk.index == 0 and chunk.tokens:
+                    elif output.index == 0 and output.tokens:
                         self.meter.step(self._decoding, now - last)
-                        last, tokens, steps = now, tokens + len(chunk.tokens), steps + 1
-                    if chunk.index == 0 and chunk.finish_reason and steps and generation.drafts:
-                        prefill_seconds = generation.remote_prefill_seconds + chunk.prefill_seconds
-                        self.meter.finish(generation.kind, tokens, steps, prefill_seconds)
-                    yield chunk
+                        last, tokens, steps = now, tokens + len(output.tokens), steps + 1
+                    if output.index == 0 and output.finish_reason and steps and request.drafts:
+                        prefill_seconds = request.remote_prefill_seconds + output.prefill_seconds
+                        self.meter.finish(request.kind, tokens, steps, prefill_seconds)
+                    yield output
         finally:
             abandoned.cancel()
-            self._decoding -= has_begun.is_set()
+            if has_begun.is_set():
+                self._decoding -= 1
 
     async def _abort_when_abandoned(
-        self, generation: EngineRequest, context: Context, has_begun: asyncio.Event
+        self, request: EngineRequest, context: Context, has_begun: asyncio.Event
     ) -> None:
         """A queued request yields nothing, so the loop above would not notice that its client has left."""
         await context.async_killed_or_stopped()
-        if generation.handoff is not None:
+        if request.handoff is not None:
             await has_begun.wait()  # Fetching the KV is what frees it on the prefill worker.
-        await self._engine.abort(generation.id)
+        await self._engine.abort(request.id)

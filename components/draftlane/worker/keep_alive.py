@@ -1,6 +1,6 @@
 """Tells a slow worker from a frozen one.
 
-The pipeline moves a stream that stays silent. A chunk without tokens resets its timer, and no client sees it.
+The pipeline migrates a silent stream. A message without tokens resets its timer, and no client sees it.
 """
 
 import asyncio
@@ -10,14 +10,14 @@ from typing import Any
 
 Stream = AsyncGenerator[dict[str, Any], None]
 
-PULSE: dict[str, Any] = {"index": 0, "token_ids": []}
-PULSE_SECONDS = 1.0
+KEEP_ALIVE: dict[str, Any] = {"index": 0, "token_ids": []}
+KEEP_ALIVE_SECONDS = 1.0
 
 
-async def with_pulse(messages: Stream, seconds: float = PULSE_SECONDS) -> Stream:
-    """Passes on `messages`, with a `PULSE` after each period that had none."""
+async def with_keep_alive(messages: Stream, seconds: float = KEEP_ALIVE_SECONDS) -> Stream:
+    """Passes on `messages`, with a `KEEP_ALIVE` after each period that had none."""
     loop = asyncio.get_running_loop()
-    # One place, so that a slow reader holds the source back. None is the end.
+    # One slot, so that a slow reader holds the source back. None is the end.
     outbox: asyncio.Queue[dict[str, Any] | Exception | None] = asyncio.Queue(1)
     is_quiet = True
     timer: asyncio.TimerHandle
@@ -37,7 +37,7 @@ async def with_pulse(messages: Stream, seconds: float = PULSE_SECONDS) -> Stream
     def tick() -> None:
         nonlocal is_quiet, timer
         if is_quiet and outbox.empty():
-            outbox.put_nowait(PULSE)
+            outbox.put_nowait(KEEP_ALIVE)
         is_quiet, timer = True, loop.call_later(seconds, tick)
 
     pumping, timer = asyncio.create_task(pump()), loop.call_later(seconds, tick)

@@ -1,50 +1,55 @@
-"""The hand-off of a slow prefill.
+"""The deferred KV hand-off of a slow prefill.
 
 The pipeline takes the hand-off from a prefill worker's first message, and gives up on one that stays silent.
-So a prefill that outlasts a pulse opens with a ticket, which the decode worker exchanges for the real thing.
+So a prefill that outlasts a keep-alive period opens with a reference, which the decode worker redeems by RPC.
 """
 
 import asyncio
 from contextlib import aclosing
-from typing import Any
 from uuid import uuid4
 
 from draftlane.cluster.dynamo.rpc import WorkerRpc
 from draftlane.cluster.messages import Json
 from draftlane.worker.dynamo import protocol
-from draftlane.worker.keep_alive import PULSE, Stream
+from draftlane.worker.keep_alive import KEEP_ALIVE, Stream
 
 KEEP_SECONDS = 120
 
 
-class Tickets:
-    def __init__(self) -> None:
-        self.lease = 0
-        """This worker's."""
-        self.questioner: WorkerRpc | None = None
-        """Set on a decode worker."""
-        self._kept: dict[str, Json] = {}
+class HandoffIssuer:
+    """The prefill worker's side. Decode workers reach it as `instance_id`."""
 
-    async def issue(self, pulsed: Stream) -> Stream:
-        """Turns the first pulse into a ticket, and keeps the hand-off that follows."""
-        number = None
-        async with aclosing(pulsed):
-            async for message in pulsed:
-                if message is PULSE and number is None:
-                    number = uuid4().hex
-                    message = protocol.ticket_message({"lease": self.lease, "number": number})
-                elif message is not PULSE and number is not None:
-                    self._kept[number] = message
-                    asyncio.get_running_loop().call_later(KEEP_SECONDS, self._kept.pop, number, None)
+    def __init__(self, instance_id: int) -> None:
+        self._instance_id = instance_id
+        self._handoffs: dict[str, Json] = {}
+
+    async def defer(self, messages: Stream) -> Stream:
+        """Turns the first keep-alive into a reference, and keeps the hand-off that follows."""
+        key = None
+        async with aclosing(messages):
+            async for message in messages:
+                if message is KEEP_ALIVE and key is None:
+                    key = uuid4().hex
+                    message = protocol.deferral_message({"lease": self._instance_id, "number": key})
+                elif message is not KEEP_ALIVE and key is not None:
+                    self._handoffs[key] = message
+                    asyncio.get_running_loop().call_later(KEEP_SECONDS, self._handoffs.pop, key, None)
                 yield message
 
-    def answer(self, question: Json) -> Json:
-        """Any other question only asks whether this worker is alive."""
-        return self._kept.pop(question.get("number", ""), {})
+    def take(self, reference: Json) -> Json:
+        """Empty for a reference that is unknown, and for a ping."""
+        return self._handoffs.pop(reference.get("number", ""), {})
+
+
+class HandoffRedeemer:
+    """The decode worker's side."""
+
+    def __init__(self, rpc: WorkerRpc) -> None:
+        self._rpc = rpc
 
     async def redeem(self, request: Json) -> Json:
         """The request as if its prefill had been quick, or had not happened if that worker is lost."""
-        if (ticket := protocol.ticket_in(request)) is None or self.questioner is None:
+        reference = protocol.deferral_in(request)
+        if reference is None:
             return request
-        result: dict[str, Any] = {"prefill_result": await self.questioner.ask(ticket["lease"], ticket)}
-        return {**request, **result}
+        return {**request, "prefill_result": await self._rpc.call(reference["lease"], reference)}

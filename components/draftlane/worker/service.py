@@ -19,12 +19,13 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def run_worker(
-    cluster: Cluster, engine: Engine, plan: EngineConfig, offer: WorkerConfig
+    cluster: Cluster, engine: Engine, plan: EngineConfig, config: WorkerConfig
 ) -> AsyncIterator[None]:
     try:
         log.info("Loading %s", plan.model)
-        card = ModelRegistration(plan, offer, await engine.start())
-        worker = (PrefillWorker if plan.role is Role.PREFILL else LaneWorker)(cluster, engine, card)
+        model = ModelRegistration(plan, config, await engine.start())
+        worker_type = PrefillWorker if plan.role is Role.PREFILL else LaneWorker
+        worker = worker_type(cluster, engine, model)
         async with worker.serving(), background(worker.keep_reporting()):
             yield
             await worker.leave()

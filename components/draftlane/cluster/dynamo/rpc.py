@@ -1,23 +1,25 @@
-"""A line to one worker that does not depend on NATS. It runs over the request plane."""
+"""Calls to one worker that do not depend on NATS. They run over the request plane."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from dynamo.runtime import Client, DistributedRuntime
+from dynamo.runtime import Client
 
-from draftlane.cluster.dynamo.runtime import serve_endpoint
+from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
 from draftlane.cluster.messages import Json
 from draftlane.cluster.settings import stall_seconds
 
 _ENDPOINT = "draftlane.cluster.questions"
 
 
-async def answer_questions(runtime: DistributedRuntime, answer: Callable[[Json], Json]) -> None:
-    async def respond(question: Json) -> AsyncIterator[Json]:
-        yield answer(question)
+async def serve_rpc(session: Session, handle: Callable[[Json], Json] = lambda _: {}) -> None:
+    """Every worker serves it, if only to answer pings. A ping is an empty request."""
 
-    await serve_endpoint(runtime.endpoint(_ENDPOINT), respond)
+    async def reply(request: Json) -> AsyncIterator[Json]:
+        yield handle(request)
+
+    await serve_endpoint(session.runtime.endpoint(_ENDPOINT), reply)
 
 
 class WorkerRpc:
@@ -25,18 +27,19 @@ class WorkerRpc:
         self._client = client
 
     @classmethod
-    async def on(cls, runtime: DistributedRuntime) -> Self:
-        return cls(await runtime.endpoint(_ENDPOINT).client())
+    async def connect(cls, session: Session) -> Self:
+        return cls(await session.runtime.endpoint(_ENDPOINT).client())
 
     def registered(self) -> list[int]:
         """The lease of every worker in etcd."""
         return self._client.instance_ids()
 
-    async def ask(self, lease: int, question: Json) -> Json | None:
+    async def call(self, lease: int, request: Json) -> Json | None:
         """None if that worker is dead or frozen."""
         try:
             async with asyncio.timeout(stall_seconds()):
-                answers = [each async for each in await self._client.direct(question, lease, annotated=False)]
+                stream = await self._client.direct(request, lease, annotated=False)
+                replies = [reply async for reply in stream]
         except Exception:  # Dynamo raises bare ones.
             return None
-        return answers[0] if answers else None
+        return replies[0] if replies else None

@@ -4,29 +4,40 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from dynamo.runtime import DistributedRuntime, Endpoint
 
+from draftlane.cluster.dynamo.workarounds import SETTINGS
 from draftlane.cluster.settings import LOOPBACK, Servers, node_address, stall_seconds
 from draftlane.errors import DraftlaneError
 
 _LISTENERS = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
-_DEFAULTS = {
-    "DYN_DISABLE_FRONTEND_ADMIN_API": "1",
-    # Hold a stream's headers until its first chunk, so that a worker's refusal gets a true status.
-    "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "30000",
-    # Renewed at half time, so it outlasts an outage of etcd of 150 s. Frontends evict the dead sooner.
-    "ETCD_LEASE_TTL": "300",
-    "ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "5",  # It blocks the event loop. We do the waiting.
-}
+_OWN_KEY = "draftlane.cluster.lease"
+
+
+@dataclass(frozen=True)
+class Session:
+    """A runtime, which is tied to one etcd lease and one token for life."""
+
+    runtime: DistributedRuntime
+
+    @property
+    def lease(self) -> int:
+        """It is also the runtime's instance id, in every namespace."""
+        return self.runtime.endpoint(_OWN_KEY).connection_id()
+
+    async def write_own_key(self) -> None:
+        """Fails unless etcd accepts both the lease and the token. Each use also renews a simple token."""
+        await self.runtime.endpoint(_OWN_KEY).register_endpoint_instance()
 
 
 @contextmanager
-def dynamo_runtime(servers: Servers | None, request_plane: str = "tcp") -> Iterator[DistributedRuntime]:
+def open_session(servers: Servers | None, request_plane: str = "tcp") -> Iterator[Session]:
     """With no servers, discovery stays within this process."""
     address = node_address() if servers else LOOPBACK
-    for name, value in (_DEFAULTS | dict.fromkeys(_LISTENERS, address)).items():
+    for name, value in (SETTINGS | dict.fromkeys(_LISTENERS, address)).items():
         os.environ.setdefault(name, value)
     if address != LOOPBACK:  # A frontend on another node fetches the tokenizer from its worker, on this port.
         os.environ.setdefault("DYN_SYSTEM_PORT", "0")  # Any free one.
@@ -40,7 +51,7 @@ def dynamo_runtime(servers: Servers | None, request_plane: str = "tcp") -> Itera
         os.environ.setdefault("DYN_HTTP_BACKEND_STREAM_TIMEOUT_SECS", str(stall_seconds()))
         runtime = DistributedRuntime(loop, "etcd", request_plane, event_plane="nats")
     try:
-        yield runtime
+        yield Session(runtime)
     finally:
         runtime.shutdown()
 

@@ -1,4 +1,4 @@
-"""A worker's presence in one Dynamo namespace: its endpoint, its model card, its KV events and its load."""
+"""A worker's membership of one Dynamo namespace: its endpoint, its model card, its KV events and its load."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
-from dynamo.runtime import Context, DistributedRuntime, Endpoint
+from dynamo.runtime import Context, Endpoint
 
-from draftlane.cluster.dynamo.runtime import serve_endpoint
+from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
 from draftlane.cluster.messages import Json
 from draftlane.cluster.tasks import background
+from draftlane.planning.kv_format import Role
+from draftlane.worker.dynamo.model_card import publish_model_card
 from draftlane.worker.registration import ModelRegistration
 
 Generate = Callable[[Json, Context], AsyncGenerator[dict[str, Any], None]]
@@ -41,22 +43,23 @@ class Membership:
 
 
 @asynccontextmanager
-async def member(
-    runtime: DistributedRuntime, namespace: str, name: str, card: ModelRegistration, generate: Generate
+async def join_namespace(
+    session: Session, namespace: str, name: str, model: ModelRegistration, generate: Generate
 ) -> AsyncIterator[Membership]:
     """Serves `generate` as the model `name`."""
-    endpoint = runtime.endpoint(f"{namespace}.{card.component}.generate")
+    component = "prefill" if model.plan.role is Role.PREFILL else "worker"
+    endpoint = session.runtime.endpoint(f"{namespace}.{component}.generate")
     async with AsyncExitStack() as stack:
         load = WorkerMetricsPublisher()
         await load.create_endpoint(endpoint)
-        if card.engine.kv_events is not None:
+        if model.engine.kv_events is not None:
             events = KvEventPublisher(
                 endpoint,
-                kv_block_size=card.engine.block_size,
-                zmq_endpoint=card.engine.kv_events,
+                kv_block_size=model.engine.block_size,
+                zmq_endpoint=model.engine.kv_events,
                 enable_local_indexer=True,  # A frontend that starts later asks this for what it missed.
             )
             stack.callback(events.shutdown)
         await stack.enter_async_context(background(serve_endpoint(endpoint, generate)))
-        await card.register(endpoint, name)
-        yield Membership(endpoint, load, card.engine.kv_blocks)
+        await publish_model_card(endpoint, name, model)
+        yield Membership(endpoint, load, model.engine.kv_blocks)

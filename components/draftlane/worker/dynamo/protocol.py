@@ -1,4 +1,4 @@
-"""Translates between the pipeline's requests and chunks, and the engine seam. Pure."""
+"""Translates between the pipeline's requests and messages, and the engine seam. Pure."""
 
 import json
 from collections.abc import Callable
@@ -28,13 +28,14 @@ _SAMPLING = {
 }
 
 
-def to_generation(request: Json, request_id: str, engine: EngineInfo) -> EngineRequest:
+def to_engine_request(request: Json, request_id: str, engine: EngineInfo) -> EngineRequest:
     options = RequestOptions.from_annotations(request.get("annotations") or ())
     extra = request.get("extra_args") or {}
     stops = request["stop_conditions"]
     # Anthropic's clients send a budget to any model. One that does not think is within it.
     budget = options.thinking_budget if engine.can_limit_thinking else None
-    asked = {name: request[group].get(name) for group, names in _SAMPLING.items() for name in names} | {
+    asked = {name: request[group].get(name) for group, names in _SAMPLING.items() for name in names}
+    asked |= {
         "stop_token_ids": [*(stops.get("stop_token_ids") or ()), *(stops.get("stop_token_ids_hidden") or ())],
         "thinking_token_budget": budget or stops.get("max_thinking_tokens"),
         "allowed_token_ids": (extra.get("sampling_options") or {}).get("allowed_token_ids"),
@@ -44,10 +45,10 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> EngineR
     sampling = {**engine.sampling_defaults, **_given(asked)}
     resumed = options.max_tokens - stops["max_tokens"] if options.max_tokens else 0
     wanted = None if options.max_tokens == OPEN_ENDED else options.max_tokens or stops.get("max_tokens")
-    sampling["max_tokens"] = max(
-        _max_tokens(len(request["token_ids"]) - resumed, wanted, engine) - resumed, 0
-    )
-    if (handoff := handoff_in(request)) is None and not engine.can_prefill:
+    granted = _max_tokens(len(request["token_ids"]) - resumed, wanted, engine)
+    sampling["max_tokens"] = max(granted - resumed, 0)
+    handoff = handoff_in(request)
+    if handoff is None and not engine.can_prefill:
         raise InvalidRequest(
             "This worker uses MoRI-IO and cannot prefill. Start a prefill worker, and keep `n` at 1."
         )
@@ -67,15 +68,17 @@ def to_generation(request: Json, request_id: str, engine: EngineInfo) -> EngineR
     )
 
 
-def has_ended(generation: EngineRequest, decode: Callable[[list[int]], str]) -> bool:
-    """The pipeline also moves a stream whose worker was lost just after its last token."""
-    if not generation.resumed:
+def has_ended(request: EngineRequest, decode: Callable[[list[int]], str]) -> bool:
+    """The pipeline also migrates a stream whose worker was lost just after its last token."""
+    if not request.resumed:
         return False
-    sampling, answer = generation.sampling, generation.prompt[-generation.resumed :]
+    sampling, answer = request.sampling, request.prompt[-request.resumed :]
     if not sampling["max_tokens"] or answer[-1] in sampling["stop_token_ids"]:
         return True
-    stops = () if "min_tokens" in sampling else sampling.get("stop", ())  # An early one may not have counted.
-    return bool(stops) and any(map(decode(answer).__contains__, stops))
+    if not sampling.get("stop") or "min_tokens" in sampling:  # An early stop string may not have counted.
+        return False
+    text = decode(answer)
+    return any(stop in text for stop in sampling["stop"])
 
 
 def to_prefill(request: Json, request_id: str, engine: EngineInfo) -> EngineRequest | None:
@@ -100,11 +103,11 @@ def handoff_message(handoff: Json | None, seconds: float = 0.0) -> dict[str, Any
     return {"token_ids": [], "disaggregated_params": {"kv_transfer_params": handoff, "seconds": seconds}}
 
 
-def ticket_message(ticket: Json) -> dict[str, Any]:
-    return {"token_ids": [], "disaggregated_params": {"ticket": ticket}}
+def deferral_message(reference: Json) -> dict[str, Any]:
+    return {"token_ids": [], "disaggregated_params": {"ticket": reference}}
 
 
-def ticket_in(request: Json) -> Json | None:
+def deferral_in(request: Json) -> Json | None:
     return _from_prefill(request).get("ticket")
 
 
@@ -116,23 +119,23 @@ def _from_prefill(request: Json) -> Json:
     return (request.get("prefill_result") or {}).get("disaggregated_params") or {}
 
 
-def to_pipeline(chunk: EngineOutput, generation: EngineRequest, generated: int) -> dict[str, Any]:
-    """`generated` counts the tokens of all choices so far, this chunk's included."""
-    message: dict[str, Any] = {"index": chunk.index, "token_ids": chunk.tokens}
-    if chunk.candidates is not None:
+def to_pipeline(output: EngineOutput, request: EngineRequest, generated: int) -> dict[str, Any]:
+    """`generated` counts the tokens of all choices so far, this output's included."""
+    message: dict[str, Any] = {"index": output.index, "token_ids": output.tokens}
+    if output.candidates is not None:
         message["log_probs"] = [
             next(candidate.logprob for candidate in candidates if candidate.token_id == token)
-            for token, candidates in zip(chunk.tokens, chunk.candidates, strict=True)
+            for token, candidates in zip(output.tokens, output.candidates, strict=True)
         ]
-        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in chunk.candidates]
-    if chunk.finish_reason is not None:
-        message["finish_reason"] = chunk.finish_reason
-        prompt_tokens = len(generation.prompt) - generation.resumed
+        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in output.candidates]
+    if output.finish_reason is not None:
+        message["finish_reason"] = output.finish_reason
+        prompt_tokens = len(request.prompt) - request.resumed
         message["completion_usage"] = {
             "prompt_tokens": prompt_tokens,
-            "completion_tokens": generation.resumed + generated,
-            "total_tokens": len(generation.prompt) + generated,
-            "prompt_tokens_details": {"cached_tokens": min(chunk.cached_prompt_tokens, prompt_tokens)},
+            "completion_tokens": request.resumed + generated,
+            "total_tokens": len(request.prompt) + generated,
+            "prompt_tokens_details": {"cached_tokens": min(output.cached_prompt_tokens, prompt_tokens)},
         }
     return message
 
@@ -155,10 +158,12 @@ def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> in
     room = engine.context_length - prompt_tokens
     if room < (asked or 1):
         answer = f" and `max_tokens` asks for {asked} more" if asked else ""
-        other_fix = ", or add a plain lane: the limit is the drafter's" * engine.drafter_limits_context
+        fix = "Shorten the prompt or the answer"
+        if engine.drafter_limits_context:
+            fix += ", or add a plain lane: the limit is the drafter's"
         raise InvalidRequest(
             f"{CONTEXT_EXCEEDED} {engine.context_length} tokens, but the prompt has {prompt_tokens}{answer}. "
-            f"Shorten the prompt or the answer{other_fix}."
+            f"{fix}."
         )
     wanted: int = asked or engine.sampling_defaults.get("max_tokens", room)
     return min(wanted, room, engine.max_tokens_cap or room)

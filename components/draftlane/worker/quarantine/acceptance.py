@@ -14,7 +14,7 @@ USUAL_WINDOWS = 30
 """How many windows the usual acceptance remembers."""
 
 
-class AcceptanceWatch:
+class AcceptanceMonitor:
     """Every worker's window spans the same seconds, so a drop that hits all of them shows in all at once."""
 
     def __init__(self, window_seconds: float) -> None:
@@ -48,7 +48,7 @@ class AcceptanceWatch:
             self._behind_since = now
         return now - self._behind_since >= self._window / 2
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Start a new window: what came before a return to service says nothing about what follows."""
         self._samples.clear()
         self.acceptance = self._behind_since = None

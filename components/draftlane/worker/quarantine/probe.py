@@ -7,7 +7,7 @@ from draftlane.speculation.stats import SpecDecodeStats
 
 TOKENS = 48
 
-_EASY = (
+_EASY_PROMPTS = (
     "The days of the week are Monday, Tuesday,",
     "The months of the year are January, February,",
     "def add(a, b):\n    return a + b\n\n\ndef subtract(a, b):\n",
@@ -30,10 +30,10 @@ async def probe(engine: Engine, info: EngineInfo) -> float:
             "ignore_eos": True,
             "max_tokens": min(TOKENS, info.context_length - len(prompt)),
         }
-        chunks = [
-            chunk async for chunk in engine.generate(EngineRequest(f"probe-{number}", prompt, sampling))
+        outputs = [
+            output async for output in engine.generate(EngineRequest(f"probe-{number}", prompt, sampling))
         ]
-        return chunks[-1].tally or SpecDecodeStats()
+        return outputs[-1].tally or SpecDecodeStats()
 
-    total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY))), SpecDecodeStats())
+    total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY_PROMPTS))), SpecDecodeStats())
     return sum(total.accepted_at[:1]) / max(total.steps, 1)
