@@ -12,14 +12,16 @@ import random
 import statistics
 import time
 
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
-from draftlane.speculation.governor.governor import Governor, Step
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.modes import EngineTraits, ladder
+from draftlane.speculation.governor.modes import EngineTraits, candidate_depths
 
 STEPS = 2000
 ENGINES = {
-    "lookup": (EngineTraits(lookup=True), NGRAM_DEFAULTS.max_depth),
+    "lookup": (EngineTraits(free_drafts=True), NGRAM_DEFAULTS.max_depth),
     "model, asynchronous": (EngineTraits(asynchronous=True, sees_drafts=False), 7),
     "model, synchronous": (EngineTraits(), 7),
 }
@@ -28,12 +30,12 @@ ENGINES = {
 def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
     """Microseconds, for each step."""
     luck = random.Random(0)
-    governor = Governor(engine, ladder(ceiling, 4), 4)
-    load = Load(batch_size, 512)
+    governor = create_governor(engine, candidate_depths(ceiling, 4), 4)
+    load, policy = Load(batch_size, 512), DepthPolicy()
     chances = {f"request-{index}": 0.95 if index % 3 == 0 else 0.5 for index in range(batch_size)}
     request_ids = list(chances)
     for request_id in request_ids:
-        governor.admit(request_id, max_tokens=1 << 20)
+        governor.add_request(DraftRequest(request_id, max_tokens=1 << 20))
 
     costs = []
     drafts: list[list[int]] = [[] for _ in request_ids]
@@ -52,7 +54,7 @@ def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
         seconds = (0.02 + 2e-5 * (batch_size + verified)) * luck.gauss(1, 0.05)
 
         start = time.perf_counter()
-        depth = governor.choose(load, ceiling)
+        depth = governor.choose(load, policy, ceiling)
         governor.observe(Step(load, depth, seconds, request_ids, sampled, verifying, verified))
         cost = time.perf_counter() - start
         proposed = [[1] * depth for _ in request_ids]

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.governor.bandit import DepthBandit
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.uniform import UniformGovernor
 
 STEPS = 5000
 LOAD = Load(batch_size=32, context_tokens=512)
@@ -67,7 +67,7 @@ def read_sweeps(path: Path) -> dict[str, dict[int, Row]]:
 
 
 def replay(name: str, rows: dict[int, Row], random: np.random.Generator) -> Result:
-    governor = UniformGovernor(tuple(rows))
+    governor = DepthBandit(tuple(rows))
     tokens, elapsed = 0, 0.0
     settled, probes = [], 0
     for _ in range(STEPS):

@@ -259,10 +259,10 @@ async def test_captured_graphs_cover_every_depth_that_the_governor_runs(rig):
 
 @BOTH
 async def test_a_drafter_with_a_fixed_depth_is_cut_but_never_told(rig, asynchronous):
-    def as_gpu_ngram(config):
-        config.speculative_config.method = "ngram_gpu"
+    def as_suffix(config):
+        config.speculative_config.method = "suffix"
 
-    engine = await rig("ngram", asynchronous, DepthPolicy(2), adjust=as_gpu_ngram)
+    engine = await rig("ngram", asynchronous, DepthPolicy(2), adjust=as_suffix)
     engine.add("a", good=1)
     assert engine.step().num_spec_tokens_to_schedule == CEILING
     assert engine.depths(2) == {"a": 2}
@@ -313,7 +313,7 @@ async def test_nothing_is_kept_of_requests_that_finished_or_were_aborted(rig, as
     scheduler = engine.scheduler
     assert not (scheduler.requests or scheduler._opted_out or scheduler._with_stop_strings)
     assert not scheduler._in_flight
-    assert asynchronous or not scheduler._governor._trimmer._tracks
+    assert asynchronous or not scheduler._governor._trimmer._requests
 
 
 async def test_steps_go_on_when_the_worker_stops_reading_or_is_gone(rig):

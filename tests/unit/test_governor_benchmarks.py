@@ -41,8 +41,8 @@ def test_replay_names_what_is_wrong_with_a_file(tmp_path, text, complaint):
     assert complaint in process.stderr
 
 
-def test_the_best_fixed_depth_is_one_depth_for_every_cell(speed):
-    def cell(draftlane, shallow, deep):
+def test_the_best_fixed_depth_is_one_depth_for_every_bucket(speed):
+    def bucket(draftlane, shallow, deep):
         rates = dict.fromkeys(speed.Contest("model", "ngram").servers, 100) | {
             "depth 2": shallow,
             "depth 16": deep,
@@ -50,7 +50,7 @@ def test_the_best_fixed_depth_is_one_depth_for_every_cell(speed):
         }
         return speed.Cell("w", 1, {name: [rate] for name, rate in (rates | {"draftlane": draftlane}).items()})
 
-    summary = speed.summarise([cell(1000, shallow=400, deep=900), cell(90, shallow=100, deep=25)])
+    summary = speed.summarise([bucket(1000, shallow=400, deep=900), bucket(90, shallow=100, deep=25)])
     assert summary.pop("best_fixed") == "depth 2"
     assert summary == pytest.approx(
         {
@@ -58,7 +58,7 @@ def test_the_best_fixed_depth_is_one_depth_for_every_cell(speed):
             "vs_best_fixed": 1.5,
             "vs_table": 6,
             "worst_vs_plain": 0.9,
-            "worst_vs_best_of_cell": 0.9,
+            "worst_vs_best_of_bucket": 0.9,
         }
     )
 

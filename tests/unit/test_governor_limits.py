@@ -13,9 +13,16 @@ from hypothesis import strategies as st
 from draftlane.engines.vllm.governor_client import DEPTH_TABLE, GovernorClient, capture_table
 from draftlane.engines.vllm.ipc import GovernorSettings
 from draftlane.speculation.depth import DepthPolicy, GovernorState
-from draftlane.speculation.governor.governor import Governor, Step
-from draftlane.speculation.governor.load import CellTracker, Load
-from draftlane.speculation.governor.modes import EngineTraits, Mode, choose_mode, ladder, under_policy
+from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.create import create_governor
+from draftlane.speculation.governor.load import BucketTracker, Load
+from draftlane.speculation.governor.modes import (
+    EngineTraits,
+    Mode,
+    candidate_depths,
+    choose_mode,
+    under_policy,
+)
 from draftlane.speculation.governor.timer import StepTimer
 from draftlane.speculation.methods import Method, Speculation
 
@@ -23,12 +30,12 @@ from draftlane.speculation.methods import Method, Speculation
 @pytest.mark.parametrize(
     ("engine", "mode"),
     [
-        (EngineTraits(lookup=True), Mode.PER_REQUEST),
-        (EngineTraits(lookup=True, full_graphs=True), Mode.PER_REQUEST),
+        (EngineTraits(free_drafts=True), Mode.PER_REQUEST),
+        (EngineTraits(free_drafts=True, full_graphs=True), Mode.PER_REQUEST),
         (EngineTraits(), Mode.PER_REQUEST),
         (EngineTraits(full_graphs=True), Mode.UNIFORM),
-        (EngineTraits(lookup=True, asynchronous=True), Mode.UNIFORM),
-        (EngineTraits(lookup=True, data_parallel=True), Mode.FIXED),
+        (EngineTraits(free_drafts=True, asynchronous=True), Mode.UNIFORM),
+        (EngineTraits(free_drafts=True, data_parallel=True), Mode.FIXED),
         (EngineTraits(data_parallel=True, operator_table=True), Mode.FIXED),
         (EngineTraits(asynchronous=True, adaptive_verification=True), Mode.ASIDE),
         (EngineTraits(operator_table=True), Mode.ASIDE),
@@ -39,11 +46,11 @@ def test_the_mode_respects_the_engine(engine, mode):
 
 
 @pytest.mark.parametrize(
-    ("ceiling", "start", "rungs"),
+    ("ceiling", "start", "depths"),
     [(1, 4, (0, 1)), (7, 5, (0, 1, 2, 3, 4, 5, 6, 7)), (15, 7, (0, 1, 2, 3, 4, 6, 7, 9, 13, 15))],
 )
-def test_the_ladder_holds_zero_the_recipe_and_the_ceiling(ceiling, start, rungs):
-    assert ladder(ceiling, start) == rungs
+def test_the_candidate_depths_hold_zero_the_recipe_and_the_ceiling(ceiling, start, depths):
+    assert candidate_depths(ceiling, start) == depths
 
 
 @pytest.mark.parametrize(
@@ -57,7 +64,7 @@ def test_the_ladder_holds_zero_the_recipe_and_the_ceiling(ceiling, start, rungs)
     ],
 )
 def test_a_policy_shows_in_the_state_before_any_step(policy, shown):
-    state = under_policy(GovernorState("uniform", "Because.", depth=4, ceiling=8), policy)
+    state = under_policy(GovernorState("uniform", depth=4, ceiling=8), policy)
     assert (state.mode, state.depth, state.ceiling) == shown
 
 
@@ -82,9 +89,13 @@ def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, **flags):
         return args.speculative_config, GovernorSettings.from_environment()
 
 
-def test_graphs_are_declared_for_the_ladder_and_for_a_depth_pinned_at_launch(tmp_path):
+def test_graphs_are_declared_for_the_candidates_and_for_a_depth_pinned_at_launch(tmp_path):
     config, exported = configured(tmp_path, pin=11)
-    assert {depth for _, _, depth in config[DEPTH_TABLE]} == set(exported.ladder) == {*ladder(15, 7), 11}
+    assert (
+        {depth for _, _, depth in config[DEPTH_TABLE]}
+        == set(exported.depths)
+        == {*candidate_depths(15, 7), 11}
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,21 +114,21 @@ def test_no_table_is_declared_where_it_would_buy_nothing(tmp_path, engine):
 @pytest.mark.parametrize(("pin", "built_for"), [(None, 7), (3, 3), (0, 1), (99, 15)])
 def test_a_data_parallel_engine_is_built_for_the_depth_that_it_will_keep(tmp_path, pin, built_for):
     config, exported = configured(tmp_path, pin=pin, data_parallel_size=2)
-    assert config["num_speculative_tokens"] == max(exported.ladder) == built_for
+    assert config["num_speculative_tokens"] == max(exported.depths) == built_for
 
 
 @pytest.mark.parametrize(("max_batch", "largest"), [(64, 64), (None, 256), (None, 1024)])
-def test_every_rung_is_declared_up_to_nearly_the_largest_batch(max_batch, largest):
-    rungs = ladder(15, 7)
-    table = capture_table(rungs, 7, max_batch)
+def test_every_candidate_depth_is_declared_up_to_nearly_the_largest_batch(max_batch, largest):
+    depths = candidate_depths(15, 7)
+    table = capture_table(depths, 7, max_batch)
     assert table[0][0] == 1
-    assert {depth for batch, _, depth in table if largest - len(rungs) < batch <= largest} == set(rungs)
+    assert {depth for batch, _, depth in table if largest - len(depths) < batch <= largest} == set(depths)
 
 
-def test_a_load_on_a_border_keeps_to_one_cell():
-    cell = CellTracker()
-    assert len({cell(Load(batch, context)) for batch in (31, 33, 32, 35) for context in (1000, 1100)}) == 1
-    assert len({cell(Load(batch, context)) for batch in (1, 2, 4, 64) for context in (100, 9000)}) == 8
+def test_a_load_on_a_border_keeps_to_one_bucket():
+    bucket = BucketTracker()
+    assert len({bucket(Load(batch, context)) for batch in (31, 33, 32, 35) for context in (1000, 1100)}) == 1
+    assert len({bucket(Load(batch, context)) for batch in (1, 2, 4, 64) for context in (100, 9000)}) == 8
 
 
 steps = st.tuples(
@@ -128,21 +139,21 @@ steps = st.tuples(
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "engine",
-    [EngineTraits(lookup=True), EngineTraits(), EngineTraits(full_graphs=True)],
+    [EngineTraits(free_drafts=True), EngineTraits(), EngineTraits(full_graphs=True)],
     ids=["lookup", "model", "graphs"],
 )
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.lists(steps, min_size=5, max_size=30))
 def test_no_timing_however_wild_can_fail_a_step(engine, phases):
     """An exception in the governor would take the engine core with it."""
-    governor, names = Governor(engine, ladder(8, 4), 4), [str(index) for index in range(80)]
+    governor, names = create_governor(engine, candidate_depths(8, 4), 4), [str(index) for index in range(80)]
     for name in names:
-        governor.admit(name, 1 << 30)
+        governor.add_request(DraftRequest(name, 1 << 30))
     drafts = {}
     for batch_size, context, seconds, repeats in phases:
         load, running = Load(batch_size, context), names[:batch_size]
         for _ in range(repeats):
-            depth = governor.choose(load, 8)
+            depth = governor.choose(load, DepthPolicy(), 8)
             drafts = {name: draft for name in running if (draft := drafts.get(name))}
             sampled = [[1] * (1 + context % (1 + len(drafts.get(name, ())))) for name in running]
             governor.observe(

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.governor.governor import Governor, Step
+from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.modes import EngineTraits, ladder
+from draftlane.speculation.governor.modes import EngineTraits, candidate_depths
 from draftlane.speculation.governor.payoff import best_depths
-from draftlane.speculation.governor.streaks import STANDINGS, STREAKS, Streaks
+from draftlane.speculation.governor.run_lengths import RUN_LENGTHS, STATES, RunLengthModel
 
 CEILING, START = 32, 4
 RIGHT, WRONG = 1, 0
@@ -28,24 +29,25 @@ class Engine:
     entry: float = 0.0
     token: float = 0.001
     sees_drafts: bool = True
+    policy: DepthPolicy = field(default_factory=DepthPolicy)
     chances: dict[str, float] = field(default_factory=dict)
     drafts: dict[str, list[int]] = field(default_factory=dict)
     luck: random.Random = field(default_factory=lambda: random.Random(0))
 
     def __post_init__(self):
-        traits = EngineTraits(lookup=True, sees_drafts=self.sees_drafts)
-        self.governor = Governor(traits, ladder(CEILING, START), START)
+        traits = EngineTraits(free_drafts=True, sees_drafts=self.sees_drafts)
+        self.governor = create_governor(traits, candidate_depths(CEILING, START), START)
         self.tokens, self.seconds = 0, 0.0
 
     def add(self, name, chance, max_tokens=1 << 30):
         self.chances[name] = chance
-        self.governor.admit(name, max_tokens)
+        self.governor.add_request(DraftRequest(name, max_tokens))
         return self
 
     def remove(self, name):
         del self.chances[name]
         self.drafts.pop(name, None)
-        self.governor.release(name)
+        self.governor.remove_request(name)
 
     def run(self, steps):
         """Each request's mean depth."""
@@ -63,7 +65,7 @@ class Engine:
     def _step(self):
         names = list(self.chances)
         load = Load(len(names), 500)
-        depth = self.governor.choose(load, CEILING)
+        depth = self.governor.choose(load, self.policy, CEILING)
         verified = sum(map(len, self.drafts.values()))
         seconds = self.step + self.entry * (verified > 0) + self.token * (len(names) + verified)
         sampled = [self._sample(name) for name in names]
@@ -104,7 +106,7 @@ def test_a_request_that_copies_drafts_deep_while_its_neighbours_do_not(sees_draf
 def test_it_beats_every_pinned_depth_on_a_mixed_batch():
     def rate(pin):
         engine = mixed()
-        engine.governor.policy = DepthPolicy(pin)
+        engine.policy = DepthPolicy(pin)
         return engine.rate(600)
 
     assert rate(None) > 1.15 * max(map(rate, (0, 2, 4, 8, 16, 32)))
@@ -159,7 +161,7 @@ def test_a_machine_that_slows_down_keeps_its_depths():
 
 def test_no_token_is_verified_that_max_tokens_would_cut_off():
     engine = Engine().add("a", 1.0, max_tokens=21)
-    engine.governor.policy = DepthPolicy(16)
+    engine.policy = DepthPolicy(16)
     assert [engine.run(1)["a"] for _ in range(2)] == [16, 2]
 
 
@@ -200,7 +202,7 @@ def test_every_draft_obeys_the_policy_from_the_next_step(phases):
     for pin, cap, chances, engine.token in phases:
         for index, chance in enumerate(chances):
             engine.add(str(index), chance)
-        engine.governor.policy = DepthPolicy(pin, cap)
+        engine.policy = DepthPolicy(pin, cap)
         ceiling = CEILING if cap is None else min(cap, CEILING)
         for _ in range(20):
             depths = set(engine.run(1).values())
@@ -209,21 +211,21 @@ def test_every_draft_obeys_the_policy_from_the_next_step(phases):
 
 @pytest.mark.parametrize("token", [0.01, 0.1, 0.4])
 def test_the_depths_are_within_a_few_percent_of_the_exact_solution(token):
-    streaks = Streaks(CEILING)
-    reach = streaks.reach()
+    model = RunLengthModel(CEILING)
+    reach = model.survival()
 
     def time_to_end(depths_to_try):
-        times = np.zeros(STANDINGS)
-        for standing in reversed(range(STANDINGS)):
+        times = np.zeros(STATES)
+        for state in reversed(range(STATES)):
             options = []
-            for depth in depths_to_try(standing):
-                step, survival = 1 + token * depth, reach[standing, depth]
-                longest = standing % STREAKS == STREAKS - 1
-                later = times[streaks.ahead[standing, depth + 1]]
+            for depth in depths_to_try(state):
+                step, survival = 1 + token * depth, reach[state, depth]
+                longest = state % RUN_LENGTHS == RUN_LENGTHS - 1
+                later = times[model.ahead[state, depth + 1]]
                 options.append(step / (1 - survival) if longest else step + survival * later)
-            times[standing] = min(options)
+            times[state] = min(options)
         return times
 
-    chosen, _ = best_depths(streaks, entry=0.0, token=token, limit=CEILING)
-    best = time_to_end(lambda standing: range(CEILING + 1))
-    assert (time_to_end(lambda standing: [chosen[standing]]) / best).max() < 1.02
+    chosen, _ = best_depths(model, entry=0.0, token=token, limit=CEILING)
+    best = time_to_end(lambda state: range(CEILING + 1))
+    assert (time_to_end(lambda state: [chosen[state]]) / best).max() < 1.02

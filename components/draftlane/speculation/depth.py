@@ -25,11 +25,11 @@ class DepthEstimate:
 @dataclass(frozen=True)
 class GovernorState:
     mode: str
-    reason: str
-    """Why the governor is in this mode, as a sentence for an operator."""
     depth: float
     """The depth chosen. Where each request has its own, the mean over the batch."""
     ceiling: int
+    reason: str = ""
+    """Why the governor is in this mode, as a sentence for an operator."""
     batch_size: int = 0
     acceptance: tuple[float | None, ...] = ()
     """For each position, the chance that the draft is accepted at least that far."""

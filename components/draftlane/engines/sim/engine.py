@@ -21,9 +21,9 @@ from draftlane.errors import DraftlaneError
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.kv_format import Connector, KvFormat, Role, describe_kv
 from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.governor.bandit import DepthBandit
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.modes import ladder, under_policy
-from draftlane.speculation.governor.uniform import UniformGovernor
+from draftlane.speculation.governor.modes import candidate_depths, under_policy
 from draftlane.speculation.stats import SpecDecodeStats
 
 BLOCK_SIZE = 16
@@ -39,7 +39,7 @@ class SimEngine:
         self._governor = None
         if plan.speculation is not None:
             start = plan.speculation.start_depth
-            self._governor = UniformGovernor(ladder(self._max_depth, start), start)
+            self._governor = DepthBandit(candidate_depths(self._max_depth, start), start)
         self._load = Load(1, 0)
         self._acceptance = settings.acceptance_now()
         self._sequences: list[Sequence] = []  # In order of arrival. The first `max_num_seqs` run.

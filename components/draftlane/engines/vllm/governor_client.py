@@ -10,7 +10,7 @@ import msgspec
 
 from draftlane.engines.vllm.ipc import NO_DRAFTS, GovernorSettings, encode
 from draftlane.speculation.depth import DepthPolicy, GovernorState
-from draftlane.speculation.governor.modes import depth_limit, ladder, under_policy
+from draftlane.speculation.governor.modes import candidate_depths, depth_limit, under_policy
 from draftlane.speculation.methods import Speculation
 
 __all__ = ["NO_DRAFTS", "GovernorClient"]
@@ -49,19 +49,19 @@ class GovernorClient:
             speculation = replace(speculation, max_depth=max(1, min(wanted, speculation.max_depth)))
         config = speculation.vllm_config()
         operator_table = config.get(DEPTH_TABLE) is not None
-        rungs = ladder(speculation.max_depth, speculation.start_depth)
+        depths = candidate_depths(speculation.max_depth, speculation.start_depth)
         if self._policy.depth is not None:
-            rungs = tuple(sorted({*rungs, depth_limit(self._policy, speculation.max_depth)}))
+            depths = tuple(sorted({*depths, depth_limit(self._policy, speculation.max_depth)}))
 
         governed = not (data_parallel or operator_table or config.get("enable_adaptive_verification"))
         if governed and speculation.method.has_weights and not engine_args.enforce_eager:
-            config[DEPTH_TABLE] = capture_table(rungs, speculation.start_depth, engine_args.max_num_seqs)
+            config[DEPTH_TABLE] = capture_table(depths, speculation.start_depth, engine_args.max_num_seqs)
 
         engine_args.speculative_config = config
         engine_args.scheduler_cls = SCHEDULER
         engine_args.per_request_spec_decode_metrics = "summary"
         GovernorSettings(
-            str(self._path), speculation.start_depth, rungs, self._policy, operator_table, data_parallel
+            str(self._path), speculation.start_depth, depths, self._policy, operator_table, data_parallel
         ).export()
 
     async def start(self) -> None:
@@ -85,7 +85,7 @@ class GovernorClient:
         self._cores.add(core)
         core.write(encode(self._policy))
 
-    def _heard(self, state: GovernorState) -> None:
+    def _on_state(self, state: GovernorState) -> None:
         self._reported = state
         self._log_mode()
 
@@ -110,21 +110,21 @@ class _Core(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
         if lines:
-            self._link._heard(msgspec.json.decode(lines[-1], type=GovernorState))
+            self._link._on_state(msgspec.json.decode(lines[-1], type=GovernorState))
 
     def connection_lost(self, error: Exception | None) -> None:
         self._link._cores.discard(self._transport)
 
 
-def capture_table(rungs: tuple[int, ...], start_depth: int, max_batch: int | None) -> list[list[int]]:
+def capture_table(depths: tuple[int, ...], start_depth: int, max_batch: int | None) -> list[list[int]]:
     """A batch-size table for vLLM to capture graphs by. The scheduler never follows it.
 
     vLLM captures a depth only if the table names it, and only up to the largest batch that it is named for.
-    So the rungs take the last rows before the largest batch, or before each that vLLM may default to.
+    So the depths take the last rows before the largest batch, or before each that vLLM may default to.
     """
-    start = min(start_depth, max(rungs))
-    depths = [start, *(depth for depth in rungs if depth != start)]
+    start = min(start_depth, max(depths))
+    ordered = [start, *(depth for depth in depths if depth != start)]
     table = {1: start}
     for top in (max_batch,) if max_batch else DEFAULT_MAX_BATCHES:
-        table |= zip(range(top, 0, -1), depths, strict=False)
+        table |= zip(range(top, 0, -1), ordered, strict=False)
     return [[batch, batch, depth] for batch, depth in sorted(table.items())]

@@ -22,7 +22,7 @@ NO_DRAFTS = "draftlane_no_drafts"
 class GovernorSettings:
     socket_path: str
     start_depth: int
-    ladder: tuple[int, ...]
+    depths: tuple[int, ...]
     policy: DepthPolicy
     operator_table: bool = False
     data_parallel: bool = False

@@ -12,8 +12,10 @@ from vllm.v1.core.sched.scheduler import Scheduler
 
 from draftlane.engines.vllm.ipc import NO_DRAFTS, Channel, GovernorSettings
 from draftlane.engines.vllm.traits import drafter_follows, read_traits
-from draftlane.speculation.governor.governor import Governor, Step
+from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.load import Load
+from draftlane.speculation.governor.modes import choose_mode
 from draftlane.speculation.governor.timer import StepTimer
 
 REPORT_SECONDS = 0.25
@@ -35,16 +37,17 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         settings = GovernorSettings.from_environment()
         engine = read_traits(self.vllm_config, settings)
         self._drafter_follows = drafter_follows(self.vllm_config, engine)
-        self._governor = Governor(engine, settings.ladder, settings.start_depth)
-        self._governor.policy = settings.policy
-        self._timer = StepTimer(0 if engine.lookup else self.parallel_config.pipeline_parallel_size)
+        self._governor = create_governor(engine, settings.depths, settings.start_depth)
+        self._mode, self._reason = choose_mode(engine)
+        self._depth_policy = settings.policy
+        self._timer = StepTimer(0 if engine.free_drafts else self.parallel_config.pipeline_parallel_size)
         self._in_flight: dict[int, tuple[Load, int]] = {}
         self._opted_out: set[str] = set()
         self._with_stop_strings: set[str] = set()
 
         self._operator_table = self.dynamic_sd_lookup if settings.operator_table else None
         self._flat_table = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
-        self._padding_helps = engine.full_graphs and not engine.lookup
+        self._padding_helps = engine.full_graphs and not engine.free_drafts
         self._depth = self.num_spec_tokens
 
         self._channel = Channel(settings.socket_path)
@@ -56,12 +59,12 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         if params is not None and (params.extra_args or {}).get(NO_DRAFTS):
             self._opted_out.add(request.request_id)
         else:
-            self._governor.admit(request.request_id, request.max_tokens)
+            self._governor.add_request(DraftRequest(request.request_id, request.max_tokens))
         if params is not None and params.stop:
             self._with_stop_strings.add(request.request_id)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        self._governor.policy = self._channel.receive() or self._governor.policy
+        self._depth_policy = self._channel.receive() or self._depth_policy
         # Unless it has a table, vLLM pads a request that arrives with its KV to the ceiling, with dummy
         # drafts. That keeps the step inside a captured graph only if the others are at the ceiling too.
         pad = self._padding_helps and self._depth == self.num_spec_tokens and not self._opted_out
@@ -72,7 +75,7 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         """The last moment to set the depth: the asynchronous scheduler reads it in here."""
         if output.num_scheduled_tokens:
             load = _load(output)
-            self._depth = self._governor.choose(load, output.num_spec_tokens_to_schedule)
+            self._depth = self._governor.choose(load, self._depth_policy, output.num_spec_tokens_to_schedule)
             self._in_flight[id(output)] = (load, self._depth)
             if self._drafter_follows:
                 output.num_spec_tokens_to_schedule = self._depth
@@ -102,7 +105,7 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         super().shutdown()
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        self._governor.release(request.request_id)
+        self._governor.remove_request(request.request_id)
         self._opted_out.discard(request.request_id)
         self._with_stop_strings.discard(request.request_id)
         return super()._free_request(request, *args, **kwargs)
@@ -141,7 +144,8 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
 
     def _report(self, now: float) -> None:
         self._report_due, self._reported_busy = now + REPORT_SECONDS, bool(self.running)
-        self._channel.send(replace(self._governor.state(), batch_size=len(self.running)))
+        state = self._governor.state()
+        self._channel.send(replace(state, mode=self._mode, reason=self._reason, batch_size=len(self.running)))
 
 
 class GovernedAsyncScheduler(GovernedScheduler, AsyncScheduler):  # type: ignore[misc]

@@ -6,15 +6,13 @@ from draftlane.engines.vllm.ipc import GovernorSettings
 from draftlane.speculation.governor.modes import EngineTraits
 
 LOOKUP_METHODS = ("ngram", "suffix")
-FIXED_DEPTH_METHODS = ("suffix", "ngram_gpu", "medusa")
-"""Their drafters assert that the depth is the configured one."""
 
 
 def read_traits(config: Any, settings: GovernorSettings) -> EngineTraits:
     asynchronous = bool(config.scheduler_config.async_scheduling)
     runner_v2 = getattr(config, "use_v2_model_runner", True)  # By 0.35 there is no other, and no switch.
     return EngineTraits(
-        lookup=config.speculative_config.method in LOOKUP_METHODS,
+        free_drafts=config.speculative_config.method in LOOKUP_METHODS,
         sees_drafts=not asynchronous and not runner_v2,
         asynchronous=asynchronous,
         full_graphs=config.compilation_config.cudagraph_mode.has_full_cudagraphs(),
@@ -26,5 +24,5 @@ def read_traits(config: Any, settings: GovernorSettings) -> EngineTraits:
 
 def drafter_follows(config: Any, engine: EngineTraits) -> bool:
     """Whether the drafter may be told the depth. If not, it drafts to the ceiling and drafts are cut."""
-    fixed = config.speculative_config.method in FIXED_DEPTH_METHODS
+    fixed = config.speculative_config.method == "suffix"  # It asserts that the depth is the configured one.
     return not (fixed or engine.data_parallel or engine.adaptive_verification)

@@ -40,34 +40,34 @@ class Acceptance:
         self._passed *= share
         self._tried *= share
 
-    def tokens_per_step(self, optimism: float = 0.0) -> Floats:
-        """Indexed by depth, and raised by `optimism` standard errors.
+    def tokens_per_step(self, width: float = 0.0) -> Floats:
+        """Indexed by depth, and raised by `width` standard errors.
 
-        The errors of the positions add in quadrature. Hoping for the best at each one would make the deepest
+        The errors of the positions add in quadrature. An upper bound at each one would make the deepest
         draft look worth a probe for as long as its last positions are rarely reached.
         """
-        hoped, tokens = [1.0], 1.0
-        chance, reach = 0.5, 1.0
+        bounds, tokens = [1.0], 1.0
+        chance, survival = 0.5, 1.0
         # A position's relative error applies to all the tokens from it on. These are sums over the positions
         # so far, of its variance times that many tokens to the power of 0, 1 and 2.
         weight = moment = variance = 0.0
         for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
             chance = (passed + PRIOR_TRIALS * chance) / (tried + PRIOR_TRIALS)
-            reach *= chance
-            tokens += reach
+            survival *= chance
+            tokens += survival
             weight += 0.25 / (tried + 1) / chance**2
-            variance += reach * (2 * moment + reach * weight)
-            moment += reach * weight
-            hoped.append(tokens + optimism * variance**0.5)
-        return np.array(hoped)
+            variance += survival * (2 * moment + survival * weight)
+            moment += survival * weight
+            bounds.append(tokens + width * variance**0.5)
+        return np.array(bounds)
 
     def by_position(self) -> tuple[float | None, ...]:
         """The chance of getting at least that far. None from the first position not tried lately."""
         shares: list[float | None] = []
-        reach = 1.0
+        survival = 1.0
         for passed, tried in zip(self._passed.tolist(), self._tried.tolist(), strict=True):
             if tried < 0.5:
                 break
-            reach *= passed / tried
-            shares.append(reach)
+            survival *= passed / tried
+            shares.append(survival)
         return (*shares, *[None] * (self._ceiling - len(shares)))

@@ -32,10 +32,10 @@ class KalmanFit:
         The noise is learnt as a multiple of `unit`.
         """
         spread = self.covariance @ x
-        doubt = float(spread @ x)
+        variance = float(spread @ x)
         noise = self._noise * unit**2
         error = y - float(self.mean @ x)
-        surprise = error**2 / (doubt + noise)
+        surprise = error**2 / (variance + noise)
 
         if surprise <= SURPRISE**2:
             self._surprises = 0
@@ -46,7 +46,7 @@ class KalmanFit:
                 self._surprises = 0
                 return False
 
-        gain = spread / max(doubt + noise, error**2 / SURPRISE**2)
+        gain = spread / max(variance + noise, error**2 / SURPRISE**2)
         self.mean += gain * error
         self.covariance -= gain[:, None] * spread
         self._noise *= 1 + (min(surprise, SURPRISE**2) - 1) / NOISE_WINDOW

@@ -18,8 +18,8 @@ class Mode(StrEnum):
 class EngineTraits:
     """What the engine turned out to be, once it had resolved its own defaults."""
 
-    lookup: bool = False
-    """Drafts cost next to nothing."""
+    free_drafts: bool = False
+    """The drafter has no weights, so drafting costs next to nothing."""
     sees_drafts: bool = True
     """The scheduler is given the drafted tokens, rather than placeholders for them."""
     asynchronous: bool = False
@@ -41,21 +41,21 @@ def choose_mode(engine: EngineTraits) -> tuple[Mode, str]:
         return Mode.ASIDE, "The speculative config has its own table of depth by batch size."
     if engine.asynchronous:
         return Mode.UNIFORM, "The asynchronous scheduler plans each step before its drafts exist."
-    if engine.lookup:
+    if engine.free_drafts:
         return Mode.PER_REQUEST, "Lookup drafts are free, so each is cut to the length that pays."
     if engine.full_graphs:
         return Mode.UNIFORM, "Captured decode graphs need every request at the same depth."
     return Mode.PER_REQUEST, "The batch is drafted to one depth, then each draft is cut to what pays."
 
 
-def ladder(ceiling: int, start_depth: int) -> tuple[int, ...]:
+def candidate_depths(ceiling: int, start_depth: int) -> tuple[int, ...]:
     """The depths that a whole batch may run at. Each costs graphs to capture and steps to measure."""
-    rungs = {0, min(start_depth, ceiling), ceiling}
+    depths = {0, min(start_depth, ceiling), ceiling}
     depth = 1
     while depth < ceiling:
-        rungs.add(depth)
+        depths.add(depth)
         depth += max(1, depth // 2)
-    return tuple(sorted(rungs))
+    return tuple(sorted(depths))
 
 
 def depth_limit(policy: DepthPolicy, ceiling: int) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from draftlane.speculation.governor.kalman import Floats, KalmanFit
-from draftlane.speculation.governor.load import Cell, CellTracker, Load, distance
+from draftlane.speculation.governor.load import BucketTracker, Load, LoadBucket, distance
 
 # Standard deviations per step, as shares. They say how fast things may change, not what any machine is like.
 SPEED_DRIFT = 0.01
@@ -15,6 +15,8 @@ HALF_LIFE = 64
 """In steps that verify nothing. A price too high to be paid is never measured, so it decays until it is."""
 BASELINE_EVERY = 256
 """In timed steps. The first few come sooner."""
+SETTLING = 4
+"""The prices are a guess until this many steps that verified something have been timed."""
 
 
 class Prices(NamedTuple):
@@ -29,56 +31,59 @@ class Prices(NamedTuple):
 
 
 class TokenCost:
-    """A straight line for each cell of load, so it is the tangent to the true curve where the engine runs."""
+    """A straight line for each load bucket, so it is the tangent to the true curve where the engine runs."""
 
     def __init__(self) -> None:
-        self.cell = CellTracker()
-        self._lines: dict[Cell, _Line] = {}
-        self._warm: set[tuple[Cell, bool]] = set()
+        self.bucket = BucketTracker()
+        self._lines: dict[LoadBucket, _Line] = {}
+        self._warm: set[tuple[LoadBucket, bool]] = set()
         self.abstained = 0
         """How many timed steps in a row have verified nothing."""
-        self.verifications = 0
-        """How many of the timed steps verified something."""
+        self._verifications = 0
+
+    @property
+    def is_settled(self) -> bool:
+        return self._verifications >= SETTLING
 
     def observe(self, load: Load, verified: int, drafter_depth: int, seconds: float) -> None:
         """`verified` counts the batch's draft tokens. `drafter_depth` is 0 if drafting is free."""
         self.abstained = 0 if verified else self.abstained + 1
-        self.verifications += verified > 0
-        cell = self.cell(load)
-        if (cell, verified > 0) not in self._warm:  # The first step of a new kind may compile kernels.
-            self._warm.add((cell, verified > 0))
+        self._verifications += verified > 0
+        bucket = self.bucket(load)
+        if (bucket, verified > 0) not in self._warm:  # The first step of a new kind may compile kernels.
+            self._warm.add((bucket, verified > 0))
             return
-        if cell not in self._lines:
+        if bucket not in self._lines:
             known = self.prices(load, drafter_depth)
-            self._lines[cell] = _Line(load.batch_size, verified, drafter_depth, seconds, known)
-        self._lines[cell].observe(load.batch_size, verified, drafter_depth, seconds)
+            self._lines[bucket] = _Line(load.batch_size, verified, drafter_depth, seconds, known)
+        self._lines[bucket].observe(load.batch_size, verified, drafter_depth, seconds)
 
     def wants_baseline(self, load: Load) -> bool:
         """Whether the next step should verify nothing: only such steps show what verifying at all costs."""
-        line = self._lines.get(self.cell(load))
+        line = self._lines.get(self.bucket(load))
         if line is None or line.since_baseline < min(BASELINE_EVERY, 8 << min(line.baselines, 8)):
             return False
         line.since_baseline = 0
         return True
 
     def timings(self, load: Load) -> int:
-        line = self._lines.get(self.cell(load))
+        line = self._lines.get(self.bucket(load))
         return line.timings if line else 0
 
     def prices(self, load: Load, drafter_depth: int) -> Prices | None:
-        """From the nearest cell that has been timed. None if there is none."""
-        cell = self.cell(load)
-        if cell in self._lines:
-            return self._lines[cell].prices(load.batch_size, drafter_depth)
+        """From the nearest bucket that has been timed. None if there is none."""
+        bucket = self.bucket(load)
+        if bucket in self._lines:
+            return self._lines[bucket].prices(load.batch_size, drafter_depth)
         if not self._lines:
             return None
-        line = self._lines[min(self._lines, key=lambda other: distance(cell, other))]
+        line = self._lines[min(self._lines, key=lambda other: distance(bucket, other))]
         step, entry, token = line.prices(line.batch_size, drafter_depth)
         growth = load.batch_size / line.batch_size
         step = max(step + token * (load.batch_size - line.batch_size), step * min(growth, 1.0))
         return Prices(step, entry, token)
 
-    def tempting_prices(self, load: Load, drafter_depth: int) -> Prices | None:
+    def optimistic_prices(self, load: Load, drafter_depth: int) -> Prices | None:
         """The prices to decide by: verification is marked down for as long as none has been timed."""
         prices = self.prices(load, drafter_depth)
         if prices is None:
@@ -101,8 +106,8 @@ class _Line:
         position = seconds / (drafter_depth + 1)
         base = seconds - token * verified - entry * (verified > 0)
         mean = np.array([base, token, entry, token, position / 4 if drafter_depth else 0.0])
-        doubt = np.array([seconds, seconds / batch_size / 2, seconds / 4, dearest / 2, position / 2])
-        self._prior = np.diag(doubt**2)
+        std = np.array([seconds, seconds / batch_size / 2, seconds / 4, dearest / 2, position / 2])
+        self._prior = np.diag(std**2)
         self._fit = KalmanFit(mean, self._prior)
         self._typical = seconds
         self.timings = self.baselines = self.since_baseline = 0

@@ -1,4 +1,4 @@
-"""How many tokens a step yields for a request, at each rung of a ladder."""
+"""How many tokens a step yields for a request, at each candidate depth."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from draftlane.speculation.governor.kalman import Floats
 DEPARTURE_WINDOW = 2048
 """In steps."""
 DEPARTURE_PRIOR = 160.0
-"""How many verified drafts it takes to half believe that a rung departs from the pooled acceptance."""
+"""How many verified drafts it takes to half believe that an arm departs from the pooled acceptance."""
 DRAFT_VARIANCE = 0.25
 """Of one draft's yield over the expected."""
 
@@ -21,7 +21,7 @@ KEPT_TRIALS = 8.0
 
 
 class Yields:
-    """Acceptance is pooled over the rungs, and each rung has a correction of its own.
+    """Acceptance is pooled over the arms, and each arm has a correction of its own.
 
     The correction is for block drafters, whose early positions get worse as the block grows. When yields
     stray far from what was expected, the workload has changed, and the old evidence is dropped.
@@ -35,14 +35,14 @@ class Yields:
         self._drafts = np.zeros(len(depths))
         self._above = self._below = 0.0
 
-    def observe(self, rung: int | None, drafted: Sequence[int], accepted: Sequence[int]) -> bool:
+    def observe(self, arm: int | None, drafted: Sequence[int], accepted: Sequence[int]) -> bool:
         """One step. Returns True if it showed that the workload has changed."""
         count = len(accepted)
         changed = False
-        if rung is not None and count and sum(drafted) == count * self._depths[rung]:
-            excess = float((count + sum(accepted)) / self._pooled[rung]) - count
-            self._excess[rung] += excess
-            self._drafts[rung] += count
+        if arm is not None and count and sum(drafted) == count * self._depths[arm]:
+            excess = float((count + sum(accepted)) / self._pooled[arm]) - count
+            self._excess[arm] += excess
+            self._drafts[arm] += count
             self._above = max(0.0, self._above + excess - TOLERANCE * count)
             self._below = max(0.0, self._below - excess - TOLERANCE * count)
             changed = max(self._above, self._below) > ALARM
@@ -64,11 +64,11 @@ class Yields:
     def expected(self) -> Floats:
         return self._pooled * self._correction()
 
-    def hoped_for(self, optimism: float) -> Floats:
-        return self.acceptance.tokens_per_step(optimism)[self._depths] * self._correction()
+    def upper_bound(self, width: float) -> Floats:
+        return self.acceptance.tokens_per_step(width)[self._depths] * self._correction()
 
-    def doubt(self) -> Floats:
-        """The variance of the log of each rung's correction."""
+    def variance(self) -> Floats:
+        """The variance of the log of each arm's correction."""
         return DRAFT_VARIANCE / (self._drafts + DEPARTURE_PRIOR)
 
     def _correction(self) -> Floats:

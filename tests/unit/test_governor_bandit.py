@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.acceptance import Acceptance
+from draftlane.speculation.governor.bandit import DepthBandit
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.modes import ladder
-from draftlane.speculation.governor.uniform import UniformGovernor
+from draftlane.speculation.governor.modes import candidate_depths
 
-LADDER = ladder(12, 4)
+DEPTHS = candidate_depths(12, 4)
 AUTO = DepthPolicy()
 
 
@@ -39,7 +39,7 @@ class Engine:
     def share(self, depths):
         """Of the best fixed depth's throughput."""
         tokens = sum(self.rate(depth) * self.seconds(depth) for depth in depths)
-        return tokens / sum(map(self.seconds, depths)) / max(map(self.rate, LADDER))
+        return tokens / sum(map(self.seconds, depths)) / max(map(self.rate, DEPTHS))
 
     def run(self, governor, steps, policy=AUTO, distort=lambda step, seconds: seconds):
         depths = []
@@ -74,14 +74,14 @@ def test_shallow_drafts_do_not_dilute_deep_positions():
 
 
 def test_it_starts_from_the_recipe_and_stays_until_a_step_is_timed():
-    depths = Engine(0.1).run(UniformGovernor(LADDER, 6), 100, distort=lambda step, seconds: None)
+    depths = Engine(0.1).run(DepthBandit(DEPTHS, 6), 100, distort=lambda step, seconds: None)
     assert set(depths) == {6}
 
 
 @pytest.mark.parametrize("chance", [0.05, 0.4, 0.7, 0.95])
 @pytest.mark.parametrize("batch_size", [1, 16, 128])
 def test_it_finds_the_best_depth_and_does_not_flap(chance, batch_size):
-    engine, governor = Engine(chance, Load(batch_size, 500)), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(chance, Load(batch_size, 500)), DepthBandit(DEPTHS, 4)
     engine.run(governor, 500)
     depths, settled = [], []
     for _ in range(100):
@@ -93,24 +93,24 @@ def test_it_finds_the_best_depth_and_does_not_flap(chance, batch_size):
 
 def test_a_lone_request_is_not_spent_on_positions_that_it_rarely_reaches():
     engines = [Engine(0.5, Load(1, 500), luck=random.Random(seed)) for seed in range(20)]
-    depths = [depth for engine in engines for depth in engine.run(UniformGovernor(LADDER, 2), 200)]
+    depths = [depth for engine in engines for depth in engine.run(DepthBandit(DEPTHS, 2), 200)]
     assert sum(depth >= 9 for depth in depths) < 0.1 * len(depths)
 
 
 def test_it_avoids_a_depth_that_is_slow_for_no_visible_reason():
     engine = Engine(0.8, cliffs={4: 1.6, 6: 1.6})
-    assert engine.share(engine.run(UniformGovernor(LADDER, 4), 1500)[500:]) > 0.96
+    assert engine.share(engine.run(DepthBandit(DEPTHS, 4), 1500)[500:]) > 0.96
 
 
 def test_it_recovers_from_depth_zero():
-    engine, governor = Engine(0.0), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(0.0), DepthBandit(DEPTHS, 4)
     assert usual(engine.run(governor, 3000)[-500:]) == 0
     engine.chance = 0.9
     assert engine.share(engine.run(governor, 300)[200:]) > 0.9
 
 
 def test_it_follows_a_collapse_of_acceptance():
-    engine, governor = Engine(0.95), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(0.95), DepthBandit(DEPTHS, 4)
     engine.run(governor, 2000)
     engine.chance = 0.2
     assert engine.share(engine.run(governor, 250)[150:]) > 0.9
@@ -118,7 +118,7 @@ def test_it_follows_a_collapse_of_acceptance():
 
 @pytest.mark.parametrize("heavy", [Load(200, 500), Load(16, 40_000)], ids=["batch", "context"])
 def test_it_follows_the_load_and_remembers_each(heavy):
-    governor = UniformGovernor(LADDER, 4)
+    governor = DepthBandit(DEPTHS, 4)
     light, loaded = Engine(0.7, Load(2, 500)), Engine(0.7, heavy)
     light.run(governor, 500)
     assert loaded.share(loaded.run(governor, 250)[150:]) > 0.93
@@ -130,14 +130,14 @@ def test_warm_up_and_pauses_do_not_poison_the_timings():
     def spiky(step, seconds):
         return seconds + 5.0 * (step < 3 or step % 37 == 0)
 
-    engine, governor = Engine(0.7), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(0.7), DepthBandit(DEPTHS, 4)
     assert engine.share(engine.run(governor, 1000, distort=spiky)[300:]) > 0.96
     [estimate] = [each for each in governor.state(engine.load).estimates if each.depth == 4]
     assert estimate.step_seconds == pytest.approx(engine.seconds(4), rel=0.1)
 
 
 def test_a_machine_that_slows_down_does_not_move_the_depth():
-    engine, governor = Engine(0.7), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(0.7), DepthBandit(DEPTHS, 4)
     engine.run(governor, 1000)
     engine.slowdown = 2.0
     assert engine.share(engine.run(governor, 500)) > 0.95
@@ -149,16 +149,16 @@ limits = st.none() | st.integers(0, 20)
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.tuples(limits, limits, st.integers(1, 40), st.floats(0, 1)), min_size=1, max_size=5))
 def test_the_depth_is_a_rung_or_the_pin_and_never_over_the_ceiling(phases):
-    governor = UniformGovernor(LADDER, 4)
+    governor = DepthBandit(DEPTHS, 4)
     for pin, cap, batch_size, chance in phases:
         depths = set(Engine(chance, Load(batch_size, 100)).run(governor, 30, DepthPolicy(pin, cap)))
         ceiling = 12 if cap is None else min(cap, 12)
         assert max(depths) <= ceiling
-        assert depths <= set(LADDER) if pin is None else depths == {min(pin, ceiling)}
+        assert depths <= set(DEPTHS) if pin is None else depths == {min(pin, ceiling)}
 
 
 def test_its_memory_does_not_grow():
-    engine, governor = Engine(0.7), UniformGovernor(LADDER, 4)
+    engine, governor = Engine(0.7), DepthBandit(DEPTHS, 4)
     engine.run(governor, 300)
     early = len(pickle.dumps(governor))
     engine.run(governor, 3000)
