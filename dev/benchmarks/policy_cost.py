@@ -12,10 +12,10 @@ import random
 import statistics
 import time
 
+from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.base import DraftRequest, Step
 from draftlane.speculation.governor.create import create_governor
-from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import EngineTraits, candidate_depths
 

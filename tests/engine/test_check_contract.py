@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli import engine_options
+from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.speculative_config import to_vllm_config, vllm_method
 from draftlane.engines.vllm.speculative_options import KEYS
 from draftlane.planning import recipes
 from tests.support.checkpoints import write_pair
@@ -59,7 +61,7 @@ OVERRULED = ["{llama} --speculate draft:{mimo}", "{llama} --speculate draft:{sma
 
 
 @pytest.fixture(scope="module")
-def reviews(tmp_path_factory):
+def checked(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
     folders = {method: write_pair(method, root).drafter for method in ("draft", "eagle3", "dflash", "dspark")}
     folders |= {"llama": write_pair("ngram", root).target, "mimo": write_pair("native_mtp", root).target}
@@ -73,42 +75,42 @@ def reviews(tmp_path_factory):
     # The variants' configs no longer match their weights, which vLLM does not read at this stage.
     common = ["--hardware", "cpu", "--load-format", "dummy"]
     return {
-        line: engine_options.review_from(
-            *parser.parse_known_args(shlex.split(line.format(**folders)) + common)
+        line: VllmBackend().inspect(
+            engine_options.engine_args(*parser.parse_known_args(shlex.split(line.format(**folders)) + common))
         )
         for line in ACCEPTED + REFUSED + OVERRULED
     }
 
 
 @pytest.fixture(scope="module")
-def vllm(reviews, tmp_path_factory):
+def vllm(checked, tmp_path_factory):
     def argv(plan):
-        drafter = ["-sc", json.dumps(plan.speculation.vllm_config())] if plan.speculation else []
-        return ["--model", plan.model, *plan.vllm_flags, *drafter]
+        drafter = ["-sc", json.dumps(to_vllm_config(plan.speculation))] if plan.speculation else []
+        return ["--model", plan.model, *plan.engine_flags, *drafter]
 
-    launches = {line: argv(review.plan) for line, review in reviews.items()}
+    launches = {line: argv(result.config) for line, (result, _) in checked.items()}
     flags = [[*target.flags, *target.rocm_flags] for target in recipes.targets()]
     return ask_vllm(launches, flags, tmp_path_factory.mktemp("vllm"))
 
 
 @pytest.mark.parametrize("line", ACCEPTED)
-def test_both_accept(line, reviews, vllm):
-    setup = reviews[line].setup
-    assert reviews[line].errors == []
+def test_both_accept(line, checked, vllm):
+    result, context = checked[line]
+    assert result.errors == []
     assert vllm["launches"][line] == {
-        "method": setup.method and setup.method.vllm_name,
-        "context": setup.context,
+        "method": context.method and vllm_method(context.method),
+        "context": context.max_model_len,
     }
 
 
 @pytest.mark.parametrize("line", REFUSED)
-def test_both_refuse(line, reviews, vllm):
-    assert reviews[line].errors and "refusal" in vllm["launches"][line]
+def test_both_refuse(line, checked, vllm):
+    assert checked[line][0].errors and "refusal" in vllm["launches"][line]
 
 
 @pytest.mark.parametrize("line", OVERRULED)
-def test_we_refuse_where_vllm_would_not_run_the_method_asked_for(line, reviews, vllm):
-    assert reviews[line].errors and vllm["launches"][line].get("method") != "draft_model"
+def test_we_refuse_where_vllm_would_not_run_the_method_asked_for(line, checked, vllm):
+    assert checked[line][0].errors and vllm["launches"][line].get("method") != "draft_model"
 
 
 def test_we_know_every_key_of_the_speculative_config(vllm):

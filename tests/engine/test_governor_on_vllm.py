@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
+from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
 from tests.support import runner_v2
 from tests.support.checkpoints import write_pair
 

@@ -8,6 +8,8 @@ import pytest
 
 from draftlane.cli import engine_options
 from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.speculative_config import to_vllm_config
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +22,7 @@ def vllm_environment():
 def plan(*words):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     engine_options.add_arguments(parser)
-    return engine_options.plan_from(*parser.parse_known_args(words))
+    return VllmBackend().plan(engine_options.engine_args(*parser.parse_known_args(words)))
 
 
 def arguments_of(plan, folder):
@@ -29,6 +31,6 @@ def arguments_of(plan, folder):
     from draftlane.engines.vllm.arguments import engine_arguments
 
     arguments = engine_arguments(plan, folder)
-    arguments.speculative_config = plan.speculation and plan.speculation.vllm_config()
+    arguments.speculative_config = plan.speculation and to_vllm_config(plan.speculation)
     transfer.configure(arguments, plan)
     return arguments

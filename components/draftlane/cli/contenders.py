@@ -9,12 +9,13 @@ from functools import partial
 import psutil
 
 from draftlane.cli import engine_options
+from draftlane.engines.backends import get_backend
+from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.preflight import PreflightResult
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.planning.choice import candidates
+from draftlane.planning.config import PreflightResult
 from draftlane.planning.hardware import GIB, Hardware
-from draftlane.planning.memory import weights_per_device
 from draftlane.speculation.methods import Method
 from draftlane.tuning.server import Launch
 from draftlane.tuning.sweep.design import Depth
@@ -28,36 +29,35 @@ def contenders(
 ) -> tuple[list[BenchmarkTarget], bool]:
     """The baseline and each drafter, and whether they can all be loaded at once."""
     _refuse_unshared(vllm_flags)
-    shared = [*engine_options.as_flags(args), *vllm_flags]
-    is_simulated = VllmFlags.parse(vllm_flags).text("engine") == "sim"
-    plain = None if is_simulated else baseline(args, vllm_flags).setup
-    usual = [":".join(filter(None, each[:2])) for each in candidates(plain)] if plain else ["ngram"]
+    target = engine_options.target_args(args, vllm_flags)
+    shared = [*target.target_flags(), *target.engine_flags]
+    plain = get_backend(target.engine).check(target.without_drafter())
 
     found = [_contender(_with(args, "off"), 0, shared)]
-    for speculate in dict.fromkeys(asked or usual):
+    for speculate in dict.fromkeys(asked or plain.candidates):
         own = _with(args, speculate)
         try:
-            ceiling = _ceiling(own, vllm_flags, is_simulated)
+            ceiling = _ceiling(own, vllm_flags)
             if 0 < ceiling < (deepest or 0) and not own.max_depth:
                 own.max_depth = deepest
-                ceiling = _ceiling(own, vllm_flags, is_simulated)
+                ceiling = _ceiling(own, vllm_flags)
         except DraftlaneError as error:
             if asked:
                 raise
             log.warning("Leaving out %s: %s", speculate, error)
         else:
             found += [_contender(own, ceiling, shared)] if ceiling else []
-    if plain is None or plain.hardware is not Hardware.CPU:
-        return found, is_simulated
+    if target.engine == "sim" or plain.config.hardware is not Hardware.CPU:
+        return found, target.engine == "sim"
     memory = psutil.virtual_memory()
-    weights, cache, python = 2 * (weights_per_device(plain) or memory.total), memory.total // 8, GIB
+    weights, cache, python = 2 * (plain.weight_bytes_per_device or memory.total), memory.total // 8, GIB
     return found, len(found) * (weights + cache + python) < memory.available
 
 
-def baseline(args: argparse.Namespace, vllm_flags: list[str]) -> PreflightResult:
+def baseline(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[PreflightResult, CheckContext]:
     """The target as it would be served without a drafter."""
     _refuse_unshared(vllm_flags)
-    return engine_options.review_from(_with(args, "off"), vllm_flags)
+    return VllmBackend().inspect(engine_options.target_args(args, vllm_flags).without_drafter())
 
 
 def _refuse_unshared(vllm_flags: list[str]) -> None:
@@ -78,11 +78,9 @@ def _with(args: argparse.Namespace, speculate: str) -> argparse.Namespace:
     return own
 
 
-def _ceiling(args: argparse.Namespace, vllm_flags: list[str], is_simulated: bool) -> int:
-    if is_simulated:
-        speculation = engine_options.speculation_from(args)[0]
-    else:
-        speculation = engine_options.plan_from(args, vllm_flags).speculation
+def _ceiling(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+    engine_args = engine_options.engine_args(args, vllm_flags)
+    speculation = get_backend(engine_args.engine).plan(engine_args).speculation
     return speculation.max_depth if speculation else 0
 
 

@@ -1,30 +1,18 @@
 """The flags that choose a model and its drafter, shared by every command that plans an engine."""
 
 import argparse
-import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from draftlane.cli import options
-from draftlane.engines.vllm.checks.finding import Finding, Severity
-from draftlane.engines.vllm.flags import VllmFlags, json_object
-from draftlane.errors import DraftlaneError, UsageError
-from draftlane.planning.config import EngineConfig
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
-from draftlane.planning.speculative_args import SpeculativeArgs
-from draftlane.speculation.methods import Method, Speculation
-
-if TYPE_CHECKING:
-    from draftlane.engines.vllm.preflight import PreflightResult
-
-logger = logging.getLogger(__name__)
 
 _CONNECTORS = {connector.name.lower(): connector for connector in Connector}
-_SPECULATIVE_KEYS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,117 +71,45 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         "--connector", choices=_CONNECTORS, help="what carries KV from prefill to decode; default: nixl"
     )
     group.add_argument("--skip-check", action="store_true", help="start even if `draftlane check` objects")
+    parser.set_defaults(engine=None)
 
 
-def as_flags(args: argparse.Namespace, *left_out: str) -> list[str]:
-    """Those of `add_target_arguments` that were given, spelt as flags again for a child."""
-    parser = argparse.ArgumentParser()
-    add_target_arguments(parser)
-    defaults = vars(parser.parse_args([]))
-    return spelt(args, [name for name in defaults.keys() - left_out if getattr(args, name) != defaults[name]])
+def engine_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs:
+    """For a parser that was given `add_arguments`."""
+    return replace(
+        target_args(args, engine_flags),
+        speculate=args.speculate,
+        speculative_config=args.speculative_config,
+        depth=args.depth,
+        max_depth=args.max_depth,
+    )
 
 
-def spelt(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
-    given = {"--" + name.replace("_", "-"): getattr(args, name) for name in sorted(names)}
-    return [
-        flag if value is True else f"{flag}={value}" for flag, value in given.items() if value is not None
-    ]
+def target_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs:
+    """For a parser that was given `add_target_arguments` and a MODEL. The drafter is left at `auto`."""
+    engine = args.engine
+    if engine is None:  # A command that starts servers takes `--engine` among the flags for them.
+        flags = VllmFlags.parse(engine_flags)
+        engine = flags.text("engine") or "vllm"
+        engine_flags = list(flags.without("engine").argv)
+    return EngineArgs(
+        model=args.model,
+        engine=engine,
+        engine_flags=tuple(engine_flags),
+        hardware=Hardware(args.hardware) if args.hardware else None,
+        chat_template=args.chat_template,
+        tool_call_parser=args.tool_call_parser,
+        reasoning_parser=args.reasoning_parser,
+        role=Role(args.role),
+        connector=_CONNECTORS.get(args.connector),
+        skip_check=args.skip_check,
+    )
 
 
 def refuse_frontend_flags(vllm_flags: list[str]) -> None:
     for name in ("http-host", "http-port", "api-key", "admin-key", "tls-cert-path", "served-model-name"):
         if name in VllmFlags.parse(vllm_flags):
             raise UsageError(f"This command runs its own private servers; drop --{name}.")
-
-
-def plan_from(args: argparse.Namespace, vllm_flags: list[str]) -> EngineConfig:
-    """Resolve `auto`, and check the result unless `--skip-check`. Warnings go to the log."""
-    result = review_from(args, vllm_flags)
-    for finding in result.findings:
-        if finding not in result.errors:
-            logger.log(logging.WARNING if finding.severity == "warning" else logging.INFO, "%s", finding)
-    refuse_errors(result.findings)
-    return result.plan
-
-
-def refuse_errors(findings: Iterable[Finding]) -> None:
-    errors = [finding for finding in findings if finding.severity is Severity.ERROR]
-    if len(errors) == 1:
-        raise DraftlaneError(f"{errors[0]} (--skip-check starts anyway)")
-    if errors:
-        listed = "".join(f"\n  {error}" for error in errors)
-        raise DraftlaneError(f"{len(errors)} checks failed (--skip-check starts anyway):{listed}")
-
-
-def review_from(args: argparse.Namespace, vllm_flags: list[str]) -> "PreflightResult":
-    """The plan together with every finding, errors included."""
-    from draftlane.cluster.dynamo import parsers
-    from draftlane.engines.vllm.preflight import review
-
-    flags = VllmFlags.parse(vllm_flags)
-    _refuse_misplaced(args.model, flags)
-    ask = _ask(args, flags)
-    tools = parsers.tool_call_parser(args.tool_call_parser)
-    reasoning = parsers.reasoning_parser(args.reasoning_parser)
-
-    # With a parser, the pipeline always allows automatic tool choice.
-    flags = flags.without("speculative-config", *_SPECULATIVE_KEYS, "enable-auto-tool-choice")
-    flags = role_flags(args, flags)
-    result = review(args.model, ask, flags, args.hardware and Hardware(args.hardware), args.skip_check)
-    plan = replace(
-        result.plan,
-        tool_call_parser=tools if args.tool_call_parser else result.plan.tool_call_parser,
-        reasoning_parser=reasoning if args.reasoning_parser else result.plan.reasoning_parser,
-    )
-    return replace(result, plan=in_role(plan, Role(args.role)))
-
-
-def role_flags(args: argparse.Namespace, flags: VllmFlags) -> VllmFlags:
-    from draftlane.engines.vllm.transfer_flags import with_transfer_config
-
-    return with_transfer_config(flags, Role(args.role), _CONNECTORS.get(args.connector))
-
-
-def in_role(plan: EngineConfig, role: Role) -> EngineConfig:
-    if role is Role.PREFILL and plan.speculation and not plan.speculation.method.has_kv_cache:
-        why = f"{plan.speculation.method} keeps no KV, so a prefill worker runs without it."
-        plan = replace(plan, speculation=None, depth=None, why=why)
-    return replace(plan, role=role)
-
-
-def speculation_from(args: argparse.Namespace) -> tuple[Speculation | None, int | None]:
-    """The drafter and the pinned depth from the flags alone. With no files to read, auto is n-gram."""
-    from draftlane.engines.vllm.sizing import size
-
-    ask = _ask(args, VllmFlags())
-    if ask.method == "off":
-        return None, None
-    unread = Method.DRAFT if ask.drafter else Method.NGRAM
-    return size(unread if ask.method == "auto" else ask.method, ask), ask.depth
-
-
-def _ask(args: argparse.Namespace, flags: VllmFlags) -> SpeculativeArgs:
-    """vLLM has four spellings of its speculative config: JSON, `-sc`, dotted keys and `--spec-*`."""
-    config = flags.mapping("speculative-config")
-    config |= {key: flags.text(name) for name, key in _SPECULATIVE_KEYS.items() if name in flags}
-    if args.speculative_config is not None:
-        config = json_object("--speculative-config", args.speculative_config) | config
-    elif not config and "speculative-config" not in flags:
-        speculate = "auto" if args.speculate is None else args.speculate
-        return SpeculativeArgs.parse(speculate).with_depths(args.depth, args.max_depth)
-    if args.speculate is not None:
-        raise UsageError("--speculate and --speculative-config both choose the drafter; drop one")
-    return SpeculativeArgs.from_vllm_config(config).with_depths(args.depth, args.max_depth)
-
-
-def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
-    if "model" in flags:
-        raise UsageError("the model is the first argument here; drop --model")
-    if "config" in flags:
-        raise UsageError("--config files are not read; pass the flags that it holds on the command line")
-    # argparse cannot know that a flag of vLLM's takes a value, and so takes that value for the model.
-    if model.replace(".", "").isdecimal() and flags.flags:
-        raise UsageError(f"the model would be {model!r}; put MODEL before vLLM's flags")
 
 
 def _template(text: str) -> Path:

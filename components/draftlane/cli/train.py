@@ -16,10 +16,11 @@ from draftlane.cli import engine_options, options, workload
 from draftlane.cli.contenders import baseline, contenders
 from draftlane.cli.table import table
 from draftlane.engines.vllm.checks import check
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import raise_errors
 from draftlane.planning.hardware import GIB
 from draftlane.speculation.methods import Method, Speculation
 from draftlane.training import card, design
@@ -108,16 +109,16 @@ def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[StageArgs, 
             raise UsageError(f"Collecting hidden states takes its own --{name}; drop yours until you serve.")
     prompts = workload.read_file(args.prompts, args.raw)
     given = workload.read_file(args.held_out, args.raw) if args.held_out else None
-    review = baseline(args, vllm_flags)
-    setup, method = review.setup, Method(args.method)
+    review, setup = baseline(args, vllm_flags)
+    method = Method(args.method)
     if not args.skip_check:
         _refuse_what_would_not_serve(setup, method, str(args.output))
 
     scale = design.scale_for(setup.hardware)
     training, held_out = design.split(prompts, given, scale.held_out)
-    model = Path(review.plan.model)
+    model = Path(review.config.model)
     job = Job(
-        model=str(model.resolve()) if model.is_dir() else review.plan.model,
+        model=str(model.resolve()) if model.is_dir() else review.config.model,
         revision=setup.flags.text("revision"),
         method=method,
         prompts=_digest(training),
@@ -128,13 +129,13 @@ def _order(args: argparse.Namespace, vllm_flags: list[str]) -> tuple[StageArgs, 
     )
     shape = design.shape_for(setup.served, method, scale)
     most = design.most_state_bytes(training, job.max_tokens, shape)
-    return StageArgs(job, Folder(args.output), review.plan, shape, scale, training, most), held_out
+    return StageArgs(job, Folder(args.output), review.config, shape, scale, training, most), held_out
 
 
 def _refuse_what_would_not_serve(setup: CheckContext, method: Method, name: str) -> None:
     """The drafter has no files yet, so only the rules about target, method and hardware can object."""
     speculation = Speculation(method, name, PINNED_DEPTH, PINNED_DEPTH, {})
-    engine_options.refuse_errors(check(replace(setup, speculation=speculation, drafter=Checkpoint(name))))
+    raise_errors(check(replace(setup, speculation=speculation, drafter=Checkpoint(name))))
 
 
 def _digest(prompts: Sequence[Prompt]) -> str:

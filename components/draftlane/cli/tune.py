@@ -7,7 +7,7 @@ import logging
 import shlex
 import signal
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -102,7 +102,7 @@ def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
     if not (args.model or args.url):
         raise UsageError("Name a MODEL, or a running deployment with --url.")
     engine_flags = [
-        *engine_options.as_flags(args, "hardware"),
+        *replace(engine_options.target_args(args, []), hardware=None).target_flags(),
         *vllm_flags,
         *["--max-depth"] * bool(args.max_depth),
     ]
@@ -123,8 +123,6 @@ async def _sweep(
     settings: "Settings",
     record: Callable[[list["Row"]], None],
 ) -> None:
-    from dataclasses import replace
-
     from draftlane.cli.contenders import contenders
     from draftlane.client import connect
     from draftlane.tuning.sweep.engines import deployed

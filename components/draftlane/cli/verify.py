@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
+from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Outcome
@@ -14,7 +15,6 @@ from draftlane.tuning.verdict import Round, Verdict
 
 log = logging.getLogger(__name__)
 
-_DRAFTER_OPTIONS = {"speculate", "speculative_config", "depth", "max_depth"}
 _CORRUPTIONS_SHOWN = 5
 
 
@@ -60,7 +60,8 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
     engine_options.refuse_frontend_flags(vllm_flags)
     prompts = Workload(workload.read(args, args.num_prompts), args.max_tokens, args.concurrency)
-    plan = engine_options.plan_from(args, vllm_flags)
+    engine_args = engine_options.engine_args(args, vllm_flags)
+    plan = get_backend(engine_args.engine).plan(engine_args)
     if plan.speculation is None or plan.depth == 0:
         raise UsageError(
             "Nothing would be drafted, so there is nothing to verify. See --speculate and --depth."
@@ -68,12 +69,12 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     log.info("%s", plan.why)
 
     # The plan's flags and environment go to both, so that a recipe's settings are not what gets compared.
-    drafter = engine_options.spelt(args, _DRAFTER_OPTIONS)
+    drafter = engine_args.drafter_flags()
     # A parser would hold tokens back from the comparison, so a recipe's is not used.
-    shared = ["--tool-call-parser=none", "--reasoning-parser=none", *engine_options.as_flags(args)]
-    speculating = Launch(args.model, [*drafter, *shared, *vllm_flags])
-    plain = Launch(args.model, ["--speculate", "off", *shared, *plan.vllm_flags], plan.env)
-    in_float32 = VllmFlags.parse(plan.vllm_flags).text("dtype") in ("float32", "float")
+    shared = ["--tool-call-parser=none", "--reasoning-parser=none", *engine_args.target_flags()]
+    speculating = Launch(args.model, [*drafter, *shared, *engine_args.engine_flags])
+    plain = Launch(args.model, ["--speculate", "off", *shared, *plan.engine_flags], plan.env)
+    in_float32 = VllmFlags.parse(plan.engine_flags).text("dtype") in ("float32", "float")
     default = FLOAT32_TOLERANCE if in_float32 else HALF_TOLERANCE
     tolerance = default if args.tolerance is None else args.tolerance
 

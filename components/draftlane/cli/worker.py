@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from draftlane.cli import engine_options, options, stderr_filter
 from draftlane.cluster.settings import Servers
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.backends import get_backend
 from draftlane.errors import UsageError
 from draftlane.planning.config import EngineConfig
-from draftlane.planning.kv_format import Role
 
 if TYPE_CHECKING:
     from draftlane.engines.base import Engine
@@ -68,46 +67,15 @@ def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Engin
     for flag, ours in (("--port", "--http-port"), ("--host", "--http-host")):
         if any(given.partition("=")[0] == flag for given in flags):
             raise UsageError(f"{flag} is spelt {ours} here, and belongs to the frontend.")
-    engine, plan = (_simulated if args.engine == "sim" else _vllm)(args, flags)
+    backend = get_backend(args.engine)
+    plan = backend.plan(engine_options.engine_args(args, flags))
+    log.info("%s", plan.why)
+    engine = backend.create_engine(plan)
 
     from draftlane.worker.registration import WorkerConfig
 
     name = args.served_model_name or args.model
     return engine, plan, WorkerConfig(name, args.chat_template, acceptance_window=args.acceptance_window)
-
-
-def _vllm(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig]:
-    from draftlane.engines.vllm import environment
-
-    plan = engine_options.plan_from(args, flags)
-    log.info("%s", plan.why)
-    environment.prepare(plan.env)
-
-    from draftlane.engines.vllm.engine import VllmEngine
-
-    return VllmEngine(plan), plan
-
-
-def _simulated(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig]:
-    from draftlane.cluster.dynamo import parsers
-    from draftlane.engines.sim.engine import SimEngine
-    from draftlane.engines.sim.settings import SimSettings
-    from draftlane.planning.hardware import Hardware
-
-    speculation, depth = engine_options.speculation_from(args)
-    plan = EngineConfig(
-        args.model,
-        Hardware(args.hardware or "cpu"),
-        speculation,
-        "The engine is simulated: its text is filler and its speed is set by flags.",
-        depth,
-        engine_options.role_flags(args, VllmFlags()).argv,
-        tool_call_parser=parsers.tool_call_parser(args.tool_call_parser),
-        reasoning_parser=parsers.reasoning_parser(args.reasoning_parser),
-    )
-    log.info("%s", plan.why)
-    plan = engine_options.in_role(plan, Role(args.role))
-    return SimEngine(plan, SimSettings.from_flags(flags)), plan
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:

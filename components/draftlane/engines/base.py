@@ -1,14 +1,20 @@
 """The seam between the worker and whatever runs the model."""
 
+import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from draftlane.cluster.messages import EngineStats
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.config import EngineConfig, PreflightResult
+from draftlane.planning.finding import Severity, raise_errors
 from draftlane.planning.kv_format import KvFormat
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.stats import SpecDecodeStats
+
+log = logging.getLogger(__name__)
 
 
 class InvalidRequest(Exception):
@@ -127,3 +133,27 @@ class Engine(Protocol):
 
     async def stop(self) -> None:
         """Safe after a failed start, and when called again."""
+
+
+class Backend(Protocol):
+    """A kind of engine. Planning and checking load no weights, and do not import the engine's package."""
+
+    def check(self, args: EngineArgs) -> PreflightResult:
+        """Resolve `auto` and every default, and check the result unless `args.skip_check`.
+
+        It raises `DraftlaneError` only where there is no config to report on.
+        """
+
+    def plan(self, args: EngineArgs) -> EngineConfig:
+        """`check` for a launch: warnings and notes go to the log, and errors are raised."""
+        result = self.check(args)
+        for finding in result.findings:
+            if finding.severity is Severity.WARNING:
+                log.warning("%s", finding)
+            elif finding.severity is Severity.NOTE:
+                log.info("%s", finding)
+        raise_errors(result.findings)
+        return result.config
+
+    def create_engine(self, config: EngineConfig) -> Engine:
+        """The weights load in `Engine.start`."""

@@ -1,10 +1,11 @@
-"""From what the operator typed to what the engine will run."""
+"""The result of planning: what the engine will run, and what the checks said of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from draftlane.planning.finding import Finding, errors_in
 from draftlane.planning.hardware import Hardware
-from draftlane.planning.kv_format import Role
+from draftlane.planning.kv_format import Connector, Role
 from draftlane.speculation.methods import Speculation
 
 
@@ -18,8 +19,8 @@ class EngineConfig:
     """Which drafter was chosen and why, as a sentence for the log."""
     depth: int | None = None
     """The depth that `--depth N` pinned. None is auto."""
-    vllm_flags: tuple[str, ...] = ()
-    """For vLLM's parser: defaults first, then the operator's. Neither the model nor the drafter is here."""
+    engine_flags: tuple[str, ...] = ()
+    """For the engine's parser: defaults, then the operator's. Neither the model nor the drafter is here."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Defaults for the engine's environment. A variable that is already set wins."""
     tool_call_parser: str | None = None
@@ -28,3 +29,20 @@ class EngineConfig:
     drafter_context: int | None = None
     """The longest sequence that the drafter can take, where that is below the served context."""
     role: Role = Role.AGG
+    connector: Connector | None = None
+    """The one that `--connector` named."""
+
+
+@dataclass(frozen=True)
+class PreflightResult:
+    config: EngineConfig
+    findings: Sequence[Finding] = ()
+    """The gravest first."""
+    candidates: Sequence[str] = ()
+    """The drafters worth trying on this target, as values of `--speculate`, the most promising first."""
+    weight_bytes_per_device: int | None = None
+    device_bytes: int | None = None
+
+    @property
+    def errors(self) -> list[Finding]:
+        return errors_in(self.findings)

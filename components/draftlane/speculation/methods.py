@@ -1,4 +1,4 @@
-"""The drafting methods, and how a choice of one is spelt for vLLM."""
+"""The drafting methods, and a choice of one that is ready for an engine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,10 +47,6 @@ class Method(StrEnum):
         """On GPUs these always draft `max_depth` tokens, so a ceiling that is never used still costs time."""
         return self.drafts_blocks or self is Method.DRAFT
 
-    @property
-    def vllm_name(self) -> str:
-        return "draft_model" if self is Method.DRAFT else self.value
-
 
 @dataclass(frozen=True)
 class NgramConfig:
@@ -88,9 +84,3 @@ class Speculation:
         if self.ngram is None:
             return self.max_depth
         return max(self.max_depth, self.ngram.max_depth)
-
-    def vllm_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = {"method": self.method.vllm_name}
-        if self.drafter is not None:
-            config["model"] = self.drafter
-        return {**config, **self.options, "num_speculative_tokens": self.max_depth}

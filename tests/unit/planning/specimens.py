@@ -4,13 +4,13 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from draftlane.engines.vllm.context import CheckContext, Software
 from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.resolve import resolve
 from draftlane.errors import DraftlaneError
 from draftlane.planning.checkpoints.checkpoint import Checkpoint, Tensor
-from draftlane.planning.choice import Choice, choose
-from draftlane.planning.context import CheckContext, Software
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.speculative_args import SpeculativeArgs
 
@@ -132,9 +132,14 @@ def edited(checkpoint: Checkpoint, tensors: Mapping[str, Tensor | None] = {}, **
     return Checkpoint(checkpoint.name, {**checkpoint.config, **changes}, merged)
 
 
+class Choice(NamedTuple):
+    context: CheckContext
+    why: str
+
+
 def chosen(
     target: Checkpoint,
-    ask: SpeculativeArgs,
+    requested: SpeculativeArgs,
     drafters: list[Checkpoint],
     flags: str = "",
     on: Devices = CUDA,
@@ -147,7 +152,8 @@ def chosen(
                 return drafter
         raise DraftlaneError(f"{name} cannot be fetched")
 
-    return choose(ask, CheckContext(target, on, VllmFlags.parse(flags.split()), env, software), read)
+    plain = CheckContext(target, on, VllmFlags.parse(flags.split()), env, software)
+    return Choice(*resolve(requested, plain, read))
 
 
 def header_bytes(tensors: Mapping[str, Tensor]) -> bytes:

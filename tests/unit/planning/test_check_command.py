@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli import check, engine_options
+from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.hardware import Hardware
 from tests.support.checkpoints import METHODS, write_pair
 from tests.unit.planning.specimens import dflash, model, small_model, speculator, tensor, write
 
@@ -24,7 +27,7 @@ def parse(*argv: str) -> tuple[argparse.Namespace, list[str]]:
 
 
 def plan(*argv: str):
-    return engine_options.plan_from(*parse(*argv))
+    return VllmBackend().plan(engine_options.engine_args(*parse(*argv)))
 
 
 @pytest.fixture
@@ -45,10 +48,8 @@ def test_every_pair_that_the_engine_tests_run_passes(method, root, monkeypatch):
     pair = write_pair(method, root)
     for name, value in pair.env.items():
         monkeypatch.setenv(name, value)
-    review = engine_options.review_from(
-        *parse(pair.target, "--speculate", pair.speculate, "--hardware", "cpu")
-    )
-    assert [str(finding) for finding in review.findings if finding.severity != "note"] == []
+    result = VllmBackend().check(EngineArgs(pair.target, speculate=pair.speculate, hardware=Hardware.CPU))
+    assert [str(finding) for finding in result.findings if finding.severity != "note"] == []
 
 
 def test_it_is_quick_and_imports_no_engine(root):
@@ -112,7 +113,7 @@ def test_a_launch_logs_warnings_and_passes_on_the_drafters_limit(root, target, c
 )
 def test_vllms_other_spellings_of_the_drafter_are_consumed(target, flags):
     result = plan(target, "--hardware", "cuda", *flags, "--enable-auto-tool-choice", "--seed", "1")
-    assert (result.speculation.max_depth, result.vllm_flags) == (3, ("--seed", "1"))
+    assert (result.speculation.max_depth, result.engine_flags) == (3, ("--seed", "1"))
 
 
 def test_a_recipe_brings_parsers_and_a_flag_replaces_them(root):

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.engines.vllm.checks import check
+from draftlane.engines.vllm.memory import kv_bytes_per_token
+from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.errors import DraftlaneError
 from draftlane.planning import recipes
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.hardware import GIB, Devices, Hardware
-from draftlane.planning.memory import kv_bytes_per_token
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
 from tests.unit.planning.specimens import (
@@ -59,7 +60,7 @@ def test_a_relative_finds_none(name):
 
 def test_auto_takes_the_recipe_with_the_best_worst_case():
     choice = chosen(QWEN, SpeculativeArgs(), [DSPARK, DFLASH], on=MI300X)
-    assert choice.setup.speculation.vllm_config() == {
+    assert to_vllm_config(choice.context.speculation) == {
         "method": "dspark",
         "model": DSPARK.name,
         "num_speculative_tokens": 7,
@@ -69,23 +70,23 @@ def test_auto_takes_the_recipe_with_the_best_worst_case():
 
 def test_auto_passes_over_a_recipe_that_fails_its_checks_and_says_why():
     choice = chosen(QWEN, SpeculativeArgs(), [DSPARK, DFLASH], env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
-    assert (choice.setup.method, choice.setup.speculation.max_depth) == (Method.DFLASH, 11)
+    assert (choice.context.method, choice.context.speculation.max_depth) == (Method.DFLASH, 11)
     assert f"Passed over dspark:{DSPARK.name}: DSpark needs Model Runner V2" in choice.why
 
 
 def test_auto_falls_back_when_no_drafter_can_be_fetched():
     choice = chosen(QWEN, SpeculativeArgs(), [])
-    assert choice.setup.method is Method.NGRAM
+    assert choice.context.method is Method.NGRAM
     assert choice.why.count("cannot be fetched") == 2
 
 
 def test_auto_never_takes_a_recipe_that_was_slower_than_no_drafter():
     slower = eagle3("RedHatAI/Qwen3-8B-Thinking-speculator.eagle3")
-    assert chosen(QWEN, SpeculativeArgs(), [slower]).setup.method is Method.NGRAM
+    assert chosen(QWEN, SpeculativeArgs(), [slower]).context.method is Method.NGRAM
 
 
 def test_a_fault_of_the_target_does_not_change_the_choice():
-    assert chosen(QWEN, SpeculativeArgs(), [DSPARK], "--max-model-len 100k").setup.method is Method.DSPARK
+    assert chosen(QWEN, SpeculativeArgs(), [DSPARK], "--max-model-len 100k").context.method is Method.DSPARK
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_fault_of_the_target_does_not_change_the_choice():
     ],
 )
 def test_auto_without_a_usable_recipe(target, on, method):
-    assert chosen(target, SpeculativeArgs(), [DSPARK], on=on).setup.method is method
+    assert chosen(target, SpeculativeArgs(), [DSPARK], on=on).context.method is method
 
 
 def test_auto_says_when_it_leaves_a_depth_unused():
@@ -123,11 +124,11 @@ def test_auto_says_when_it_leaves_a_depth_unused():
     ],
 )
 def test_a_drafter_alone_tells_its_method(drafter, method):
-    assert chosen(model(), SpeculativeArgs("auto", drafter.name), [drafter]).setup.method is method
+    assert chosen(model(), SpeculativeArgs("auto", drafter.name), [drafter]).context.method is method
 
 
 @pytest.mark.parametrize(
-    ("method", "drafter", "ask", "depths"),
+    ("method", "drafter", "requested", "depths"),
     [
         (Method.DSPARK, dspark(block_size=5), {}, (5, 5)),
         (Method.DSPARK, speculator("dspark"), {}, (3, 7)),
@@ -139,79 +140,88 @@ def test_a_drafter_alone_tells_its_method(drafter, method):
         (Method.EAGLE3, eagle3(), {"max_depth": 2}, (2, 2)),
     ],
 )
-def test_first_depth_and_ceiling(method, drafter, ask, depths):
-    speculation = chosen(model(), SpeculativeArgs(method, drafter.name, **ask), [drafter]).setup.speculation
+def test_first_depth_and_ceiling(method, drafter, requested, depths):
+    speculation = chosen(
+        model(), SpeculativeArgs(method, drafter.name, **requested), [drafter]
+    ).context.speculation
     assert (speculation.start_depth, speculation.max_depth) == depths
 
 
 @QUICK
 @given(modules=st.integers(1, 9), depth=st.none() | st.integers(0, 20))
 def test_a_ceiling_of_our_own_is_one_that_vllm_takes(modules, depth):
-    setup = chosen(deepseek(modules), SpeculativeArgs(Method.MTP, depth=depth), []).setup
-    assert (depth or 1) <= setup.speculation.start_depth <= setup.speculation.max_depth
-    assert [finding for finding in check(setup) if finding.severity == "error"] == []
+    context = chosen(deepseek(modules), SpeculativeArgs(Method.MTP, depth=depth), []).context
+    assert (depth or 1) <= context.speculation.start_depth <= context.speculation.max_depth
+    assert [finding for finding in check(context) if finding.severity == "error"] == []
 
 
 def test_one_end_of_the_lookup_range_keeps_vllms_meaning():
-    ask = SpeculativeArgs(Method.NGRAM, options={"prompt_lookup_max": 1})
-    assert chosen(model(), ask, []).setup.options == {"prompt_lookup_max": 1}
+    requested = SpeculativeArgs(Method.NGRAM, options={"prompt_lookup_max": 1})
+    assert chosen(model(), requested, []).context.options == {"prompt_lookup_max": 1}
 
 
 def test_a_short_drafter_leaves_room_for_its_block():
     short = dflash(max_position_embeddings=2048)
-    ask = SpeculativeArgs(Method.DFLASH, short.name)
-    assert chosen(model(), ask, [short]).setup.drafter_context == 2048 - 16
-    assert chosen(model(), ask, [short], "--max-model-len 2048").setup.drafter_context is None
+    requested = SpeculativeArgs(Method.DFLASH, short.name)
+    assert chosen(model(), requested, [short]).context.drafter_context == 2048 - 16
+    assert chosen(model(), requested, [short], "--max-model-len 2048").context.drafter_context is None
 
 
 class TestRecipeSettings:
     target, head = model("MiniMaxAI/MiniMax-M3-MXFP8"), eagle3("Inferact/MiniMax-M3-EAGLE3")
 
     def test_rocm_gets_all_but_the_lossy_ones(self):
-        setup = chosen(self.target, SpeculativeArgs(), [self.head], on=MI355X).setup
-        assert (setup.tensor_parallel, setup.flags.text("attention-backend")) == (8, "TRITON_ATTN")
-        assert setup.options == {"attention_backend": "TRITON_ATTN"}
-        assert setup.env["VLLM_ROCM_USE_AITER"] == "1"
-        assert "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION" not in setup.env
-        assert "fp8" not in setup.flags.argv
+        context = chosen(self.target, SpeculativeArgs(), [self.head], on=MI355X).context
+        assert (context.tensor_parallel, context.flags.text("attention-backend")) == (8, "TRITON_ATTN")
+        assert context.options == {"attention_backend": "TRITON_ATTN"}
+        assert context.env["VLLM_ROCM_USE_AITER"] == "1"
+        assert "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION" not in context.env
+        assert "fp8" not in context.flags.argv
 
     def test_cuda_gets_none_of_rocms(self):
-        setup = chosen(
+        context = chosen(
             self.target, SpeculativeArgs(), [self.head], on=Devices(Hardware.CUDA, 3, 80 * GIB)
-        ).setup
-        assert setup.flags.argv == (
+        ).context
+        assert context.flags.argv == (
             "--language-model-only",
             "--block-size",
             "128",
             "--tensor-parallel-size",
             "2",
         )
-        assert not setup.options and not setup.env
+        assert not context.options and not context.env
 
     def test_the_operator_wins_in_every_spelling(self):
         flags = "-tp 4 --block_size=64 --no-language-model-only -ac.backend FLASH_ATTN --linear-backend auto"
-        ask = SpeculativeArgs(Method.EAGLE3, self.head.name, options={"attention_backend": "FLASH_ATTN"})
-        setup = chosen(self.target, ask, [self.head], flags, MI355X, {"VLLM_ROCM_USE_AITER": "0"}).setup
-        assert setup.flags.argv == tuple(flags.split())
-        assert (setup.options["attention_backend"], setup.env["VLLM_ROCM_USE_AITER"]) == ("FLASH_ATTN", "0")
+        requested = SpeculativeArgs(
+            Method.EAGLE3, self.head.name, options={"attention_backend": "FLASH_ATTN"}
+        )
+        context = chosen(
+            self.target, requested, [self.head], flags, MI355X, {"VLLM_ROCM_USE_AITER": "0"}
+        ).context
+        assert context.flags.argv == tuple(flags.split())
+        assert (context.options["attention_backend"], context.env["VLLM_ROCM_USE_AITER"]) == (
+            "FLASH_ATTN",
+            "0",
+        )
 
 
 @QUICK
 @given(
     layers=st.integers(1, 80),
-    context=st.integers(16, 2**20),
+    length=st.integers(16, 2**20),
     memory=st.integers(4, 512),
     dtype=st.sampled_from(["auto", "float32"]),
 )
-def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers, context, memory, dtype):
-    target = model(num_hidden_layers=layers, max_position_embeddings=context, num_key_value_heads=2)
+def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers, length, memory, dtype):
+    target = model(num_hidden_layers=layers, max_position_embeddings=length, num_key_value_heads=2)
     choice = chosen(
         target, SpeculativeArgs(), [], f"--dtype {dtype}", Devices(Hardware.CPU, None, memory * GIB)
     )
-    setup = choice.setup
-    size = setup.flags.count("kv-cache-memory-bytes")
-    assert setup.context * kv_bytes_per_token(setup) < size <= memory * GIB / 4 + 2**20
-    assert ("context is cut" in choice.why) == (setup.context < context)
+    context = choice.context
+    size = context.flags.count("kv-cache-memory-bytes")
+    assert context.max_model_len * kv_bytes_per_token(context) < size <= memory * GIB / 4 + 2**20
+    assert ("context is cut" in choice.why) == (context.max_model_len < length)
 
 
 @pytest.mark.parametrize(
@@ -223,8 +233,8 @@ def test_a_cpus_cache_holds_one_context_and_leaves_room_for_other_workers(layers
     ],
 )
 def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
-    assert absent in chosen(small_model(), SpeculativeArgs(), [], on=CPU).setup.flags
-    assert absent not in chosen(small_model(), SpeculativeArgs(), [], flags, CPU).setup.flags
+    assert absent in chosen(small_model(), SpeculativeArgs(), [], on=CPU).context.flags
+    assert absent not in chosen(small_model(), SpeculativeArgs(), [], flags, CPU).context.flags
 
 
 @pytest.mark.parametrize(
@@ -238,7 +248,7 @@ def test_a_cpu_default_yields_to_a_flag_that_it_would_defeat(flags, absent):
 )
 def test_a_cpu_that_would_emulate_bfloat16_gets_float32_if_that_fits(has_bfloat16, gibibytes, flags, dtype):
     cpu = Devices(Hardware.CPU, None, gibibytes * GIB, has_bfloat16)
-    assert chosen(model(), SpeculativeArgs(), [], flags, cpu).setup.flags.text("dtype") == dtype
+    assert chosen(model(), SpeculativeArgs(), [], flags, cpu).context.flags.text("dtype") == dtype
 
 
 JSON = st.recursive(
@@ -262,10 +272,12 @@ def test_no_value_in_a_config_causes_a_traceback(data):
     pair = list(data.draw(st.sampled_from(PAIRS)))
     side = data.draw(st.integers(0, 1))
     pair[side] = edited(pair[side], **{data.draw(st.sampled_from(list(pair[side].config))): data.draw(JSON)})
-    ask = data.draw(
+    requested = data.draw(
         st.sampled_from(
             [SpeculativeArgs(), SpeculativeArgs("auto", pair[1].name), SpeculativeArgs(Method.MTP)]
         )
     )
     with suppress(DraftlaneError):
-        check(chosen(pair[0], ask, pair[1:], "-tp 2", data.draw(st.sampled_from([CPU, MI300X]))).setup)
+        check(
+            chosen(pair[0], requested, pair[1:], "-tp 2", data.draw(st.sampled_from([CPU, MI300X]))).context
+        )

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from draftlane.cli import engine_options
 from draftlane.cluster.dynamo import parsers
+from draftlane.engines.sim.backend import SimBackend
 from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.errors import UsageError
 from draftlane.planning import recipes
 from draftlane.speculation.methods import Method
@@ -18,7 +20,9 @@ from draftlane.speculation.methods import Method
 def speculation_from(line: str):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     engine_options.add_arguments(parser)
-    return engine_options.speculation_from(parser.parse_args(["acme/target", *shlex.split(line)]))
+    args = parser.parse_args(["acme/target", *shlex.split(line)])
+    config = SimBackend().plan(engine_options.engine_args(args, []))
+    return config.speculation, config.depth
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,11 @@ def test_defaults_come_first_and_never_touch_the_operators_flags(own, defaults):
 def test_json_gives_the_ceiling_and_depth_pins():
     config = '{"method": "draft_model", "model": "a/b", "num-speculative-tokens": 5, "revision": null}'
     speculation, depth = speculation_from(f"--speculative_config '{config}' --depth 2")
-    assert speculation.vllm_config() == {"method": "draft_model", "model": "a/b", "num_speculative_tokens": 5}
+    assert to_vllm_config(speculation) == {
+        "method": "draft_model",
+        "model": "a/b",
+        "num_speculative_tokens": 5,
+    }
     assert depth == 2
 
 
@@ -92,6 +100,7 @@ def test_without_files_auto_is_ngram():
         ("--speculate ngram:4", "loads no drafter"),
         ("--speculate a/b", "eagle3:a/b"),
         ("--speculate medusa:a/b", "does not serve"),
+        ("--connector nixl", "add --role"),
         ("--speculate off --depth 2", "no meaning"),
         ("--depth 5 --max-depth 4", "above --max-depth 4"),
         ("--speculate ngram --speculative-config {}", "drop one"),

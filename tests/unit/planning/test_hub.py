@@ -69,11 +69,12 @@ def run(hub, tmp_path):
     script = """
 import argparse, sys
 from draftlane.cli import engine_options
+from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.errors import DraftlaneError
 parser = argparse.ArgumentParser()
 engine_options.add_arguments(parser)
 try:
-    print(engine_options.plan_from(*parser.parse_known_args()).why)
+    print(VllmBackend().plan(engine_options.engine_args(*parser.parse_known_args())).why)
 except DraftlaneError as error:
     sys.exit(str(error))
 """

@@ -6,8 +6,8 @@ from typing import Any
 import pytest
 
 from draftlane.engines.vllm.checks import RULES, check
+from draftlane.engines.vllm.context import CheckContext, Software
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.context import CheckContext, Software
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
@@ -63,8 +63,10 @@ class Case:
     def build(self) -> CheckContext:
         drafters = [self.drafter] if self.drafter else []
         method = "off" if self.method == "off" else Method(self.method)
-        ask = SpeculativeArgs(method, self.drafter and self.drafter.name, self.depth, options=self.options)
-        return chosen(self.target, ask, drafters, self.flags, self.on, self.env, self.software).setup
+        requested = SpeculativeArgs(
+            method, self.drafter and self.drafter.name, self.depth, options=self.options
+        )
+        return chosen(self.target, requested, drafters, self.flags, self.on, self.env, self.software).context
 
 
 def quark(*exclude: str) -> Checkpoint:
@@ -420,5 +422,5 @@ def test_all_faults_come_at_once_with_errors_first():
 
 
 def test_every_rule_has_a_case_that_trips_it():
-    setups = [case.build() for case in [*NOTED.values(), *(entry[0] for entry in FAULTY.values())]]
-    assert [rule.__name__ for rule in RULES if not any(any(rule(setup)) for setup in setups)] == []
+    contexts = [case.build() for case in [*NOTED.values(), *(entry[0] for entry in FAULTY.values())]]
+    assert [rule.__name__ for rule in RULES if not any(any(rule(context)) for context in contexts)] == []

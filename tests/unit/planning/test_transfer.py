@@ -22,13 +22,13 @@ def flags_for(role, connector, flags=""):
     return with_transfer_config(VllmFlags.parse(flags.split()), role, connector)
 
 
-def setup_of(
+def context_of(
     flags="", target=DENSE, method="off", drafter=None, connector=Connector.MORIIO, on=MI300X, env=DS
 ):
     planned = flags_for(Role.DECODE, connector, flags)
     words = [*planned.without(FLAG).argv, f"--{FLAG}", json.dumps(planned.mapping(FLAG), separators=",:")]
-    ask = SpeculativeArgs(method, drafter and drafter.name)
-    return chosen(target, ask, [drafter] if drafter else [], " ".join(words), on, env).setup
+    requested = SpeculativeArgs(method, drafter and drafter.name)
+    return chosen(target, requested, [drafter] if drafter else [], " ".join(words), on, env).context
 
 
 def test_nixl_is_the_default_and_recomputes_what_it_cannot_fetch():
@@ -54,7 +54,6 @@ def test_an_aggregated_worker_gets_no_connector():
 @pytest.mark.parametrize(
     ("role", "connector", "flags", "message"),
     [
-        (Role.AGG, Connector.NIXL, "", "add --role"),
         (Role.DECODE, None, f"--{FLAG}.kv_connector MooncakeConnector", "names MooncakeConnector"),
         (Role.DECODE, Connector.MORIIO, f"--{FLAG}.kv_connector NixlConnector", "names NixlConnector"),
         (Role.DECODE, None, f"--{FLAG}.kv_role kv_producer", "drop kv_role"),
@@ -79,14 +78,14 @@ def test_a_config_that_contradicts_the_role_is_refused(role, connector, flags, m
     ],
 )
 def test_amd_gpus_get_kv_settings_that_both_chips_share(case, dtype, backend):
-    flags = setup_of(**case).flags
+    flags = context_of(**case).flags
     assert (flags.text("kv-cache-dtype"), flags.text("attention-backend")) == (dtype, backend)
 
 
 def test_float32_is_refused_rather_than_given_a_narrower_cache():
     with pytest.raises(UsageError, match="use bfloat16"):
-        setup_of("--dtype float32")
-    assert setup_of("--dtype float32 --kv-cache-dtype auto").flags.text("kv-cache-dtype") == "auto"
+        context_of("--dtype float32")
+    assert context_of("--dtype float32 --kv-cache-dtype auto").flags.text("kv-cache-dtype") == "auto"
 
 
 MORIIO_LIMITS = {
@@ -103,14 +102,14 @@ MORIIO_LIMITS = {
 }
 
 
-def errors(setup):
-    return [finding.field for finding in check(setup) if finding.severity == "error"]
+def errors(context):
+    return [finding.field for finding in check(context) if finding.severity == "error"]
 
 
 @pytest.mark.parametrize(("field", "case"), MORIIO_LIMITS.items())
 def test_check_refuses_each_limit_of_moriio_and_only_for_moriio(field, case):
-    assert errors(setup_of(**case)) == [field]
-    assert errors(setup_of(**case, connector=Connector.NIXL)) == []
+    assert errors(context_of(**case)) == [field]
+    assert errors(context_of(**case, connector=Connector.NIXL)) == []
 
 
 @pytest.mark.parametrize(
@@ -130,4 +129,4 @@ def test_check_refuses_each_limit_of_moriio_and_only_for_moriio(field, case):
     ],
 )
 def test_check_passes_what_moriio_can_do(case):
-    assert errors(setup_of(**case)) == []
+    assert errors(context_of(**case)) == []

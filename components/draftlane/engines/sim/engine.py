@@ -15,8 +15,6 @@ from draftlane.engines.sim.sequence import Sequence
 from draftlane.engines.sim.settings import SimSettings
 from draftlane.engines.sim.text import TextGenerator
 from draftlane.engines.tokenizer import tokenizer_folder
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.transfer_flags import FLAG
 from draftlane.errors import DraftlaneError
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.kv_format import Connector, KvFormat, Role, describe_kv
@@ -129,7 +127,7 @@ class SimEngine:
         return describe_kv(
             self._plan.hardware,
             self._plan.speculation,
-            connector=Connector(VllmFlags.parse(self._plan.vllm_flags).mapping(FLAG)["kv_connector"]),
+            connector=self._plan.connector or Connector.NIXL,
             engine=self.name,
             model=self._plan.model,
             revision=None,

@@ -1,6 +1,7 @@
 """The flags of the simulated engine, which take the place of vLLM's."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import (
@@ -39,7 +40,7 @@ class SimSettings(BaseModel):
         return float(self.sim_acceptance_file.read_text() or self.sim_acceptance)
 
     @classmethod
-    def from_flags(cls, flags: list[str]) -> Self:
+    def from_flags(cls, flags: Sequence[str]) -> Self:
         parser = argparse.ArgumentParser(
             add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
         )

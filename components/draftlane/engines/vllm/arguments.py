@@ -33,7 +33,7 @@ def engine_arguments(plan: EngineConfig, directory: Path) -> Any:
     """Everything but the drafter, which the governor's link sets. Sockets go in `directory`."""
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(add_help=False, allow_abbrev=False))
     parser.error = _wrong_call
-    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", plan.model, *plan.vllm_flags]))
+    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", plan.model, *plan.engine_flags]))
     if arguments.disable_log_stats:
         raise UsageError(
             "--disable-log-stats would blind routing and metrics, and no stats are logged. Drop it."

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.hardware_env import default_env
+from draftlane.engines.vllm.memory import kv_bytes_per_token, weights_per_device
 from draftlane.engines.vllm.transfer_flags import with_pairable_defaults
-from draftlane.planning.context import CheckContext
 from draftlane.planning.hardware import GIB, Hardware
-from draftlane.planning.memory import kv_bytes_per_token, weights_per_device
 from draftlane.planning.recipes import Recipe, Target
 
 _MIB = 2**20
@@ -16,20 +16,20 @@ _CPU_SPARE_TOKENS = 1024
 """Beyond one full context: vLLM keeps a block for itself, rounds up to blocks, and adds draft slots."""
 
 
-def with_defaults(setup: CheckContext, published: Target | None, recipe: Recipe | None) -> CheckContext:
-    setup = replace(setup, env=default_env(setup.hardware, published) | dict(setup.env))
+def with_defaults(context: CheckContext, published: Target | None, recipe: Recipe | None) -> CheckContext:
+    context = replace(context, env=default_env(context.hardware, published) | dict(context.env))
     if published:
-        setup = _with_recipe(setup, published, recipe)
-    setup = with_pairable_defaults(setup)
-    return _with_cpu_defaults(_with_cpu_precision(setup)) if setup.hardware is Hardware.CPU else setup
+        context = _with_recipe(context, published, recipe)
+    context = with_pairable_defaults(context)
+    return _with_cpu_defaults(_with_cpu_precision(context)) if context.hardware is Hardware.CPU else context
 
 
-def _with_recipe(setup: CheckContext, published: Target, recipe: Recipe | None) -> CheckContext:
+def _with_recipe(context: CheckContext, published: Target, recipe: Recipe | None) -> CheckContext:
     defaults = list(published.flags)
-    if (tensor_parallel := _tensor_parallel(setup, published)) > 1:
+    if (tensor_parallel := _tensor_parallel(context, published)) > 1:
         defaults += ["--tensor-parallel-size", str(tensor_parallel)]
-    flags, speculation = setup.flags.over(defaults), setup.speculation
-    if setup.hardware.is_rocm:
+    flags, speculation = context.flags.over(defaults), context.speculation
+    if context.hardware.is_rocm:
         flags = flags.over(published.rocm_flags)
         if recipe and speculation:
             options = dict(recipe.rocm_options)
@@ -37,56 +37,56 @@ def _with_recipe(setup: CheckContext, published: Target, recipe: Recipe | None) 
                 flags = flags.over(["--attention-backend", recipe.rocm_attention])
                 options["attention_backend"] = recipe.rocm_attention
             speculation = replace(speculation, options=options | dict(speculation.options))
-    return replace(setup, flags=flags, speculation=speculation)
+    return replace(context, flags=flags, speculation=speculation)
 
 
-def _tensor_parallel(setup: CheckContext, published: Target) -> int:
+def _tensor_parallel(context: CheckContext, published: Target) -> int:
     """The published size, halved until it fits the devices that this worker can see."""
-    if setup.hardware is Hardware.CPU:
+    if context.hardware is Hardware.CPU:
         return 1
     size = published.tensor_parallel
-    replicas = setup.pipeline_parallel * (setup.flags.count("data-parallel-size") or 1)
-    while size > 1 and setup.devices.count and size * replicas > setup.devices.count:
+    replicas = context.pipeline_parallel * (context.flags.count("data-parallel-size") or 1)
+    while size > 1 and context.devices.count and size * replicas > context.devices.count:
         size //= 2
     return size
 
 
-def _with_cpu_precision(setup: CheckContext) -> CheckContext:
+def _with_cpu_precision(context: CheckContext) -> CheckContext:
     """Emulated bfloat16 makes every token of a step cost as much as the first, so no draft or batch pays."""
-    if setup.devices.has_bfloat16 or setup.target.quantization or "quantization" in setup.flags:
-        return setup
-    widened = replace(setup, flags=setup.flags.over(["--dtype", "float32"]))
+    if context.devices.has_bfloat16 or context.target.quantization or "quantization" in context.flags:
+        return context
+    widened = replace(context, flags=context.flags.over(["--dtype", "float32"]))
     weights = weights_per_device(widened)
-    return widened if weights and weights <= (setup.devices.memory or 0) // 3 else setup
+    return widened if weights and weights <= (context.devices.memory or 0) // 3 else context
 
 
-def _with_cpu_defaults(setup: CheckContext) -> CheckContext:
+def _with_cpu_defaults(context: CheckContext) -> CheckContext:
     """Left alone, vLLM compiles for minutes and takes nearly all memory, so that no second worker fits."""
     defaults = []
-    if not any(name in setup.flags for name in ("compilation-config", "optimization-level")):
+    if not any(name in context.flags for name in ("compilation-config", "optimization-level")):
         defaults.append("--enforce-eager")
     # vLLM ignores the share once it has a size, so an operator's share rules out our size.
-    if "gpu-memory-utilization" not in setup.flags:
+    if "gpu-memory-utilization" not in context.flags:
         defaults += ["--gpu-memory-utilization", "0.1"]
-        if "kv-cache-memory-bytes" not in setup.flags and not setup.env.get("VLLM_CPU_KVCACHE_SPACE"):
-            defaults += _cpu_cache_flags(setup)
-    return replace(setup, flags=setup.flags.over(defaults))
+        if "kv-cache-memory-bytes" not in context.flags and not context.env.get("VLLM_CPU_KVCACHE_SPACE"):
+            defaults += _cpu_cache_flags(context)
+    return replace(context, flags=context.flags.over(defaults))
 
 
-def _cpu_cache_flags(setup: CheckContext) -> list[str]:
+def _cpu_cache_flags(context: CheckContext) -> list[str]:
     """Room for one full context, and for more within an eighth of memory.
 
     A context that would take over a quarter of memory is shortened, unless the operator chose it.
     """
-    memory = setup.devices.memory or 16 * GIB
-    per_token, context = kv_bytes_per_token(setup), setup.context
-    if per_token is None or context is None:
+    memory = context.devices.memory or 16 * GIB
+    per_token, length = kv_bytes_per_token(context), context.max_model_len
+    if per_token is None or length is None:
         return ["--kv-cache-memory-bytes", f"{memory // 8 // _MIB}M"]
     flags = []
     fitting = max(1024, (memory // 4 // per_token - _CPU_SPARE_TOKENS) // 1024 * 1024)
-    if setup.asked_context is None and context > fitting:
-        context = fitting
-        flags = ["--max-model-len", str(context)]
+    if context.requested_max_model_len is None and length > fitting:
+        length = fitting
+        flags = ["--max-model-len", str(length)]
     roomy = min(_CPU_CACHE_TOKENS * per_token, memory // 8)
-    size = max((context + _CPU_SPARE_TOKENS) * per_token, roomy, 128 * _MIB)
+    size = max((length + _CPU_SPARE_TOKENS) * per_token, roomy, 128 * _MIB)
     return [*flags, "--kv-cache-memory-bytes", f"{-(-size // _MIB)}M"]

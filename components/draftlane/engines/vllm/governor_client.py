@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from draftlane.engines.vllm.ipc import NO_DRAFTS, GovernorSettings, encode
+from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.governor.modes import candidate_depths, depth_limit, under_policy
 from draftlane.speculation.methods import Speculation
@@ -47,7 +48,7 @@ class GovernorClient:
             # The depth cannot move, so the engine is built for the one that it will run at.
             wanted = speculation.start_depth if self._policy.depth is None else self._policy.depth
             speculation = replace(speculation, max_depth=max(1, min(wanted, speculation.max_depth)))
-        config = speculation.vllm_config()
+        config = to_vllm_config(speculation)
         operator_table = config.get(DEPTH_TABLE) is not None
         depths = candidate_depths(speculation.max_depth, speculation.start_depth)
         if self._policy.depth is not None:

@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from draftlane.planning.context import Software
+from draftlane.engines.vllm.context import Software
 
 _REGISTRY_ENTRY = re.compile(r'^    "(\w+)": \(\s*"([\w.]+)",\s*"(\w+)"', re.MULTILINE)
 _FLAG = re.compile(r'"--(?:no-)?([a-z][a-z0-9-]*)"')

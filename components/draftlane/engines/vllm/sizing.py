@@ -1,12 +1,21 @@
-"""Completes an ask into a drafter that an engine can be built for: its ceiling, first depth and options."""
+"""Completes a chosen drafter into one that an engine can be built for: ceiling, first depth and options."""
 
 from typing import Any
 
 from draftlane.planning.checkpoints import drafters, mtp
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.speculative_args import SpeculativeArgs
-from draftlane.speculation.governor.defaults import NGRAM_DEFAULTS
 from draftlane.speculation.methods import Method, Speculation
+
+# A fixed depth must verify whatever the lookup finds, so it wants long matches and short drafts. The
+# governor verifies only what is likely to pay, so it can look at weak matches and follow strong ones far.
+NGRAM_DEFAULTS = Speculation(
+    method=Method.NGRAM,
+    drafter=None,
+    max_depth=32,
+    start_depth=4,
+    options={"prompt_lookup_min": 2, "prompt_lookup_max": 8},
+)
 
 _DEPTHS = {
     Method.NGRAM: (NGRAM_DEFAULTS.start_depth, NGRAM_DEFAULTS.max_depth),
@@ -21,30 +30,33 @@ _DEPTHS = {
 """The first depth and the ceiling, where neither a recipe nor the checkpoint gives them."""
 
 
-def size(
-    method: Method, ask: SpeculativeArgs, source: Checkpoint | None = None, published_depth: int | None = None
+def size_drafter(
+    chosen: SpeculativeArgs, source: Checkpoint | None = None, published_depth: int | None = None
 ) -> Speculation:
     """`source` is the checkpoint that holds the drafter's weights, where there is one to look at."""
+    method = Method(chosen.method)
     start, ceiling = _DEPTHS[method]
-    if source and method.drafts_blocks:
-        ceiling = drafters.block_depth(source, method) or ceiling
-    start = published_depth or (drafters.suggested_depth(source) if source else None) or start
+    if source:
+        start = drafters.suggested_depth(source) or start
+        if method.drafts_blocks:
+            ceiling = drafters.block_depth(source, method) or ceiling
+    start = published_depth or start
 
     if method.drafts_to_the_ceiling:
-        ceiling = ask.depth or published_depth or ceiling
+        ceiling = chosen.depth or published_depth or ceiling
     else:
-        ceiling = max(ceiling, start, ask.depth or 0)
+        ceiling = max(ceiling, start, chosen.depth or 0)
     if source and method is Method.MTP:
-        ceiling += -ceiling % mtp.modules(source)
-    ceiling = ask.max_depth or ceiling
+        ceiling += -ceiling % mtp.modules(source)  # up to a multiple
+    ceiling = chosen.max_depth or ceiling
 
-    options = _default_options(method, ask, source) | dict(ask.options)
-    return Speculation(method, ask.drafter, ceiling, min(ask.depth or start, ceiling), options)
+    options = _default_options(chosen, source) | dict(chosen.options)
+    return Speculation(method, chosen.drafter, ceiling, min(chosen.depth or start, ceiling), options)
 
 
-def _default_options(method: Method, ask: SpeculativeArgs, source: Checkpoint | None) -> dict[str, Any]:
+def _default_options(chosen: SpeculativeArgs, source: Checkpoint | None) -> dict[str, Any]:
     # Given one end of the lookup's range, vLLM uses it for both. Our other end would change that meaning.
-    if method is Method.NGRAM and not NGRAM_DEFAULTS.options.keys() & ask.options.keys():
+    if chosen.method is Method.NGRAM and NGRAM_DEFAULTS.options.keys().isdisjoint(chosen.options):
         return dict(NGRAM_DEFAULTS.options)
     if source and source.config.get("speculators_model_type") == "peagle":
         return {"parallel_drafting": True}

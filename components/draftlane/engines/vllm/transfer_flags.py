@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.planning.context import CheckContext
 from draftlane.planning.kv_format import Connector, Role
 
 FLAG = "kv-transfer-config"
@@ -17,10 +17,6 @@ def with_transfer_config(flags: VllmFlags, role: Role, connector: Connector | No
     """The operator's own `--kv-transfer-config` adds to ours, but may not contradict the role."""
     given = flags.mapping(FLAG)
     if role is Role.AGG:
-        if connector is not None:
-            raise UsageError(
-                "--connector carries KV from prefill to decode; add --role prefill or --role decode"
-            )
         return flags
     config = {"kv_connector": (connector or Connector.NIXL).value, "kv_role": _KV_ROLES[role]} | given
     if config["kv_connector"] not in ([connector] if connector else list(Connector)):
@@ -42,28 +38,28 @@ def is_disaggregated(flags: VllmFlags) -> bool:
     return flags.mapping(FLAG).get("kv_role") in _KV_ROLES.values()
 
 
-def with_pairable_defaults(setup: CheckContext) -> CheckContext:
+def with_pairable_defaults(context: CheckContext) -> CheckContext:
     """On ROCm, the settings under which an MI300X and an MI355X write the same KV."""
-    if not (setup.hardware.is_rocm and is_disaggregated(setup.flags)):
-        return setup
+    if not (context.hardware.is_rocm and is_disaggregated(context.flags)):
+        return context
     # Spelt out, because "auto" becomes FP8 for some checkpoints, and the two chips differ in FP8.
-    dtype = setup.flags.text("dtype") or "auto"
+    dtype = context.flags.text("dtype") or "auto"
     if dtype == "auto":
-        dtype = str(setup.served.get("dtype") or setup.served.get("torch_dtype"))
-    elif dtype in ("float32", "float") and "kv-cache-dtype" not in setup.flags:
+        dtype = str(context.served.get("dtype") or context.served.get("torch_dtype"))
+    elif dtype in ("float32", "float") and "kv-cache-dtype" not in context.flags:
         raise UsageError(
             f"--dtype is {dtype}, and the KV cache would have 16 bits; "
             "use bfloat16, or add --kv-cache-dtype auto"
         )
     cache_dtype = "float16" if dtype in ("float16", "half") else "bfloat16"
-    flags = setup.flags.over(
-        ["--kv-cache-dtype", cache_dtype, "--attention-backend", _backend(setup.served.get)]
+    flags = context.flags.over(
+        ["--kv-cache-dtype", cache_dtype, "--attention-backend", _backend(context.served.get)]
     )
-    speculation = setup.speculation
-    if speculation and setup.draft_source:
-        options = {"attention_backend": _backend(setup.draft_source.get), **speculation.options}
+    speculation = context.speculation
+    if speculation and context.draft_source:
+        options = {"attention_backend": _backend(context.draft_source.get), **speculation.options}
         speculation = replace(speculation, options=options)
-    return replace(setup, flags=flags, speculation=speculation)
+    return replace(context, flags=flags, speculation=speculation)
 
 
 def _backend(config: Callable[[str], object]) -> str:

@@ -39,7 +39,7 @@ def run(order: StageArgs, deadline: float, status: StatusLine) -> Trained:
     longest = max(len(sample.tokens) for sample in kept)
     settings = design.trainer_settings(order.job.method, order.shape, order.scale, longest) | {
         "verifier_name_or_path": _target_folder(order),
-        "trust_remote_code": "trust-remote-code" in VllmFlags.parse(order.plan.vllm_flags),
+        "trust_remote_code": "trust-remote-code" in VllmFlags.parse(order.plan.engine_flags),
         "data_path": str(work),
         "hidden_states_path": str(order.folder.states),
         "save_path": str(checkpoints),
@@ -136,7 +136,7 @@ def _target_folder(order: StageArgs) -> str:
     """Given a name, the trainer would read the embeddings of the main branch, whatever --revision says."""
     if Path(order.job.model).is_dir():
         return order.job.model
-    cache = VllmFlags.parse(order.plan.vllm_flags).text("download-dir")
+    cache = VllmFlags.parse(order.plan.engine_flags).text("download-dir")
     small = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]  # vLLM has fetched the weights.
     return snapshot_download(
         order.job.model, revision=order.job.revision, cache_dir=cache, allow_patterns=small

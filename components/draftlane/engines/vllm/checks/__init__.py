@@ -3,6 +3,8 @@
 A false refusal is as bad as a miss, so a rule that cannot be sure warns, or says nothing.
 """
 
+from collections.abc import Callable
+
 from draftlane.engines.vllm.checks import (
     architecture,
     connectors,
@@ -13,10 +15,10 @@ from draftlane.engines.vllm.checks import (
     quantization,
     weights,
 )
-from draftlane.engines.vllm.checks.finding import Finding, Rule, Severity
-from draftlane.planning.context import CheckContext
+from draftlane.engines.vllm.context import CheckContext
+from draftlane.planning.finding import Finding, Findings, Severity
 
-RULES: list[Rule] = [
+RULES: list[Callable[[CheckContext], Findings]] = [
     architecture.known_to_vllm,
     architecture.target_is_a_model,
     architecture.drafter_suits_method,
@@ -68,7 +70,7 @@ RULES: list[Rule] = [
 ]
 
 
-def check(setup: CheckContext) -> list[Finding]:
+def check(context: CheckContext) -> list[Finding]:
     """Every finding of every rule, the gravest first."""
-    findings = [finding for rule in RULES for finding in rule(setup)]
+    findings = [finding for rule in RULES for finding in rule(context)]
     return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

@@ -2,8 +2,8 @@
 
 import math
 
-from draftlane.engines.vllm.checks.finding import Findings, error, note
-from draftlane.planning.context import CheckContext
+from draftlane.engines.vllm.context import CheckContext
+from draftlane.planning.finding import Findings, error, note
 from draftlane.speculation.methods import Method
 
 _FLAG = "kv-transfer-config"
@@ -13,24 +13,24 @@ _ONE_CACHE = "disable-hybrid-kv-cache-manager"
 _STATE_LAYOUT = "VLLM_SSM_CONV_STATE_LAYOUT"
 
 
-def _connector(setup: CheckContext) -> object:
-    return setup.flags.mapping(_FLAG).get("kv_connector")
+def _connector(context: CheckContext) -> object:
+    return context.flags.mapping(_FLAG).get("kv_connector")
 
 
-def suits_hardware(setup: CheckContext) -> Findings:
-    connector = _connector(setup)
-    if connector == _MORIIO and not setup.hardware.is_rocm:
-        problem = f"{_MORIIO} is for AMD GPUs, and the hardware is {setup.hardware}"
+def suits_hardware(context: CheckContext) -> Findings:
+    connector = _connector(context)
+    if connector == _MORIIO and not context.hardware.is_rocm:
+        problem = f"{_MORIIO} is for AMD GPUs, and the hardware is {context.hardware}"
         yield error("kv_connector", problem, "use --connector nixl")
-    if connector and (setup.flags.text("attention-backend") or "").upper() == "ROCM_ATTN":
+    if connector and (context.flags.text("attention-backend") or "").upper() == "ROCM_ATTN":
         problem = f"ROCM_ATTN lays out KV in a way that {connector} cannot transfer"
         yield error("--attention-backend", problem, "use TRITON_ATTN or ROCM_AITER_UNIFIED_ATTN")
 
 
-def moriio_suits_settings(setup: CheckContext) -> Findings:
-    if _connector(setup) != _MORIIO:
+def moriio_suits_settings(context: CheckContext) -> Findings:
+    if _connector(context) != _MORIIO:
         return
-    extra = setup.flags.mapping(_FLAG).get("kv_connector_extra_config")
+    extra = context.flags.mapping(_FLAG).get("kv_connector_extra_config")
     extra = extra if isinstance(extra, dict) else {}
     if str(extra.get("read_mode")).lower().strip() not in ("true", "1"):
         problem = f"in WRITE mode {_MORIIO} needs the decode worker to be chosen before prefill starts"
@@ -43,10 +43,10 @@ def moriio_suits_settings(setup: CheckContext) -> Findings:
             yield error(name, f"{_MORIIO} cannot wait for {extra[name]!r} seconds", "give a number above 0")
 
     # A rank listens on the first port plus its data-parallel and tensor-parallel numbers.
-    if setup.pipeline_parallel > 1:
-        problem = f"{_MORIIO} does not tell pipeline stages apart, and there are {setup.pipeline_parallel}"
+    if context.pipeline_parallel > 1:
+        problem = f"{_MORIIO} does not tell pipeline stages apart, and there are {context.pipeline_parallel}"
         yield error("--pipeline-parallel-size", problem, "use tensor parallelism, or --connector nixl")
-    if (setup.flags.count("data-parallel-size") or 1) > 1 and setup.tensor_parallel > 1:
+    if (context.flags.count("data-parallel-size") or 1) > 1 and context.tensor_parallel > 1:
         problem = f"with tensor parallelism as well, {_MORIIO} gives several ranks the same port"
         yield error("--data-parallel-size", problem, "run a worker per replica, or use --connector nixl")
 
@@ -58,36 +58,36 @@ def _is_duration(value: object) -> bool:
         return False
 
 
-def moriio_suits_model(setup: CheckContext) -> Findings:
-    if _connector(setup) != _MORIIO:
+def moriio_suits_model(context: CheckContext) -> Findings:
+    if _connector(context) != _MORIIO:
         return
-    if setup.served.is_hybrid:
-        yield from _moriio_suits_hybrid(setup)
-    elif setup.served.get("attention_chunk_size") and _has_cache_groups(setup):
+    if context.served.is_hybrid:
+        yield from _moriio_suits_hybrid(context)
+    elif context.served.get("attention_chunk_size") and _has_cache_groups(context):
         problem = f"{_MORIIO} cannot transfer the separate cache of layers with chunked attention"
         yield error("attention_chunk_size", problem, f"add --{_ONE_CACHE}, or use --connector nixl")
 
 
-def _moriio_suits_hybrid(setup: CheckContext) -> Findings:
-    if setup.method not in (None, Method.DSPARK):
-        problem = f"for a hybrid model {_MORIIO} accepts only dspark, and the method is {setup.method}"
+def _moriio_suits_hybrid(context: CheckContext) -> Findings:
+    if context.method not in (None, Method.DSPARK):
+        problem = f"for a hybrid model {_MORIIO} accepts only dspark, and the method is {context.method}"
         yield error("--speculate", problem, "use dspark or off, or --connector nixl")
-    if setup.env.get(_STATE_LAYOUT) != "DS":
+    if context.env.get(_STATE_LAYOUT) != "DS":
         problem = f"{_MORIIO} transfers a hybrid model's recurrent state only in the DS layout"
         yield error(_STATE_LAYOUT, problem, f"set {_STATE_LAYOUT}=DS for prefill and decode workers")
-    if {"sliding_attention", "full_attention"} <= set(setup.served.strings("layer_types")):
+    if {"sliding_attention", "full_attention"} <= set(context.served.strings("layer_types")):
         problem = f"beside a recurrent state {_MORIIO} transfers one kind of attention, and here are two"
         yield error("layer_types", problem, "use --connector nixl")
 
 
-def _has_cache_groups(setup: CheckContext) -> bool:
+def _has_cache_groups(context: CheckContext) -> bool:
     """Whether vLLM keeps chunked attention in a cache of its own, which it does not beside a draft head."""
-    allowed = setup.env.get("VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE") != "0"
-    has_head = setup.draft_source is not None and setup.method is not Method.DRAFT
-    return allowed and not has_head and not setup.flags.switch(_ONE_CACHE)
+    allowed = context.env.get("VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE") != "0"
+    has_head = context.draft_source is not None and context.method is not Method.DRAFT
+    return allowed and not has_head and not context.flags.switch(_ONE_CACHE)
 
 
-def same_drafter_on_both_sides(setup: CheckContext) -> Findings:
-    if setup.draft_source and setup.flags.mapping(_FLAG).get("kv_role") in ("kv_producer", "kv_consumer"):
-        problem = f"the KV cache of the {setup.method} drafter travels with the target's"
+def same_drafter_on_both_sides(context: CheckContext) -> Findings:
+    if context.draft_source and context.flags.mapping(_FLAG).get("kv_role") in ("kv_producer", "kv_consumer"):
+        problem = f"the KV cache of the {context.method} drafter travels with the target's"
         yield note("kv_role", problem, "give prefill and decode workers the same --speculate")

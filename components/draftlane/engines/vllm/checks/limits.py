@@ -1,16 +1,16 @@
 """Depth and context length, against what the drafter and the scheduler can take."""
 
-from draftlane.engines.vllm.checks.finding import Findings, error, warning
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints import drafters, mtp
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method, Speculation
 
 _V1_SAMPLER_DEPTH = 128
 
 
-def block_size(setup: CheckContext) -> Findings:
+def block_size(context: CheckContext) -> Findings:
     """A depth below the block is sound. One above it runs, but from masks that were never trained."""
-    speculation, source = setup.speculation, setup.draft_source
+    speculation, source = context.speculation, context.draft_source
     if not (speculation and source and speculation.method.drafts_blocks):
         return
     trained = drafters.block_depth(source, speculation.method)
@@ -23,8 +23,8 @@ def block_size(setup: CheckContext) -> Findings:
         )
 
 
-def mtp_modules(setup: CheckContext) -> Findings:
-    speculation, source = setup.speculation, setup.draft_source
+def mtp_modules(context: CheckContext) -> Findings:
+    speculation, source = context.speculation, context.draft_source
     if not (speculation and source and speculation.method is Method.MTP):
         return
     depth, modules = speculation.max_depth, mtp.modules(source)
@@ -33,21 +33,27 @@ def mtp_modules(setup: CheckContext) -> Findings:
         yield error("num_speculative_tokens", problem, f"pass --max-depth {depth - depth % modules}")
 
 
-def sampler_depth(setup: CheckContext) -> Findings:
-    if setup.speculation and setup.speculation.max_depth > _V1_SAMPLER_DEPTH and not setup.uses_runner_v2:
-        problem = f"it is {setup.speculation.max_depth}, and vLLM verifies at most {_V1_SAMPLER_DEPTH} drafts"
+def sampler_depth(context: CheckContext) -> Findings:
+    if (
+        context.speculation
+        and context.speculation.max_depth > _V1_SAMPLER_DEPTH
+        and not context.uses_runner_v2
+    ):
+        problem = (
+            f"it is {context.speculation.max_depth}, and vLLM verifies at most {_V1_SAMPLER_DEPTH} drafts"
+        )
         yield error("num_speculative_tokens", problem, f"keep the depth at {_V1_SAMPLER_DEPTH} or less")
 
 
-def batch_budget(setup: CheckContext) -> Findings:
+def batch_budget(context: CheckContext) -> Findings:
     flag = "--max-num-batched-tokens"
-    budget, requests = setup.flags.count("max-num-batched-tokens"), setup.flags.count("max-num-seqs")
+    budget, requests = context.flags.count("max-num-batched-tokens"), context.flags.count("max-num-seqs")
     if budget is None:
         return
     if requests and budget < requests:
         problem = f"it is {budget:,}, below --max-num-seqs {requests:,}"
         yield error(flag, problem, "raise the one or lower the other")
-    elif speculation := setup.speculation:
+    elif speculation := context.speculation:
         slots, depth, requests = _draft_slots(speculation), speculation.start_depth, requests or 1
         if budget <= slots:
             problem = f"it is {budget}, and at depth {speculation.max_depth} the drafter alone takes {slots}"
@@ -67,27 +73,29 @@ def _draft_slots(speculation: Speculation) -> int:
     return depth - 1 if is_parallel or speculation.method is Method.DSPARK else 0
 
 
-def served_context(setup: CheckContext) -> Findings:
-    asked, limit = setup.asked_context, setup.served.context
-    is_waived = "hf-overrides" in setup.flags or setup.env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "0"
+def served_context(context: CheckContext) -> Findings:
+    asked, limit = context.requested_max_model_len, context.served.context
+    is_waived = (
+        "hf-overrides" in context.flags or context.env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "0"
+    )
     if asked and limit and asked > limit and not is_waived:
-        problem = f"it is {asked:,}, and {setup.target.name} covers {limit:,} positions"
+        problem = f"it is {asked:,}, and {context.target.name} covers {limit:,} positions"
         yield error("--max-model-len", problem, "lower it, or extend the model's RoPE with --hf-overrides")
 
 
-def drafter_context(setup: CheckContext) -> Findings:
-    source, asked = setup.draft_source, setup.options.get("max_model_len")
+def drafter_context(context: CheckContext) -> Findings:
+    source, asked = context.draft_source, context.options.get("max_model_len")
     if source is None:
         return
-    limit = min(filter(None, (source.context, setup.context)), default=None)
+    limit = min(filter(None, (source.context, context.max_model_len)), default=None)
     if isinstance(asked, int) and limit and asked > limit:
         problem = f"--speculative-config gives the drafter {asked:,}, and it can be served with {limit:,}"
         yield error("max_model_len", problem, "lower it, or leave it out")
-    elif setup.drafter_context:
+    elif context.drafter_context:
         yield warning(
             "max_position_embeddings",
-            f"the drafter covers {setup.drafter_positions:,} positions, and the served context is "
-            f"{setup.context:,}",
-            f"requests over {setup.drafter_context:,} tokens are kept off this worker, so add one with "
+            f"the drafter covers {context.drafter_positions:,} positions, and the served context is "
+            f"{context.max_model_len:,}",
+            f"requests over {context.drafter_context:,} tokens are kept off this worker, so add one with "
             "--speculate off if you need them",
         )

@@ -2,9 +2,9 @@
 
 from difflib import get_close_matches
 
-from draftlane.engines.vllm.checks.finding import Findings, error, note, warning
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning import recipes
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error, note, warning
 from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 
@@ -17,9 +17,9 @@ _IGNORED_ELSEWHERE = {"prompt_lookup_": Method.NGRAM, "suffix_decoding_": Method
 _FIXED_LENGTH_BACKENDS = ("ROCM_AITER_FA", "ROCM_AITER_MLA")
 
 
-def flags_exist(setup: CheckContext) -> Findings:
-    known = setup.software.flags
-    for flag in setup.flags.flags if known else ():
+def flags_exist(context: CheckContext) -> Findings:
+    known = context.software.flags
+    for flag in context.flags.flags if known else ():
         spelling = flag.tokens[0].partition("=")[0]
         if not spelling.startswith("--") or flag.name in known:
             continue  # vLLM's short flags are not listed
@@ -30,64 +30,64 @@ def flags_exist(setup: CheckContext) -> Findings:
             yield warning(spelling, problem, "drop it, unless it is for `draftlane serve` or a vLLM plugin")
 
 
-def belong_to_method(setup: CheckContext) -> Findings:
-    for key, value in setup.options.items():
-        if value and (owner := _REFUSED_ELSEWHERE.get(key)) and owner is not setup.method:
-            yield error(key, f"it is for {owner}, and the method is {setup.method}", "leave it out")
+def belong_to_method(context: CheckContext) -> Findings:
+    for key, value in context.options.items():
+        if value and (owner := _REFUSED_ELSEWHERE.get(key)) and owner is not context.method:
+            yield error(key, f"it is for {owner}, and the method is {context.method}", "leave it out")
         for prefix, owner in _IGNORED_ELSEWHERE.items():
-            if key.startswith(prefix) and owner is not setup.method:
-                yield warning(key, f"it is for {owner}, and {setup.method} ignores it", "leave it out")
+            if key.startswith(prefix) and owner is not context.method:
+                yield warning(key, f"it is for {owner}, and {context.method} ignores it", "leave it out")
 
 
-def lookup_range(setup: CheckContext) -> Findings:
-    low, high = setup.options.get("prompt_lookup_min"), setup.options.get("prompt_lookup_max")
-    if setup.method is Method.NGRAM and isinstance(low, int) and isinstance(high, int) and low > high:
+def lookup_range(context: CheckContext) -> Findings:
+    low, high = context.options.get("prompt_lookup_min"), context.options.get("prompt_lookup_max")
+    if context.method is Method.NGRAM and isinstance(low, int) and isinstance(high, int) and low > high:
         yield error("prompt_lookup_min", f"it is {low}, above prompt_lookup_max {high}", "swap them")
 
 
-def stays_lossless(setup: CheckContext) -> Findings:
-    if setup.options.get("rejection_sample_method") == "synthetic":
+def stays_lossless(context: CheckContext) -> Findings:
+    if context.options.get("rejection_sample_method") == "synthetic":
         problem = "synthetic accepts drafts at random, so the answers are not the model's"
         yield warning("rejection_sample_method", problem, "use it for timing only")
 
 
-def withheld_from_recipe(setup: CheckContext) -> Findings:
+def withheld_from_recipe(context: CheckContext) -> Findings:
     """What a published run used, and Draftlane leaves for the operator to decide."""
-    if (published := recipes.find(setup.target.name)) is None:
+    if (published := recipes.find(context.target.name)) is None:
         return
-    if published.lossy and setup.hardware.is_rocm:
+    if published.lossy and context.hardware.is_rocm:
         problem = f"the published speed-up was measured with {' and '.join(published.lossy)}"
         yield note("recipe", problem, "that changes answers, so it is off unless you set it")
-    if published.runs_remote_code and not setup.flags.switch("trust-remote-code"):
-        problem = f"{setup.target.name} was published with it, to run Python from the model's repository"
+    if published.runs_remote_code and not context.flags.switch("trust-remote-code"):
+        problem = f"{context.target.name} was published with it, to run Python from the model's repository"
         yield warning("--trust-remote-code", problem, "pass it if you trust that code")
 
 
-def async_scheduling(setup: CheckContext) -> Findings:
-    if setup.method is None or not setup.flags.switch("async-scheduling"):
+def async_scheduling(context: CheckContext) -> Findings:
+    if context.method is None or not context.flags.switch("async-scheduling"):
         return
-    if not setup.method.has_weights:
-        yield error("--async-scheduling", f"vLLM does not support it with {setup.method}", "leave it out")
-    elif setup.options.get("disable_padded_drafter_batch"):
+    if not context.method.has_weights:
+        yield error("--async-scheduling", f"vLLM does not support it with {context.method}", "leave it out")
+    elif context.options.get("disable_padded_drafter_batch"):
         yield error("--async-scheduling", "disable_padded_drafter_batch rules it out", "drop one of them")
 
 
-def adaptive_verification(setup: CheckContext) -> Findings:
+def adaptive_verification(context: CheckContext) -> Findings:
     """Some of these vLLM refuses only after the weights have loaded."""
-    if not setup.options.get("enable_adaptive_verification"):
+    if not context.options.get("enable_adaptive_verification"):
         return
-    target, backend = setup.served, (setup.flags.text("attention-backend") or "").upper()
+    target, backend = context.served, (context.flags.text("attention-backend") or "").upper()
     has_indexer = target.get("index_topk") or target.model_type == "deepseek_v41"
-    is_kimi_on_cuda = target.model_type == "kimi_k3" and setup.hardware is Hardware.CUDA
+    is_kimi_on_cuda = target.model_type == "kimi_k3" and context.hardware is Hardware.CUDA
     obstacles = {
-        "a CPU": setup.hardware is Hardware.CPU,
-        "--enforce-eager": setup.flags.switch("enforce-eager"),
-        "LoRA": setup.flags.switch("enable-lora"),
-        "pipeline parallelism": setup.pipeline_parallel > 1,
+        "a CPU": context.hardware is Hardware.CPU,
+        "--enforce-eager": context.flags.switch("enforce-eager"),
+        "LoRA": context.flags.switch("enable-lora"),
+        "pipeline parallelism": context.pipeline_parallel > 1,
         "a hybrid model": target.is_hybrid and not is_kimi_on_cuda,
         backend: backend in _FIXED_LENGTH_BACKENDS,
-        f"{target.model_type}'s sparse attention on {setup.hardware}": (
-            setup.hardware.is_rocm and has_indexer and target.model_type != "deepseek_v4"
+        f"{target.model_type}'s sparse attention on {context.hardware}": (
+            context.hardware.is_rocm and has_indexer and target.model_type != "deepseek_v4"
         ),
     }
     if found := [name for name, applies in obstacles.items() if applies]:

@@ -1,8 +1,8 @@
 """Was the drafter made for this target?"""
 
-from draftlane.engines.vllm.checks.finding import Findings, error, warning
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints import drafters
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method
 
 _OTHER_DRAFTER = "use a drafter that was trained for this target"
@@ -10,35 +10,37 @@ _PADDING = 0.01
 """Models that share a tokenizer pad its vocabulary differently, by less than this share."""
 
 
-def hidden_size(setup: CheckContext) -> Findings:
-    expected = drafters.target_width(setup.head) if setup.head else None
-    actual = setup.served.hidden_size
+def hidden_size(context: CheckContext) -> Findings:
+    expected = drafters.target_width(context.head) if context.head else None
+    actual = context.served.hidden_size
     if expected and actual and expected[1] != actual:
         field, width = expected
         yield error(field, f"the drafter expects {width:,}, and the target has {actual:,}", _OTHER_DRAFTER)
 
 
-def vocabulary(setup: CheckContext) -> Findings:
+def vocabulary(context: CheckContext) -> Findings:
     """A head's `draft_vocab_size` may be smaller, and is not compared: `d2t` maps it to the target's."""
-    ours, theirs = setup.drafter.vocab_size if setup.drafter else None, setup.served.vocab_size
+    ours, theirs = context.drafter.vocab_size if context.drafter else None, context.served.vocab_size
     if not ours or not theirs or ours == theirs:
         return
     problem = f"the drafter has {ours:,} tokens, and the target {theirs:,}"
-    if setup.method is Method.DRAFT:
-        if not setup.options.get("use_heterogeneous_vocab"):
+    if context.method is Method.DRAFT:
+        if not context.options.get("use_heterogeneous_vocab"):
             fix = 'use another drafter, or set "use_heterogeneous_vocab": true in --speculative-config'
             yield error("vocab_size", problem, fix)
     elif abs(ours - theirs) > _PADDING * theirs:
         yield error("vocab_size", problem, _OTHER_DRAFTER)
-    elif not (setup.method is Method.DSPARK and ours > theirs):  # DSpark may add rows, for its mask
+    elif not (context.method is Method.DSPARK and ours > theirs):  # DSpark may add rows, for its mask
         yield warning(
             "vocab_size", problem, "that is harmless if they share a tokenizer and differ in padding"
         )
 
 
-def tapped_layers(setup: CheckContext) -> Findings:
-    head, layers = setup.head, setup.served.layers
-    if not (head and layers and setup.method and setup.method.reads_aux_layers and drafters.reads_taps(head)):
+def tapped_layers(context: CheckContext) -> Findings:
+    head, layers = context.head, context.served.layers
+    if not (
+        head and layers and context.method and context.method.reads_aux_layers and drafters.reads_taps(head)
+    ):
         return
     if taps := drafters.taps(head):
         if missing := taps.missing_from(layers):
@@ -57,22 +59,26 @@ def tapped_layers(setup: CheckContext) -> Findings:
         )
 
 
-def trained_on_as_many_layers(setup: CheckContext) -> Findings:
+def trained_on_as_many_layers(context: CheckContext) -> Findings:
     """Neighbouring models can agree in width and vocabulary, and then only this tells them apart."""
-    if setup.head is None or (taps := drafters.taps(setup.head)) is None:
+    if context.head is None or (taps := drafters.taps(context.head)) is None:
         return
-    trained, layers = setup.head.integer("num_target_layers"), setup.served.layers
+    trained, layers = context.head.integer("num_target_layers"), context.served.layers
     # Some trainers put the number of taps in this field.
     if trained and layers and trained not in (layers, len(taps.layers)) and not taps.missing_from(layers):
         problem = f"the drafter was trained on a target of {trained} layers, and this one has {layers}"
         yield warning("num_target_layers", problem, f"expect few accepted drafts, or {_OTHER_DRAFTER}")
 
 
-def fusion_width(setup: CheckContext) -> Findings:
+def fusion_width(context: CheckContext) -> Findings:
     """`fc` takes the hidden states of all tapped layers, side by side."""
-    head = setup.head
+    head = context.head
     if not (
-        head and head.tensors and setup.method and setup.method.reads_aux_layers and drafters.reads_taps(head)
+        head
+        and head.tensors
+        and context.method
+        and context.method.reads_aux_layers
+        and drafters.reads_taps(head)
     ):
         return
     fc, width, taps = head.tensors.get("fc.weight"), drafters.target_width(head), drafters.taps(head)
@@ -85,9 +91,11 @@ def fusion_width(setup: CheckContext) -> Findings:
         )
 
 
-def mask_token(setup: CheckContext) -> Findings:
-    head = setup.head
-    is_parallel = (setup.method and setup.method.drafts_blocks) or setup.options.get("parallel_drafting")
+def mask_token(context: CheckContext) -> Findings:
+    head = context.head
+    is_parallel = (context.method and context.method.drafts_blocks) or context.options.get(
+        "parallel_drafting"
+    )
     if not (head and head.config and is_parallel):
         return
     fix = "set the id that the drafter was trained with in its config.json"

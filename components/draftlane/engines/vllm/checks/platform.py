@@ -1,9 +1,9 @@
 """Do the models fit the devices, and can this platform run the method?"""
 
-from draftlane.engines.vllm.checks.finding import Findings, error, warning
-from draftlane.planning import memory
+from draftlane.engines.vllm import memory
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error, warning
 from draftlane.planning.hardware import GIB, Hardware
 from draftlane.planning.kv_format import Connector
 from draftlane.speculation.methods import Method
@@ -12,9 +12,9 @@ _DEFAULT_MEMORY_SHARE = 0.92
 _SPANS_MACHINES = ("nnodes", "distributed-executor-backend")
 
 
-def heads_divide(setup: CheckContext) -> Findings:
-    models = [setup.served, setup.drafter] if setup.drafter else [setup.served]
-    size = setup.tensor_parallel
+def heads_divide(context: CheckContext) -> Findings:
+    models = [context.served, context.drafter] if context.drafter else [context.served]
+    size = context.tensor_parallel
     for model in models:
         if not _shards(model, size):
             valid = [n for n in range(1, 17) if all(_shards(each, n) for each in models)]
@@ -32,33 +32,33 @@ def _shards(model: Checkpoint, size: int) -> bool:
     return heads % size == 0 and (kv_heads % size == 0 or size % kv_heads == 0)
 
 
-def draft_tensor_parallel(setup: CheckContext) -> Findings:
-    asked, size = setup.options.get("draft_tensor_parallel_size"), setup.tensor_parallel
-    if setup.draft_source is None or asked in (None, size):
+def draft_tensor_parallel(context: CheckContext) -> Findings:
+    asked, size = context.options.get("draft_tensor_parallel_size"), context.tensor_parallel
+    if context.draft_source is None or asked in (None, size):
         return
     problem = f"it is {asked}, and --tensor-parallel-size is {size}"
-    if asked != 1 or (setup.method is Method.DRAFT and not setup.uses_runner_v2):
+    if asked != 1 or (context.method is Method.DRAFT and not context.uses_runner_v2):
         yield error("draft_tensor_parallel_size", problem, "leave it out")
     else:
         yield warning("draft_tensor_parallel_size", problem, "vLLM still splits the drafter like the target")
 
 
-def enough_devices(setup: CheckContext) -> Findings:
-    needed, visible = setup.tensor_parallel * setup.pipeline_parallel, setup.devices.count
-    if visible and needed > visible and not any(name in setup.flags for name in _SPANS_MACHINES):
+def enough_devices(context: CheckContext) -> Findings:
+    needed, visible = context.tensor_parallel * context.pipeline_parallel, context.devices.count
+    if visible and needed > visible and not any(name in context.flags for name in _SPANS_MACHINES):
         problem = f"the model is split over {needed} GPUs, and {visible} are visible"
         yield error("--tensor-parallel-size", problem, "lower it, or make more GPUs visible")
 
 
-def enough_memory(setup: CheckContext) -> Findings:
-    weights, device = memory.weights_per_device(setup), setup.devices.memory
-    if not weights or not device or any("offload" in flag.name for flag in setup.flags.flags):
+def enough_memory(context: CheckContext) -> Findings:
+    weights, device = memory.weights_per_device(context), context.devices.memory
+    if not weights or not device or any("offload" in flag.name for flag in context.flags.flags):
         return
     problem = f"the weights take about {weights / GIB:.1f} GiB"
-    if setup.hardware is Hardware.CPU:
+    if context.hardware is Hardware.CPU:
         usable, fix = float(device), "use a smaller or a quantised model"
     else:
-        usable = device * (setup.flags.number("gpu-memory-utilization") or _DEFAULT_MEMORY_SHARE)
+        usable = device * (context.flags.number("gpu-memory-utilization") or _DEFAULT_MEMORY_SHARE)
         problem += " on each GPU"
         fix = "raise --tensor-parallel-size or --gpu-memory-utilization, or use a quantised model"
     if weights > device:
@@ -68,38 +68,42 @@ def enough_memory(setup: CheckContext) -> Findings:
         yield warning("memory", problem, fix)
 
 
-def model_runner(setup: CheckContext) -> Findings:
+def model_runner(context: CheckContext) -> Findings:
     """vLLM picks the runner that the drafter needs where it can, which a CPU or the operator may prevent."""
-    variable, feature = "VLLM_USE_V2_MODEL_RUNNER", _v2_only_feature(setup)
-    if setup.uses_runner_v2 and setup.v1_only_feature:
-        yield error(variable, f"it selects Model Runner V2, which lacks {setup.v1_only_feature}", "unset it")
-    elif feature and not setup.uses_runner_v2:
+    variable, feature = "VLLM_USE_V2_MODEL_RUNNER", _v2_only_feature(context)
+    if context.uses_runner_v2 and context.v1_only_feature:
+        yield error(
+            variable, f"it selects Model Runner V2, which lacks {context.v1_only_feature}", "unset it"
+        )
+    elif feature and not context.uses_runner_v2:
         problem = f"{feature} needs Model Runner V2"
-        if setup.env.get(variable):
+        if context.env.get(variable):
             yield error(variable, f"{problem}, and {variable} is 0", "unset it")
-        elif setup.hardware is Hardware.CPU:
+        elif context.hardware is Hardware.CPU:
             fix = "use a GPU, or another method, such as eagle3"
             yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
         else:
-            yield error("--speculative-config", f"{problem}, which lacks {setup.v1_only_feature}", "drop one")
+            yield error(
+                "--speculative-config", f"{problem}, which lacks {context.v1_only_feature}", "drop one"
+            )
 
 
-def _v2_only_feature(setup: CheckContext) -> str | None:
-    if setup.method is Method.DSPARK:
+def _v2_only_feature(context: CheckContext) -> str | None:
+    if context.method is Method.DSPARK:
         return "DSpark"
-    if setup.options.get("enable_adaptive_verification"):
+    if context.options.get("enable_adaptive_verification"):
         return "adaptive verification"
-    if setup.method is Method.DFLASH and setup.head:
-        kinds = set(setup.head.strings("layer_types"))
+    if context.method is Method.DFLASH and context.head:
+        kinds = set(context.head.strings("layer_types"))
         if "sliding_attention" in kinds and len(kinds) > 1:
             return "a DFlash drafter with both sliding and full attention"
-        if setup.head.architecture in ("DFlash2DraftModel", "LiLiCorrDraftModel"):
+        if context.head.architecture in ("DFlash2DraftModel", "LiLiCorrDraftModel"):
             return "a DFlash drafter with a candidate head"
     return None
 
 
-def suffix_is_installed(setup: CheckContext) -> Findings:
-    if setup.method is Method.SUFFIX and not setup.software.has_suffix:
+def suffix_is_installed(context: CheckContext) -> Findings:
+    if context.method is Method.SUFFIX and not context.software.has_suffix:
         yield error(
             "--speculate",
             "suffix decoding needs the package arctic-inference, which is not installed",
@@ -107,26 +111,26 @@ def suffix_is_installed(setup: CheckContext) -> Findings:
         )
 
 
-def connector_is_installed(setup: CheckContext) -> Findings:
+def connector_is_installed(context: CheckContext) -> Findings:
     """Says nothing in a check for another machine's GPUs, which will have other packages."""
-    connector = setup.flags.mapping("kv-transfer-config").get("kv_connector")
-    if setup.hardware.is_rocm:
+    connector = context.flags.mapping("kv-transfer-config").get("kv_connector")
+    if context.hardware.is_rocm:
         package = {Connector.NIXL.value: "nixl_rocm", Connector.MORIIO.value: "mori"}.get(str(connector))
         fix = "run in vLLM's ROCm image, which has it (`./container/build.sh`)"
     else:
         package = "nixl" if connector == Connector.NIXL else None
         fix = "run `bash dev/setup.sh` in a checkout, or `pip install nixl`"
-    is_this_machine = setup.hardware is Hardware.CPU or setup.devices.count is not None
-    if is_this_machine and package in setup.software.missing:
+    is_this_machine = context.hardware is Hardware.CPU or context.devices.count is not None
+    if is_this_machine and package in context.software.missing:
         yield error("--connector", f"{connector} needs the package {package}, which is not installed", fix)
 
 
-def rocm_draft_attention(setup: CheckContext) -> Findings:
-    if not (setup.hardware.is_rocm and setup.head and setup.method and setup.method.reads_aux_layers):
+def rocm_draft_attention(context: CheckContext) -> Findings:
+    if not (context.hardware.is_rocm and context.head and context.method and context.method.reads_aux_layers):
         return
-    backend = str(setup.options.get("attention_backend", "auto")).upper()
+    backend = str(context.options.get("attention_backend", "auto")).upper()
     # A connector rules ROCM_ATTN out, and latent attention has backends of its own.
-    is_default = not ("kv-transfer-config" in setup.flags or setup.head.get("kv_lora_rank"))
+    is_default = not ("kv-transfer-config" in context.flags or context.head.get("kv_lora_rank"))
     if backend == "ROCM_ATTN" or (backend == "AUTO" and is_default):
         yield warning(
             "attention_backend",
@@ -135,9 +139,9 @@ def rocm_draft_attention(setup: CheckContext) -> Findings:
         )
 
 
-def cpu_block_drafter(setup: CheckContext) -> Findings:
-    layers = setup.head.layers if setup.head and setup.method and setup.method.drafts_blocks else None
-    if setup.hardware is Hardware.CPU and layers and layers > 1:
+def cpu_block_drafter(context: CheckContext) -> Findings:
+    layers = context.head.layers if context.head and context.method and context.method.drafts_blocks else None
+    if context.hardware is Hardware.CPU and layers and layers > 1:
         yield warning(
             "num_hidden_layers",
             f"the drafter has {layers} layers, and on a CPU vLLM applies the first one's key norm to all",

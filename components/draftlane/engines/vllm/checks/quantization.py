@@ -3,10 +3,10 @@
 import re
 from fnmatch import fnmatchcase
 
-from draftlane.engines.vllm.checks.finding import Findings, error
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints import mtp
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error
 from draftlane.speculation.methods import Method
 
 _FORMATS = ("awq", "gptq", "compressed-tensors", "quark", "fp8")
@@ -14,10 +14,10 @@ _FORMATS = ("awq", "gptq", "compressed-tensors", "quark", "fp8")
 _NOT_ON_ROCM = ("experts_int8", "fp_quant", "humming", "moe_wna16", "nvfp4_per_token")
 
 
-def flag_matches_checkpoint(setup: CheckContext) -> Findings:
-    asked = [("--quantization", setup.flags.text("quantization"), setup.served)]
-    if setup.drafter:
-        asked.append(("quantization", str(setup.options.get("quantization") or ""), setup.drafter))
+def flag_matches_checkpoint(context: CheckContext) -> Findings:
+    asked = [("--quantization", context.flags.text("quantization"), context.served)]
+    if context.drafter:
+        asked.append(("quantization", str(context.options.get("quantization") or ""), context.drafter))
     for field, name, model in asked:
         formats = {_format(name), _format(model.quantization)}
         if len(formats) == 2 and formats.issubset(_FORMATS):
@@ -29,21 +29,21 @@ def _format(name: str | None) -> str:
     return (name or "").removeprefix("auto_").removesuffix("_marlin")
 
 
-def runs_on_rocm(setup: CheckContext) -> Findings:
-    if not setup.hardware.is_rocm:
+def runs_on_rocm(context: CheckContext) -> Findings:
+    if not context.hardware.is_rocm:
         return
-    used = {setup.flags.text("quantization") or setup.served.quantization}
-    if setup.drafter:
-        used.add(setup.drafter.quantization)
+    used = {context.flags.text("quantization") or context.served.quantization}
+    if context.drafter:
+        used.add(context.drafter.quantization)
     for name in filter(used.__contains__, _NOT_ON_ROCM):
-        problem = f"vLLM has no {name} kernels for {setup.hardware}"
+        problem = f"vLLM has no {name} kernels for {context.hardware}"
         yield error("quant_method", problem, "use an FP8, Quark, AWQ or GPTQ checkpoint")
 
 
-def mtp_layer_is_excluded(setup: CheckContext) -> Findings:
+def mtp_layer_is_excluded(context: CheckContext) -> Findings:
     """Quantisers often leave the MTP layer in 16 bits without saying so, and loading then dies on a shape."""
-    model = setup.draft_source
-    if setup.method is not Method.MTP or model is None or (key := _exclusion_key(model)) is None:
+    model = context.draft_source
+    if context.method is not Method.MTP or model is None or (key := _exclusion_key(model)) is None:
         return
     tensors = mtp.mtp_tensors(model)
     linear = sorted(name.removesuffix(".weight") for name in tensors if name.endswith("_proj.weight"))

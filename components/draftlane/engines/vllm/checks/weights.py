@@ -2,31 +2,35 @@
 
 import re
 
-from draftlane.engines.vllm.checks.finding import Findings, error, warning
+from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints import drafters, mtp
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.context import CheckContext
+from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method
 
 _FIRST_NUMBER = re.compile(r"\.(\d+)\.")
 _FETCH_AGAIN = "fetch the whole checkpoint again, config and weights from one revision"
 
 
-def _models(setup: CheckContext) -> list[Checkpoint]:
-    return [setup.served, setup.drafter] if setup.drafter else [setup.served]
+def _models(context: CheckContext) -> list[Checkpoint]:
+    return [context.served, context.drafter] if context.drafter else [context.served]
 
 
-def present(setup: CheckContext) -> Findings:
-    for model in _models(setup):
+def present(context: CheckContext) -> Findings:
+    for model in _models(context):
         if model.tensors is not None and not model.tensors:
             fix = "download them, or pass --load-format dummy to check the configs alone"
             yield error("weights", f"{model.name} has a config.json but no weights", fix)
 
 
-def every_layer(setup: CheckContext) -> Findings:
-    for model in _models(setup):
+def every_layer(context: CheckContext) -> Findings:
+    for model in _models(context):
         # An MTP checkpoint has its model's config, and only the layers that come after that model's.
-        if not model.tensors or not model.layers or (model is setup.drafter and setup.method is Method.MTP):
+        if (
+            not model.tensors
+            or not model.layers
+            or (model is context.drafter and context.method is Method.MTP)
+        ):
             continue
         held = {int(found[1]) for name in model.tensors if (found := _FIRST_NUMBER.search(name))}
         missing = model.layers - sum(layer < model.layers for layer in held)
@@ -35,8 +39,8 @@ def every_layer(setup: CheckContext) -> Findings:
             yield error("num_hidden_layers", problem, _FETCH_AGAIN)
 
 
-def embedding_shape(setup: CheckContext) -> Findings:
-    for model in _models(setup):
+def embedding_shape(context: CheckContext) -> Findings:
+    for model in _models(context):
         promised = (model.vocab_size, model.hidden_size)
         for name in ("model.embed_tokens.weight", "embed_tokens.weight"):
             tensor = (model.tensors or {}).get(name)
@@ -45,10 +49,10 @@ def embedding_shape(setup: CheckContext) -> Findings:
                 yield error(name, problem, _FETCH_AGAIN)
 
 
-def head_tensors(setup: CheckContext) -> Findings:
+def head_tensors(context: CheckContext) -> Findings:
     """vLLM leaves a missing tensor of a drafter as it was allocated, and then no draft is ever accepted."""
-    head = setup.head
-    if not (head and head.tensors and setup.method and setup.method.reads_aux_layers):
+    head = context.head
+    if not (head and head.tensors and context.method and context.method.reads_aux_layers):
         return
     for needed, reason in _needed_tensors(head).items():
         if not any(f".{needed}." in f".{name}." for name in head.tensors):
@@ -72,9 +76,9 @@ def _needed_tensors(head: Checkpoint) -> dict[str, str]:
     return needed
 
 
-def native_mtp(setup: CheckContext) -> Findings:
-    model = setup.draft_source
-    if setup.method is not Method.MTP or model is None or not model.config:
+def native_mtp(context: CheckContext) -> Findings:
+    model = context.draft_source
+    if context.method is not Method.MTP or model is None or not model.config:
         return
     if drafters.trained_method(model) not in (Method.DRAFT, None):
         return  # a checkpoint of MTP layers alone, or one that another rule refuses
@@ -92,9 +96,9 @@ def native_mtp(setup: CheckContext) -> Findings:
         yield warning("model_type", problem, "a later vLLM may have one")
 
 
-def native_dspark(setup: CheckContext) -> Findings:
-    target = setup.target
-    if setup.method is not Method.DSPARK or setup.drafter is not None or not target.config:
+def native_dspark(context: CheckContext) -> Findings:
+    target = context.target
+    if context.method is not Method.DSPARK or context.drafter is not None or not target.config:
         return
     is_promised = target.get("dspark_block_size") or target.get("dspark_target_layer_ids")
     is_held = any("markov" in name for name in target.tensors or ())

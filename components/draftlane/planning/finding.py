@@ -1,15 +1,15 @@
 """What a rule reports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from draftlane.planning.context import CheckContext
+from draftlane.errors import DraftlaneError
 
 
 class Severity(StrEnum):
     ERROR = "error"
-    """vLLM would refuse it, crash on it, or run a drafter that cannot work."""
+    """The engine would refuse it, crash on it, or run a drafter that cannot work."""
     WARNING = "warning"
     """It may run, but worse than it should; or the files do not tell."""
     NOTE = "note"
@@ -30,7 +30,6 @@ class Finding:
 
 
 Findings = Iterator[Finding]
-Rule = Callable[[CheckContext], Findings]
 
 
 def error(field: str, problem: str, fix: str) -> Finding:
@@ -43,3 +42,16 @@ def warning(field: str, problem: str, fix: str) -> Finding:
 
 def note(field: str, problem: str, fix: str) -> Finding:
     return Finding(Severity.NOTE, field, problem, fix)
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity is Severity.ERROR]
+
+
+def raise_errors(findings: Iterable[Finding]) -> None:
+    errors = errors_in(findings)
+    if len(errors) == 1:
+        raise DraftlaneError(f"{errors[0]} (--skip-check starts anyway)")
+    if errors:
+        listed = "".join(f"\n  {error}" for error in errors)
+        raise DraftlaneError(f"{len(errors)} checks failed (--skip-check starts anyway):{listed}")

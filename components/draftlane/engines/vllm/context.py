@@ -74,14 +74,14 @@ class CheckContext:
         return self.flags.count("pipeline-parallel-size") or 1
 
     @property
-    def asked_context(self) -> int | None:
+    def requested_max_model_len(self) -> int | None:
         """None also where vLLM is told to fit the context to memory."""
         is_auto = (self.flags.text("max-model-len") or "").lower() in ("auto", "-1")
         return None if is_auto else self.flags.count("max-model-len")
 
     @property
-    def context(self) -> int | None:
-        return self.asked_context or self.served.context
+    def max_model_len(self) -> int | None:
+        return self.requested_max_model_len or self.served.context
 
     @property
     def v1_only_feature(self) -> str | None:
@@ -102,13 +102,13 @@ class CheckContext:
     @property
     def drafter_positions(self) -> int | None:
         """How many positions the drafter covers, where that is fewer than the served context."""
-        if self.draft_source is None or self.context is None:
+        if self.draft_source is None or self.max_model_len is None:
             return None
         # vLLM lengthens an EAGLE head's rotary table. Only the older runner then still keeps to its limit.
         is_lifted = self.method is Method.EAGLE3 and self.uses_runner_v2
         limits = (None if is_lifted else self.draft_source.context, self.options.get("max_model_len"))
-        limit = min((limit for limit in limits if isinstance(limit, int)), default=self.context)
-        return limit if limit < self.context else None
+        limit = min((limit for limit in limits if isinstance(limit, int)), default=self.max_model_len)
+        return limit if limit < self.max_model_len else None
 
     @property
     def drafter_context(self) -> int | None:

@@ -1,0 +1,36 @@
+"""Makes the `EngineConfig`, from what the operator asked for and what a backend has settled."""
+
+from typing import Any
+
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.config import EngineConfig
+from draftlane.planning.recipes import Target
+from draftlane.speculation.methods import Speculation
+
+
+def build_config(
+    args: EngineArgs,
+    speculation: Speculation | None,
+    why: str,
+    published: Target | None = None,
+    **settled: Any,
+) -> EngineConfig:
+    """`settled` has the fields that only the backend knows. A parser's flag replaces the recipe's parser."""
+    from draftlane.cluster.dynamo import parsers  # `--help` has no need to load Dynamo's runtime.
+
+    tool_call_parser = published.tool_call_parser if published else None
+    reasoning_parser = published.reasoning_parser if published else None
+    if args.tool_call_parser is not None:
+        tool_call_parser = parsers.tool_call_parser(args.tool_call_parser)
+    if args.reasoning_parser is not None:
+        reasoning_parser = parsers.reasoning_parser(args.reasoning_parser)
+    return EngineConfig(
+        speculation=speculation,
+        why=why,
+        depth=args.depth if speculation else None,
+        tool_call_parser=tool_call_parser,
+        reasoning_parser=reasoning_parser,
+        role=args.role,
+        connector=args.connector,
+        **settled,
+    )

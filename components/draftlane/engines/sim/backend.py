@@ -1,0 +1,39 @@
+"""The simulated engine behind the `Backend` protocol. It takes a drafter's flags as vLLM's backend does."""
+
+from dataclasses import replace
+
+from draftlane.engines.base import Backend, Engine
+from draftlane.engines.config import build_config
+from draftlane.engines.sim.engine import SimEngine
+from draftlane.engines.sim.settings import SimSettings
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.sizing import size_drafter
+from draftlane.engines.vllm.speculative_config import read_speculative_args
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.choice import for_role
+from draftlane.planning.config import EngineConfig, PreflightResult
+from draftlane.planning.hardware import Hardware
+from draftlane.speculation.methods import Method
+
+_WHY = "The engine is simulated: its text is filler and its speed is set by flags."
+
+
+class SimBackend(Backend):
+    def check(self, args: EngineArgs) -> PreflightResult:
+        """It reads no checkpoint, so `auto` is n-gram and there are no findings."""
+        requested = read_speculative_args(args, VllmFlags())
+        if requested.method == "auto":
+            requested = replace(requested, method=Method.DRAFT if requested.drafter else Method.NGRAM)
+        chosen, _ = for_role((requested, _WHY), args.role)
+        config = build_config(
+            args,
+            None if chosen.method == "off" else size_drafter(chosen),
+            _WHY,
+            model=args.model,
+            hardware=args.hardware or Hardware.CPU,
+            engine_flags=args.engine_flags,
+        )
+        return PreflightResult(config, candidates=[Method.NGRAM.value])
+
+    def create_engine(self, config: EngineConfig) -> Engine:
+        return SimEngine(config, SimSettings.from_flags(config.engine_flags))

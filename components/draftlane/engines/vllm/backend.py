@@ -1,0 +1,117 @@
+"""vLLM behind the `Backend` protocol. Only `create_engine` imports vLLM itself."""
+
+import logging
+import os
+from dataclasses import replace
+from functools import cache
+
+from draftlane.engines.base import Backend, Engine
+from draftlane.engines.config import build_config
+from draftlane.engines.vllm import checks, environment
+from draftlane.engines.vllm.context import CheckContext
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.hardware_env import default_env
+from draftlane.engines.vllm.installed import find_software
+from draftlane.engines.vllm.memory import weights_per_device
+from draftlane.engines.vllm.resolve import resolve
+from draftlane.engines.vllm.speculative_config import DRAFTER_FLAGS, read_speculative_args
+from draftlane.engines.vllm.transfer_flags import with_transfer_config
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning import recipes
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.checkpoints import drafters
+from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.checkpoints.folders import AccessError
+from draftlane.planning.checkpoints.read import read_checkpoint
+from draftlane.planning.choice import candidates
+from draftlane.planning.config import EngineConfig, PreflightResult
+from draftlane.planning.devices import find_devices
+
+log = logging.getLogger(__name__)
+
+_SAFETENSORS_FORMATS = (None, "auto", "hf", "safetensors", "fastsafetensors")
+
+
+class VllmBackend(Backend):
+    def check(self, args: EngineArgs) -> PreflightResult:
+        return self.inspect(args)[0]
+
+    def inspect(self, args: EngineArgs) -> tuple[PreflightResult, CheckContext]:
+        """`check`, together with the checkpoints and settings that the rules saw."""
+        context, why = _gather_and_resolve(args)
+        published = recipes.find(context.target.name)
+        config = build_config(
+            args,
+            context.speculation,
+            why,
+            model=context.target.name,
+            hardware=context.hardware,
+            engine_flags=context.flags.argv,
+            env=default_env(context.hardware, published),
+            drafter_context=context.drafter_context,
+            published=published,
+        )
+        result = PreflightResult(
+            config,
+            findings=[] if args.skip_check else checks.check(context),
+            candidates=[str(drafter) for drafter, _ in candidates(context.served, context.hardware)],
+            weight_bytes_per_device=weights_per_device(context),
+            device_bytes=context.devices.memory,
+        )
+        return result, context
+
+    def create_engine(self, config: EngineConfig) -> Engine:
+        environment.prepare(config.env)
+
+        from draftlane.engines.vllm.engine import VllmEngine
+
+        return VllmEngine(config)
+
+
+def _gather_and_resolve(args: EngineArgs) -> tuple[CheckContext, str]:
+    """With `--skip-check`, only a model that is missing or withheld still stops the launch."""
+    flags = VllmFlags.parse(args.engine_flags)
+    _refuse_misplaced(args.model, flags)
+    requested = read_speculative_args(args, flags)
+    # With a parser, the pipeline always allows automatic tool choice.
+    flags = flags.without(*DRAFTER_FLAGS, "enable-auto-tool-choice")
+    flags = with_transfer_config(flags, args.role, args.connector)
+
+    # Without a value, --hf-token means the saved token, which the hub's client uses anyway.
+    token = flags.text("hf-token") if flags.has_value("hf-token") else None
+    with_tensors = flags.text("load-format") in _SAFETENSORS_FORMATS
+
+    @cache
+    def read(name: str, revision: str | None, may_skip: bool) -> Checkpoint:
+        try:
+            return read_checkpoint(name, revision, token, with_tensors)
+        except DraftlaneError as error:
+            if isinstance(error, AccessError) or not may_skip:
+                raise
+            log.warning("Going on unchecked: %s", error)
+            return Checkpoint(name)
+
+    def read_drafter(name: str) -> Checkpoint:
+        """`auto` passes over a drafter that it cannot read, with or without `--skip-check`."""
+        return read(name, requested.options.get("revision"), args.skip_check and name == requested.drafter)
+
+    target = read(args.model, flags.text("revision"), args.skip_check)
+    verifier = drafters.verifier(target)
+    if verifier and requested.method == "auto" and requested.drafter is None:
+        # Like vLLM, take a `speculators` checkpoint for the pair that it names.
+        requested = replace(requested, drafter=target.name)
+        target = read(verifier, None, args.skip_check)
+
+    devices, software = find_devices(args.hardware), find_software(target.architecture)
+    plain = CheckContext(target, devices, flags, dict(os.environ), software)
+    return resolve(requested, plain, read_drafter, args.role)
+
+
+def _refuse_misplaced(model: str, flags: VllmFlags) -> None:
+    if "model" in flags:
+        raise UsageError("the model is the first argument here; drop --model")
+    if "config" in flags:
+        raise UsageError("--config files are not read; pass the flags that it holds on the command line")
+    # argparse cannot know that a flag of vLLM's takes a value, and so takes that value for the model.
+    if model.replace(".", "").isdecimal() and flags.flags:
+        raise UsageError(f"the model would be {model!r}; put MODEL before vLLM's flags")

@@ -1,0 +1,76 @@
+"""The input of planning: what the operator asked for."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from draftlane.errors import UsageError
+from draftlane.planning.hardware import Hardware
+from draftlane.planning.kv_format import Connector, Role
+
+
+@dataclass(frozen=True)
+class EngineArgs:
+    """Each field is the flag of `draftlane serve` with that name. None means that it was not given."""
+
+    model: str
+    engine: str = "vllm"
+    engine_flags: tuple[str, ...] = ()
+    """The flags that Draftlane does not list, as typed. The backend reads them."""
+
+    speculate: str | None = None
+    speculative_config: str | None = None
+    depth: int | None = None
+    max_depth: int | None = None
+
+    hardware: Hardware | None = None
+    chat_template: Path | None = None
+    tool_call_parser: str | None = None
+    reasoning_parser: str | None = None
+    role: Role = Role.AGG
+    connector: Connector | None = None
+    skip_check: bool = False
+
+    def __post_init__(self) -> None:
+        if self.connector is not None and self.role is Role.AGG:
+            raise UsageError(
+                "--connector carries KV from prefill to decode; add --role prefill or --role decode"
+            )
+
+    def without_drafter(self) -> Self:
+        return replace(self, speculate="off", speculative_config=None, depth=None, max_depth=None)
+
+    def to_flags(self) -> list[str]:
+        """What follows `draftlane serve MODEL` to start the same engine in another process."""
+        return [*self.drafter_flags(), *self.target_flags(), *self.engine_flags]
+
+    def drafter_flags(self) -> list[str]:
+        return _flags(
+            speculate=self.speculate,
+            speculative_config=self.speculative_config,
+            depth=self.depth,
+            max_depth=self.max_depth,
+        )
+
+    def target_flags(self) -> list[str]:
+        return _flags(
+            chat_template=self.chat_template,
+            connector=self.connector.name.lower() if self.connector else None,
+            hardware=self.hardware,
+            reasoning_parser=self.reasoning_parser,
+            role=None if self.role is Role.AGG else self.role,
+            skip_check=self.skip_check,
+            tool_call_parser=self.tool_call_parser,
+            engine=None if self.engine == "vllm" else self.engine,
+        )
+
+
+def _flags(**values: object) -> list[str]:
+    flags = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif value is not None and value is not False:
+            flags += [flag, str(value)]
+    return flags
