@@ -41,15 +41,15 @@ def test_numbers_count_too():
         parse_object(json.dumps({"a": [1] * 100}).encode(), Limits(max_json_items=10))
 
 
-def test_the_gate_gives_back_what_a_request_held():
+def test_the_limiter_gives_back_what_a_request_held():
     limits = Limits()
-    gate = ConcurrencyLimiter(limits)
+    limiter = ConcurrencyLimiter(limits)
     for _ in range(2):
-        with gate.place() as first, gate.place() as second:
-            first.hold(BODIES_HELD * limits.max_body_bytes)
+        with limiter.acquire() as first, limiter.acquire() as second:
+            first.charge(BODIES_HELD * limits.max_body_bytes)
             with pytest.raises(ApiError) as refusal:
-                second.hold(1)
-    assert (refusal.value.status, gate.requests) == (429, 0)
+                second.charge(1)
+    assert (refusal.value.status, limiter.in_flight) == (429, 0)
 
 
 def test_secrets_leave_the_arguments():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from draftlane.cluster.health import Health
 from draftlane.cluster.latency import KindLatency, LatencyModel
 from draftlane.cluster.messages import EngineStats, Lane, Reason, RoutingFeatures, WorkerReport
-from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.api.dynamo.validation import validate
 from draftlane.frontend.http.limits import Limits
 from draftlane.router import pick as picker
 from draftlane.router.latency_model import step_seconds
@@ -19,7 +19,7 @@ from tests.support.api import CHAT, user
 PLAIN = Lane(model="m", name="plain", context_length=100)
 EAGLE = Lane(model="m", name="eagle3", method="eagle3", context_length=100)
 LANES = [PLAIN, EAGLE]
-PACES = {
+LATENCIES = {
     # Alone, the drafter doubles the speed of short prompts. In a full batch, or at long context, it loses.
     "plain": LatencyModel(
         ((1, 0.010), (64, 0.020)), {"short": KindLatency(200, 1, 0.05), "huge": KindLatency(200, 1, 1)}
@@ -30,29 +30,29 @@ PACES = {
 }
 
 
-def fleet(plain=0, eagle3=0, paces=PACES, **eagle_report):
+def fleet(plain=0, eagle3=0, latencies=LATENCIES, **eagle_report):
     result = picker.Picker(Random(0))
     result.reports = []
     for lane, running, more in ((PLAIN, plain, {}), (EAGLE, eagle3, eagle_report)):
-        common = {"engine": "sim", "max_batch_size": 128, "latency": paces.get(lane.name, LatencyModel())}
+        common = {"engine": "sim", "max_batch_size": 128, "latency": latencies.get(lane.name, LatencyModel())}
         result.reports.append(
             WorkerReport(worker=lane.name, lane=lane, stats=EngineStats(running=running), **common, **more)
         )
-        result.hear(result.reports[-1], 0)
+        result.on_report(result.reports[-1], 0)
     return result
 
 
-def route(router, now=0, lanes=LANES, **needs):
+def route(router, now=0, lanes=LANES, **features):
     for report in router.reports:
-        router.hear(report, now)
-    needs = RoutingFeatures(**{"model": "m", "kind": "short"} | needs)
-    pick = router.pick(needs, lanes, now)
-    router.note(needs, pick.lanes[0], now)
+        router.on_report(report, now)
+    features = RoutingFeatures(**{"model": "m", "kind": "short"} | features)
+    pick = router.pick(features, lanes, now)
+    router.record(features, pick.lanes[0], now)
     return pick.lanes[0], pick.reason
 
 
 @pytest.mark.parametrize(
-    ("state", "needs", "expected"),
+    ("state", "features", "expected"),
     [
         ({}, {}, ("eagle3", Reason.FASTEST)),
         ({}, {"kind": "huge"}, ("plain", Reason.FASTEST)),
@@ -60,20 +60,20 @@ def route(router, now=0, lanes=LANES, **needs):
         ({"plain": 60, "eagle3": 60}, {}, ("plain", Reason.FASTEST)),
         ({"plain": 600, "eagle3": 60}, {}, ("eagle3", Reason.FASTEST)),
         ({}, {"drafts": False}, ("plain", Reason.OPTED_OUT)),
-        ({"paces": {}}, {}, ("eagle3", Reason.IDLEST)),
-        ({"paces": {}, "eagle3": 1}, {}, ("plain", Reason.IDLEST)),
+        ({"latencies": {}}, {}, ("eagle3", Reason.IDLEST)),
+        ({"latencies": {}, "eagle3": 1}, {}, ("plain", Reason.IDLEST)),
         ({"health": Health(withdrawn=True)}, {}, ("plain", Reason.FASTEST)),
     ],
 )
-def test_the_earliest_expected_finish_wins(state, needs, expected):
-    assert route(fleet(**state), **needs) == expected
+def test_the_earliest_expected_finish_wins(state, features, expected):
+    assert route(fleet(**state), **features) == expected
 
 
 def test_a_queue_behind_a_full_kv_cache_counts_as_a_queue():
     def expected_seconds(kv_usage):
         router = fleet()
         queued = EngineStats(running=10, waiting=100, kv_usage=kv_usage)
-        router.hear(router.reports[0].model_copy(update={"stats": queued}), 1)
+        router.on_report(router.reports[0].model_copy(update={"stats": queued}), 1)
         return router.pick(RoutingFeatures(model="m", kind="short"), LANES, 1).seconds["plain"]
 
     assert expected_seconds(kv_usage=1.0) > 4 * expected_seconds(kv_usage=0.5)
@@ -101,7 +101,7 @@ def test_the_slower_lane_is_measured_now_and_then():
 def test_a_conversation_stays_with_its_prefix_unless_that_lane_is_far_slower():
     for running, expected in ((60, ("eagle3", Reason.CONVERSATION)), (128, ("plain", Reason.FASTEST))):
         router = fleet(plain=60, eagle3=running)
-        router.note(RoutingFeatures(model="m", conversation=7), "eagle3", 0)
+        router.record(RoutingFeatures(model="m", conversation=7), "eagle3", 0)
         assert route(router, conversation=7, continues=True) == expected
 
 
@@ -115,11 +115,17 @@ def test_a_weighted_lane_gets_its_share_whether_fast_or_slow():
         assert routes[weighted] == pytest.approx(200, abs=40)
 
 
+def test_lanes_that_are_all_drained_compete_on_speed():
+    router, lanes = fleet(), [lane.model_copy(update={"weight": 0}) for lane in LANES]
+    routes = Counter(route(router, second, lanes) for second in range(100))
+    assert routes == {("eagle3", Reason.FASTEST): 98, ("plain", Reason.MEASURING): 2}
+
+
 def test_old_conversations_are_forgotten(monkeypatch):
-    monkeypatch.setattr(picker, "CONVERSATIONS", 10)
+    monkeypatch.setattr(picker, "MAX_CONVERSATIONS", 10)
     router = fleet()
     for conversation in range(1, 12):
-        router.note(RoutingFeatures(model="m", conversation=conversation), "plain", 0)
+        router.record(RoutingFeatures(model="m", conversation=conversation), "plain", 0)
     reasons = [route(router, 9, kind="huge", conversation=each, continues=True)[1] for each in (2, 1)]
     assert reasons == [Reason.CONVERSATION, Reason.FASTEST]
 
@@ -128,15 +134,15 @@ def test_old_conversations_are_forgotten(monkeypatch):
 @given(
     weights=st.lists(st.sampled_from([None, 0, 0.05, 1]), min_size=2, max_size=2),
     load=st.tuples(st.integers(0, 500), st.integers(0, 500)),
-    needs=st.fixed_dictionaries(
+    features=st.fixed_dictionaries(
         {"drafts": st.booleans(), "continues": st.booleans(), "conversation": st.just(1)}
     ),
 )
-def test_every_lane_is_offered_once_and_a_drained_one_only_as_a_last_resort(weights, load, needs):
+def test_every_lane_is_offered_once_and_a_drained_one_only_as_a_last_resort(weights, load, features):
     lanes = [lane.model_copy(update={"weight": weight}) for lane, weight in zip(LANES, weights, strict=True)]
     router = fleet(*load)
-    router.note(RoutingFeatures(model="m", conversation=1), "plain", 0)
-    pick = router.pick(RoutingFeatures(model="m", **needs), lanes, 0)
+    router.record(RoutingFeatures(model="m", conversation=1), "plain", 0)
+    pick = router.pick(RoutingFeatures(model="m", **features), lanes, 0)
     assert sorted(pick.lanes) == ["eagle3", "plain"]
     assert weights == [0, 0] or next(lane for lane in lanes if lane.name == pick.lanes[0]).weight != 0
 
@@ -152,7 +158,9 @@ def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(sampl
 
 
 def routing_features(messages, **fields):
-    return admit(CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode(), Limits()).needs
+    return validate(
+        CHAT, json.dumps({"model": "m", "messages": messages, **fields}).encode(), Limits()
+    ).features
 
 
 def test_turns_of_one_conversation_share_a_digest():

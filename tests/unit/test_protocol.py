@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from draftlane.engines.base import EngineInfo, InvalidRequest
-from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.api.dynamo.validation import validate
 from draftlane.frontend.http.limits import Limits
 from draftlane.worker.dynamo.protocol import to_engine_request
 
@@ -57,7 +57,9 @@ def test_beyond_the_context_is_refused(prompt, asked):
 @pytest.mark.parametrize(("can_limit", "budget"), [(True, 9), (False, None)])
 def test_anthropics_thinking_budget_reaches_a_model_that_thinks(can_limit, budget):
     body = {"model": "m", "messages": [{}], "thinking": {"type": "enabled", "budget_tokens": 9}}
-    annotations = admit("/v1/messages", json.dumps(body).encode(), Limits()).payload["nvext"]["annotations"]
+    annotations = validate("/v1/messages", json.dumps(body).encode(), Limits()).payload["nvext"][
+        "annotations"
+    ]
     request = {"token_ids": [1], "sampling_options": {}, "stop_conditions": {}, "output_options": {}}
     engine = replace(ENGINE, can_limit_thinking=can_limit)
     assert (

@@ -13,7 +13,7 @@ def report(lane, worker, **more):
 
 
 @pytest.mark.parametrize(
-    ("needs", "lanes"),
+    ("features", "lanes"),
     [
         ({}, [PLAIN, NGRAM]),
         ({"fields": {"min_p"}}, [PLAIN]),
@@ -22,20 +22,20 @@ def report(lane, worker, **more):
         ({"lane": "plain"}, [PLAIN]),
     ],
 )
-def test_eligible(needs, lanes):
-    assert eligible(RoutingFeatures(model="m", **needs), [PLAIN, NGRAM]) == lanes
+def test_eligible(features, lanes):
+    assert eligible(RoutingFeatures(model="m", **features), [PLAIN, NGRAM]) == lanes
 
 
 @pytest.mark.parametrize(
-    ("needs", "field", "advice"),
+    ("features", "field", "advice"),
     [
         ({"lane": "fast"}, "speculation.lane", "ngram-bbbb, plain-aaaa"),
         ({"lane": "ngram", "fields": {"min_p"}}, "min_p", "--speculate off"),
     ],
 )
-def test_a_refusal_names_the_field_and_the_fix(needs, field, advice):
+def test_a_refusal_names_the_field_and_the_fix(features, field, advice):
     with pytest.raises(NoLane, match=advice) as refusal:
-        eligible(RoutingFeatures(model="m", **needs), [PLAIN, NGRAM])
+        eligible(RoutingFeatures(model="m", **features), [PLAIN, NGRAM])
     assert refusal.value.field == field
 
 

@@ -49,12 +49,15 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--tls-key-path", type=Path, metavar="FILE", help="and this key, both in PEM")
     group = parser.add_argument_group("limits")
     for limit in fields(Limits):
+        meaning = limit.metadata["help"]
+        if limit.default is not None:
+            meaning += "; default: %(default)s"
         group.add_argument(
             "--" + limit.name.replace("_", "-"),
             type=options.count,
             default=limit.default,
             metavar="N",
-            help=limit.metadata["help"] + "; default: %(default)s" * bool(limit.default),
+            help=meaning,
         )
 
 

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible HTTP edge, and Dynamo's pipeline behind it."""
+"""The HTTP frontend: keys and limits, then the choice of a lane."""

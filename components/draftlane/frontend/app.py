@@ -9,17 +9,16 @@ from typing import Any
 from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.admin.console import show_console
 from draftlane.frontend.admin.metrics import FleetMetrics
-from draftlane.frontend.admin.policy import Admin
+from draftlane.frontend.admin.policy import PolicyRoutes
 from draftlane.frontend.admin.status import status
-from draftlane.frontend.api.dynamo.relay import Relay
-from draftlane.frontend.api.dynamo.schemas import ROUTES
-from draftlane.frontend.api.dynamo.upstream import Upstream
-from draftlane.frontend.directory import Directory
+from draftlane.frontend.api.base import InferenceApi
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.exchange import ClientLeft, Exchange, Receive, Scope, Send
+from draftlane.frontend.http.limiter import ConcurrencyLimiter
 from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.watcher import ClusterWatcher
 
 log = logging.getLogger(__name__)
 
@@ -28,31 +27,33 @@ Route = Callable[[Exchange], Awaitable[None]]
 _MODEL_PREFIX = "/v1/models/"
 
 
-class Edge:
+class App:
     def __init__(
         self,
-        directory: Directory,
+        api: InferenceApi,
+        watcher: ClusterWatcher,
         dispatcher: Dispatcher,
-        pipeline: Upstream,
         policies: PolicyStore,
         access: Access,
         limits: Limits,
     ) -> None:
-        self._directory, self._pipeline, self._access = directory, pipeline, access
-        self._started = int(time.time())
+        self._api = api
+        self._watcher = watcher
         self._dispatcher = dispatcher
+        self._access = access
+        self._limiter = ConcurrencyLimiter(limits)
+        self._started = int(time.time())
         self._errors: Counter[int] = Counter()
-        relay, admin = Relay(directory, dispatcher, pipeline, limits), Admin(directory, policies)
-        self._gate = relay.gate
+        policy = PolicyRoutes(watcher.registry, policies)
         self._routes: dict[str, dict[str, Route]] = {
-            **{path: {"POST": relay.generate} for path in ROUTES},
+            **{path: {"POST": self._generate} for path in api.paths},
             "/v1/models": {"GET": self._models},
             _MODEL_PREFIX: {"GET": self._model},
             "/health": {"GET": self._health},
             "/console": {"GET": show_console},
             "/metrics": {"GET": self._metrics},
             "/draftlane/status": {"GET": self._status},
-            "/draftlane/policy": {"GET": admin.get_policy, "PATCH": admin.change_policy},
+            "/draftlane/policy": {"GET": policy.get, "PATCH": policy.patch},
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,9 +79,8 @@ class Edge:
     def _route(self, exchange: Exchange) -> Route:
         if exchange.path != "/health":
             self._access.check_client(exchange.headers)
-        methods = self._routes.get(
-            _MODEL_PREFIX if exchange.path.startswith(_MODEL_PREFIX) else exchange.path
-        )
+        path = _MODEL_PREFIX if exchange.path.startswith(_MODEL_PREFIX) else exchange.path
+        methods = self._routes.get(path)
         if methods is None:
             raise ApiError(404, f"There is no route {exchange.path}. There are: {', '.join(self._routes)}.")
         if exchange.method not in methods:
@@ -92,23 +92,26 @@ class Edge:
             self._access.check_admin(exchange.headers)
         return methods[exchange.method]
 
+    async def _generate(self, exchange: Exchange) -> None:
+        with self._limiter.acquire() as slot:
+            await self._api.handle(exchange, slot)
+
     async def _health(self, exchange: Exchange) -> None:
-        ready = self._directory.is_ready()
+        ready = self._watcher.is_ready()
         await exchange.respond_json({"ready": ready}, 200 if ready else 503)
 
     async def _status(self, exchange: Exchange) -> None:
-        await exchange.respond_json(status(self._directory, self._dispatcher.routed))
+        await exchange.respond_json(status(self._watcher, self._dispatcher.routed))
 
     async def _models(self, exchange: Exchange) -> None:
-        await exchange.respond_json(
-            {"object": "list", "data": list(map(self._card, self._directory.models()))}
-        )
+        cards = [self._model_card(model) for model in self._watcher.registry.models()]
+        await exchange.respond_json({"object": "list", "data": cards})
 
     async def _model(self, exchange: Exchange) -> None:
-        await exchange.respond_json(self._card(exchange.path.removeprefix(_MODEL_PREFIX)))
+        await exchange.respond_json(self._model_card(exchange.path.removeprefix(_MODEL_PREFIX)))
 
-    def _card(self, model: str) -> dict[str, Any]:
-        longest = max(lane.context_length for lane in self._directory.lanes_of(model))
+    def _model_card(self, model: str) -> dict[str, Any]:
+        longest = max(lane.context_length for lane in self._watcher.registry.lanes_of(model))
         return {
             "id": model,
             "object": "model",
@@ -118,6 +121,6 @@ class Edge:
         }
 
     async def _metrics(self, exchange: Exchange) -> None:
-        ours = FleetMetrics(self._directory, self._dispatcher.routed, self._gate.requests, self._errors)
-        body = (await self._pipeline.get("/metrics") or b"").rstrip() + b"\n" + ours.render()
+        ours = FleetMetrics(self._watcher, self._dispatcher.routed, self._limiter.in_flight, self._errors)
+        body = (await self._api.metrics()).rstrip() + b"\n" + ours.render()
         await exchange.respond(body, content_type="text/plain; version=0.0.4; charset=utf-8")

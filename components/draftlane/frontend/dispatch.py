@@ -17,8 +17,8 @@ from draftlane.cluster.messages import (
     RoutingFeatures,
     WorkerReport,
 )
-from draftlane.frontend.directory import Directory
 from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.registry import LaneRegistry
 from draftlane.router.filter import NoLane, eligible
 from draftlane.router.pick import Picker
 
@@ -29,42 +29,43 @@ RouteCounts = Counter[tuple[str, str, str]]
 
 
 class Dispatcher:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bus, self._directory = bus, directory
-        self._standby = Picker(Random())
+    def __init__(self, bus: Bus, registry: LaneRegistry) -> None:
+        self._bus, self._registry = bus, registry
+        self._fallback = Picker(Random())
         self.routed: RouteCounts = Counter()
 
     async def start(self) -> None:
-        def hear(data: bytes) -> None:
-            self._standby.hear(WorkerReport.model_validate_json(data), time.monotonic())
+        def on_report(data: bytes) -> None:
+            self._fallback.on_report(WorkerReport.model_validate_json(data), time.monotonic())
 
-        await self._bus.subscribe(ALL_REPORTS, hear)
+        await self._bus.subscribe(ALL_REPORTS, on_report)
 
-    async def choose(self, needs: RoutingFeatures) -> tuple[list[Lane], str]:
+    async def choose(self, features: RoutingFeatures) -> tuple[list[Lane], str]:
         """The lanes that can run the request, the chosen one first, and the reason as a header's value."""
-        served = self._directory.lanes_of(needs.model)
+        served = self._registry.lanes_of(features.model)
         try:
-            lanes = {lane.name: lane for lane in eligible(needs, served)}
+            lanes = {lane.name: lane for lane in eligible(features, served)}
         except NoLane as refusal:
             raise ApiError(400, str(refusal), refusal.field) from None
-        pick = await self._pick(needs, list(lanes.values()))
+        pick = await self._pick(features, list(lanes.values()))
         ranked = [lanes[name] for name in pick.lanes]
-        await self.record(needs, ranked[0], pick.reason, announce=len(served) > 1)
+        await self.record(features, ranked[0], pick.reason, announce=len(served) > 1)
         expected = (f"{name}={seconds:.2f}s" for name, seconds in pick.seconds.items())
-        return ranked, "; ".join([pick.reason, f"kind={needs.kind}", *expected])
+        return ranked, "; ".join([pick.reason, f"kind={features.kind}", *expected])
 
-    async def record(self, needs: RoutingFeatures, lane: Lane, reason: Reason, announce: bool = True) -> None:
+    async def record(
+        self, features: RoutingFeatures, lane: Lane, reason: Reason, announce: bool = True
+    ) -> None:
         self.routed[lane.model, lane.name, reason] += 1
         if announce:
-            self._standby.note(needs, lane.name, time.monotonic())
-            await self._bus.publish(ROUTED, Routed(features=needs, lane=lane.name).encode())
+            self._fallback.record(features, lane.name, time.monotonic())
+            await self._bus.publish(ROUTED, Routed(features=features, lane=lane.name).encode())
 
-    async def _pick(self, needs: RoutingFeatures, lanes: list[Lane]) -> Pick:
+    async def _pick(self, features: RoutingFeatures, lanes: list[Lane]) -> Pick:
         if len(lanes) == 1:  # No choice, so no round trip.
             return Pick(lanes=(lanes[0].name,), reason=Reason.ONLY)
-        answer = await self._bus.request(
-            PICKS, PickRequest(features=needs, candidates=tuple(lanes)).encode(), ROUTER_SECONDS
-        )
-        return (
-            Pick.model_validate_json(answer) if answer else self._standby.pick(needs, lanes, time.monotonic())
-        )
+        request = PickRequest(features=features, candidates=tuple(lanes))
+        reply = await self._bus.request(PICKS, request.encode(), ROUTER_SECONDS)
+        if reply:
+            return Pick.model_validate_json(reply)
+        return self._fallback.pick(features, lanes, time.monotonic())

@@ -1,4 +1,4 @@
-"""Runs the pipeline and the edge in front of it."""
+"""Runs the pipeline and the HTTP server in front of it."""
 
 import asyncio
 import logging
@@ -14,15 +14,16 @@ from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import REPORT_SECONDS
 from draftlane.cluster.tasks import background
 from draftlane.frontend.api.dynamo.pipeline import allow_bodies_of, run_pipeline
+from draftlane.frontend.api.dynamo.relay import Relay
 from draftlane.frontend.api.dynamo.upstream import Upstream
-from draftlane.frontend.app import Edge
-from draftlane.frontend.directory import Directory
+from draftlane.frontend.app import App
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.eviction import evict_the_dead
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener, Tls
-from draftlane.frontend.http.timeouts import impatient_protocol
+from draftlane.frontend.http.timeouts import protocol_with_timeout
+from draftlane.frontend.watcher import ClusterWatcher
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,12 @@ class _Server(uvicorn.Server):
 
 @dataclass(frozen=True)
 class Frontend:
-    _directory: Directory
+    _watcher: ClusterWatcher
     _server: _Server
     _serving: asyncio.Task[None]
 
     async def until_ready(self) -> None:
-        while not self._directory.is_ready():
+        while not self._watcher.is_ready():
             await asyncio.sleep(0.05)
 
     async def drain(self) -> None:
@@ -55,8 +56,8 @@ async def run_frontend(
 ) -> AsyncIterator[Frontend]:
     allow_bodies_of(limits.max_body_bytes)
     pipeline = Upstream()
-    directory = Directory(cluster.bus, pipeline)
-    dispatcher = Dispatcher(cluster.bus, directory)
+    watcher = ClusterWatcher(cluster.bus)
+    dispatcher = Dispatcher(cluster.bus, watcher.registry)
     await dispatcher.start()
 
     @asynccontextmanager
@@ -64,21 +65,22 @@ async def run_frontend(
         async with run_pipeline(session.runtime, pipeline), AsyncExitStack() as stack:
             if cluster.etcd is not None:
                 evicting = evict_the_dead(
-                    await WorkerRpc.connect(session), directory, cluster.bus, cluster.etcd
+                    await WorkerRpc.connect(session), watcher.registry, cluster.bus, cluster.etcd
                 )
                 await stack.enter_async_context(background(evicting))
             yield
 
-    edge = Edge(directory, dispatcher, pipeline, cluster.policies, access, limits)
-    server = _Server(_http_settings(edge, listener.tls, limits))
+    relay = Relay(watcher.registry, dispatcher, pipeline, limits)
+    app = App(relay, watcher, dispatcher, cluster.policies, access, limits)
+    server = _Server(_http_settings(app, listener.tls, limits))
     async with (
         cluster.keep_registered(register),
-        background(directory.follow()),
+        background(watcher.run(relay.reachable_lanes)),
         asyncio.TaskGroup() as group,
     ):
         if cluster.etcd is not None:  # Until every worker has reported, a served model would get a 404.
             await asyncio.sleep(2 * REPORT_SECONDS)
-        frontend = Frontend(directory, server, group.create_task(server.serve([listener.socket])))
+        frontend = Frontend(watcher, server, group.create_task(server.serve([listener.socket])))
         log.info("Frontend listening on %s, with a console at /console", listener.url)
         if access.exposed and not access.api_key:
             log.warning("Anyone who can reach this port can use it. Set DRAFTLANE_API_KEY.")
@@ -86,11 +88,11 @@ async def run_frontend(
         await frontend.drain()
 
 
-def _http_settings(edge: Edge, tls: Tls | None, limits: Limits) -> uvicorn.Config:
+def _http_settings(app: App, tls: Tls | None, limits: Limits) -> uvicorn.Config:
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Or any client could fill the log.
     return uvicorn.Config(
-        edge,
-        http=impatient_protocol(limits.client_timeout),
+        app,
+        http=protocol_with_timeout(limits.client_timeout),
         ws="none",
         lifespan="off",
         log_config=None,

@@ -21,14 +21,16 @@ class NoLane(Exception):
         self.field = field
 
 
-def eligible(needs: RoutingFeatures, lanes: Sequence[Lane]) -> list[Lane]:
+def eligible(features: RoutingFeatures, lanes: Sequence[Lane]) -> list[Lane]:
     """Apply the hard limits to the lanes of the request's model. Never empty: it raises `NoLane`."""
-    if needs.lane is not None:
+    if features.lane is not None:
         names = ", ".join(sorted(lane.name for lane in lanes))
-        lanes = [lane for lane in lanes if is_called(lane, needs.lane)]
+        lanes = [lane for lane in lanes if is_called(lane, features.lane)]
         if not lanes:
-            raise NoLane("speculation.lane", f"{needs.model} has no lane {needs.lane!r}. It has: {names}.")
-    for field in sorted(needs.fields):
+            raise NoLane(
+                "speculation.lane", f"{features.model} has no lane {features.lane!r}. It has: {names}."
+            )
+    for field in sorted(features.fields):
         names = ", ".join(sorted(lane.name for lane in lanes))
         lanes = [lane for lane in lanes if field not in lane.refuses]
         if not lanes:

@@ -1,4 +1,4 @@
-"""Picks among the eligible lanes, and says why. Pure: the caller supplies time and chance."""
+"""Picks among the eligible lanes, and says why. Pure: the caller supplies time and randomness."""
 
 import math
 from collections import Counter, OrderedDict, deque
@@ -10,109 +10,138 @@ from draftlane.cluster.messages import REPORT_SECONDS, Lane, Pick, Reason, Routi
 from draftlane.cluster.registry import SILENCE_SECONDS, WorkerRegistry
 from draftlane.router.score import LaneState, answer_tokens, finish_seconds
 
-CONVERSATIONS = 100_000
+MAX_CONVERSATIONS = 100_000
 STAY_FACTOR = 2.0
 """A conversation leaves its cached prefix only for a lane that would finish this many times sooner."""
 MEASURE_EVERY = 25
 """Of each kind of request, about one in this many refreshes what is known of a lane that is not chosen."""
 REFRESH_SECONDS = REPORT_SECONDS / 2
 
+Estimates = dict[str, float]
+"""The expected seconds to finish a request, by name, for the lanes that have been timed."""
+
 
 @dataclass
-class _Turns:
+class _RouteHistory:
     """For one kind of request to one model: how many were routed, and when each lane last had one."""
 
     count: int = 0
     last: dict[str, int] = field(default_factory=dict)
 
+    def requests_since(self, lane: Lane) -> float:
+        return self.count - self.last.get(lane.name, -math.inf)
+
 
 class Picker:
-    def __init__(self, chance: Random) -> None:
-        self._chance = chance
-        self._lanes: dict[str, WorkerRegistry[WorkerReport]] = {}
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
+        self._workers: dict[str, WorkerRegistry[WorkerReport]] = {}
         self._states: dict[str, LaneState] = {}
-        self._refreshed: dict[str, float] = {}
+        self._refreshed_at: dict[str, float] = {}
         self._recent: deque[tuple[float, str]] = deque()
         self._unreported: Counter[str] = Counter()
-        self._homes: OrderedDict[int, str] = OrderedDict()
-        self._turns: dict[tuple[str, str], _Turns] = {}
+        self._affinity: OrderedDict[int, str] = OrderedDict()
+        self._history: dict[tuple[str, str], _RouteHistory] = {}
 
-    def hear(self, report: WorkerReport, now: float) -> None:
+    def on_report(self, report: WorkerReport, now: float) -> None:
         """Lanes are summed up here, so that a pick costs the same however many workers there are."""
         address = report.lane.address
-        lane = self._lanes.setdefault(address, WorkerRegistry())
-        lane.on_report(report, now)
-        if report.leaving or now - self._refreshed.get(address, -math.inf) >= REFRESH_SECONDS:
-            self._refreshed[address] = now
-            self._states.pop(address, None)
-            if serving := [each for each in lane.live(now) if not each.health.withdrawn]:
+        workers = self._workers.setdefault(address, WorkerRegistry())
+        workers.on_report(report, now)
+        if report.leaving or now - self._refreshed_at.get(address, -math.inf) >= REFRESH_SECONDS:
+            self._refreshed_at[address] = now
+            serving = [worker for worker in workers.live(now) if not worker.health.withdrawn]
+            if serving:
                 self._states[address] = LaneState.of(serving)
+            else:
+                self._states.pop(address, None)
 
-    def pick(self, needs: RoutingFeatures, lanes: Sequence[Lane], now: float) -> Pick:
-        """`lanes` are all eligible. Pass the result to `note`."""
+    def pick(self, features: RoutingFeatures, lanes: Sequence[Lane], now: float) -> Pick:
+        """`lanes` are all eligible. Pass the result to `record`."""
         self._expire(now)
-        seconds = self._estimates(needs, lanes)
+        seconds = self._estimates(features, lanes)
         ranked = sorted(lanes, key=lambda lane: self._rank(lane, seconds))
-        chosen, reason = self._choose(needs, ranked, seconds)
+        chosen, reason = self._choose(features, ranked, seconds)
         order = (chosen.name, *(lane.name for lane in ranked if lane is not chosen))
         return Pick(lanes=order, reason=reason, seconds=seconds)
 
-    def note(self, needs: RoutingFeatures, lane: str, now: float) -> None:
+    def record(self, features: RoutingFeatures, lane: str, now: float) -> None:
         """A request went to `lane`, by this picker's choice or by another's."""
-        address = f"{needs.model}@{lane}"
+        address = f"{features.model}@{lane}"
         self._expire(now)
         self._recent.append((now, address))
         self._unreported[address] += 1
-        turns = self._turns.setdefault((needs.model, needs.kind), _Turns())
-        turns.count += 1
-        turns.last[lane] = turns.count
-        if needs.conversation is not None:
-            self._homes[needs.conversation] = lane
-            self._homes.move_to_end(needs.conversation)
-            if len(self._homes) > CONVERSATIONS:
-                self._homes.popitem(last=False)
+        history = self._history.setdefault((features.model, features.kind), _RouteHistory())
+        history.count += 1
+        history.last[lane] = history.count
+        if features.conversation is not None:
+            self._affinity[features.conversation] = lane
+            self._affinity.move_to_end(features.conversation)
+            if len(self._affinity) > MAX_CONVERSATIONS:
+                self._affinity.popitem(last=False)
 
     def _choose(
-        self, needs: RoutingFeatures, ranked: list[Lane], seconds: dict[str, float]
+        self, features: RoutingFeatures, ranked: list[Lane], seconds: Estimates
     ) -> tuple[Lane, Reason]:
+        """The first rule that has a lane wins."""
         usable = [lane for lane in ranked if lane.address in self._states] or ranked
         usable = [lane for lane in usable if lane.weight != 0] or usable
-        if not needs.drafts and (plain := [lane for lane in usable if lane.method is None]):
+        plain = [lane for lane in usable if lane.method is None]
+        if plain and not features.drafts:
             return plain[0], Reason.OPTED_OUT
+        if lane := self._by_affinity(features, usable, seconds):
+            return lane, Reason.CONVERSATION
+        if lane := self._by_weight(usable):
+            return lane, Reason.WEIGHT
 
-        home = self._homes.get(needs.conversation) if needs.conversation and needs.continues else None
-        best = min(seconds.get(lane.name, math.inf) for lane in usable)
-        for lane in usable:
-            if lane.name == home and seconds.get(lane.name, 0) <= STAY_FACTOR * best:
-                return lane, Reason.CONVERSATION
+        competing = [lane for lane in usable if lane.weight is None] or usable
+        if lane := self._due_for_measuring(features, competing):
+            return lane, Reason.MEASURING
+        best = competing[0]
+        return best, Reason.FASTEST if best.name in seconds else Reason.IDLEST
 
-        # A lane with a weight gets that share, no more and no less. The others compete for the rest.
-        competing = [lane for lane in usable if lane.weight is None]
-        shares = sum(lane.weight or 0 for lane in usable)
-        draw = self._chance.random() * (max(shares, 1) if competing else shares)
-        for lane in usable:
-            if (draw := draw - (lane.weight or 0)) < 0:
-                return lane, Reason.WEIGHT
-        best_lane, *others = competing or usable
+    def _by_affinity(self, features: RoutingFeatures, lanes: list[Lane], seconds: Estimates) -> Lane | None:
+        if features.conversation is None or not features.continues:
+            return None
+        previous = self._affinity.get(features.conversation)
+        soonest = min(seconds.get(lane.name, math.inf) for lane in lanes)
+        for lane in lanes:
+            if lane.name == previous and seconds.get(lane.name, 0) <= STAY_FACTOR * soonest:
+                return lane
+        return None
 
-        turns = self._turns.get((needs.model, needs.kind), _Turns())
-        if others and best_lane.name in turns.last and not needs.continues:
-            neglected = min(others, key=lambda lane: turns.last.get(lane.name, -math.inf))
-            if turns.count - turns.last.get(neglected.name, -math.inf) >= MEASURE_EVERY * len(competing):
-                return neglected, Reason.MEASURING
-        return best_lane, Reason.FASTEST if best_lane.name in seconds else Reason.IDLEST
+    def _by_weight(self, lanes: list[Lane]) -> Lane | None:
+        """A lane with a weight gets that share, no more and no less. The others compete for the rest."""
+        total = sum(lane.weight or 0 for lane in lanes)
+        if any(lane.weight is None for lane in lanes):
+            total = max(total, 1)
+        draw = self._rng.random() * total
+        for lane in lanes:
+            draw -= lane.weight or 0
+            if draw < 0:
+                return lane
+        return None
 
-    def _estimates(self, needs: RoutingFeatures, lanes: Sequence[Lane]) -> dict[str, float]:
-        heard = [(lane, state) for lane in lanes if (state := self._states.get(lane.address))]
-        tokens = answer_tokens(needs, [state for _, state in heard])
-        return {
-            lane.name: seconds
-            for lane, state in heard
-            if (seconds := finish_seconds(state, needs.kind, tokens, self._unreported[lane.address]))
-            is not None
-        }
+    def _due_for_measuring(self, features: RoutingFeatures, competing: list[Lane]) -> Lane | None:
+        best, *others = competing
+        history = self._history.get((features.model, features.kind), _RouteHistory())
+        if not others or best.name not in history.last or features.continues:
+            return None
+        stalest = max(others, key=history.requests_since)
+        return stalest if history.requests_since(stalest) >= MEASURE_EVERY * len(competing) else None
 
-    def _rank(self, lane: Lane, seconds: dict[str, float]) -> tuple[bool, float, float, bool]:
+    def _estimates(self, features: RoutingFeatures, lanes: Sequence[Lane]) -> Estimates:
+        reporting = [lane for lane in lanes if lane.address in self._states]
+        tokens = answer_tokens(features, [self._states[lane.address] for lane in reporting])
+        estimates = {}
+        for lane in reporting:
+            state, unreported = self._states[lane.address], self._unreported[lane.address]
+            seconds = finish_seconds(state, features.kind, tokens, unreported)
+            if seconds is not None:
+                estimates[lane.name] = seconds
+        return estimates
+
+    def _rank(self, lane: Lane, seconds: Estimates) -> tuple[bool, float, float, bool]:
         """By expected finish. Lanes that have never been timed follow, by load, those that draft first."""
         state = self._states.get(lane.address)
         load = (state.requests + self._unreported[lane.address]) / state.workers if state else math.inf
@@ -120,8 +149,10 @@ class Picker:
 
     def _expire(self, now: float) -> None:
         """Forget silent lanes, and requests that have by now, on average, reached a lane's summary."""
-        for address in [each for each, heard in self._refreshed.items() if heard < now - SILENCE_SECONDS]:
-            del self._refreshed[address], self._lanes[address]
+        silent = [address for address, at in self._refreshed_at.items() if at < now - SILENCE_SECONDS]
+        for address in silent:
+            del self._refreshed_at[address], self._workers[address]
             self._states.pop(address, None)
         while self._recent and self._recent[0][0] < now - (REPORT_SECONDS + REFRESH_SECONDS) / 2:
-            self._unreported[self._recent.popleft()[1]] -= 1
+            _, address = self._recent.popleft()
+            self._unreported[address] -= 1

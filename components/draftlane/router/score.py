@@ -19,7 +19,7 @@ class LaneState:
     requests: int
     """Running and waiting, on all of its workers."""
     max_batch_size: float
-    pace: LatencyModel
+    latency: LatencyModel
 
     @classmethod
     def of(cls, serving: Sequence[WorkerReport]) -> Self:
@@ -27,29 +27,31 @@ class LaneState:
             workers=len(serving),
             requests=sum(each.stats.running + each.stats.waiting for each in serving),
             max_batch_size=fmean(map(_capacity, serving)),
-            pace=pooled(each.latency for each in serving),
+            latency=pooled(each.latency for each in serving),
         )
 
 
-def answer_tokens(needs: RoutingFeatures, lanes: Sequence[LaneState]) -> float:
+def answer_tokens(features: RoutingFeatures, lanes: Sequence[LaneState]) -> float:
     """One guess for all lanes: they give the same answers, and only differ in how fast."""
-    seen = [kind.tokens for lane in lanes if (kind := lane.pace.kinds.get(needs.kind))]
+    seen = [lane.latency.kinds[features.kind].tokens for lane in lanes if features.kind in lane.latency.kinds]
     tokens = fmean(seen) if seen else UNKNOWN_ANSWER_TOKENS
-    return min(tokens, needs.max_tokens or tokens)
+    return min(tokens, features.max_tokens or tokens)
 
 
 def finish_seconds(lane: LaneState, kind: str, tokens: float, unreported: int) -> float | None:
     """`unreported` requests went there too lately to be in its reports. None if it was never timed."""
     load = 1 + (lane.requests + unreported) / lane.workers
-    step = step_seconds(lane.pace, min(load, lane.max_batch_size))
+    step = step_seconds(lane.latency, min(load, lane.max_batch_size))
     if step is None:
         return None
-    if (known := lane.pace.kinds.get(kind)) is not None:
-        first, per_step = known.prefill_seconds, known.tokens_per_step
+    known = lane.latency.kinds.get(kind)
+    if known is not None:
+        prefill, tokens_per_step = known.prefill_seconds, known.tokens_per_step
     else:
-        first, per_step = step, fmean([each.tokens_per_step for each in lane.pace.kinds.values()] or [1])
+        prefill = step
+        tokens_per_step = fmean([each.tokens_per_step for each in lane.latency.kinds.values()] or [1])
     batches_ahead = max(load / lane.max_batch_size, 1)
-    return first + tokens / per_step * step * batches_ahead
+    return prefill + tokens / tokens_per_step * step * batches_ahead
 
 
 def _capacity(worker: WorkerReport) -> int:

@@ -12,21 +12,21 @@ log = logging.getLogger(__name__)
 
 
 async def start_router(bus: Bus) -> None:
-    """It serves while the bus is open. Every router hears where each request went, so any can answer."""
+    """It serves while the bus is open. Every router is told where each request went, so any can answer."""
     picker = Picker(Random())
 
-    def hear(data: bytes) -> None:
-        picker.hear(WorkerReport.model_validate_json(data), time.monotonic())
+    def on_report(data: bytes) -> None:
+        picker.on_report(WorkerReport.model_validate_json(data), time.monotonic())
 
-    def note(data: bytes) -> None:
+    def on_routed(data: bytes) -> None:
         routed = Routed.model_validate_json(data)
-        picker.note(routed.features, routed.lane, time.monotonic())
+        picker.record(routed.features, routed.lane, time.monotonic())
 
     def pick(data: bytes) -> bytes:
         request = PickRequest.model_validate_json(data)
         return picker.pick(request.features, request.candidates, time.monotonic()).encode()
 
-    await bus.subscribe(ALL_REPORTS, hear)
-    await bus.subscribe(ROUTED, note)
+    await bus.subscribe(ALL_REPORTS, on_report)
+    await bus.subscribe(ROUTED, on_routed)
     await bus.reply(PICKS, pick)
     log.info("Router ready")

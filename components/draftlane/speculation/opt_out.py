@@ -1,4 +1,4 @@
-"""Whether a request wants drafts. The edge asks in order to route, and the worker in order to obey."""
+"""Whether a request wants drafts. The frontend asks in order to route, and the worker in order to obey."""
 
 
 def wants_drafts(enabled: bool | None, seed: int | None, temperature: float) -> bool:

@@ -8,12 +8,12 @@ from pydantic import NonNegativeInt, ValidationError
 from draftlane.cluster.messages import Lane, WorkerReport
 from draftlane.cluster.policy import LanePolicy, PolicyStore
 from draftlane.errors import DraftlaneError
-from draftlane.frontend.api.dynamo.schemas import Share, Strict
-from draftlane.frontend.directory import Directory
 from draftlane.frontend.http.body import parse_object
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.exchange import Exchange
 from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.http.schema import Share, Strict
+from draftlane.frontend.registry import LaneRegistry
 from draftlane.router.filter import is_called
 
 _BODY_BYTES = 2**16
@@ -35,28 +35,28 @@ class PolicyChange(Strict):
         return policy.model_copy(update=changes)
 
 
-class Admin:
-    def __init__(self, directory: Directory, policies: PolicyStore) -> None:
-        self._directory, self._policies = directory, policies
+class PolicyRoutes:
+    def __init__(self, registry: LaneRegistry, policies: PolicyStore) -> None:
+        self._registry, self._policies = registry, policies
         self._changing = asyncio.Lock()
 
-    async def get_policy(self, exchange: Exchange) -> None:
+    async def get(self, exchange: Exchange) -> None:
         try:
-            lanes = [_policy_status(lane, await self._policies.get(lane)) for lane in self._directory.lanes]
+            lanes = [_policy_status(lane, await self._policies.get(lane)) for lane in self._registry.lanes]
         except DraftlaneError as error:
             raise ApiError(503, str(error)) from None
         await exchange.respond_json({"lanes": lanes})
 
-    async def change_policy(self, exchange: Exchange) -> None:
+    async def patch(self, exchange: Exchange) -> None:
         try:
             change = PolicyChange.model_validate(parse_object(await exchange.body(_BODY_BYTES), Limits()))
         except ValidationError as error:
             raise ApiError.from_validation(error) from None
-        lane = _addressed(change, self._directory.lanes)
+        lane = _addressed(change, self._registry.lanes)
         try:
             async with self._changing:
                 policy = change.applied_to(await self._policies.get(lane))
-                _check(policy, lane, self._directory.reports().get(lane.address, []))
+                _check(policy, lane, self._registry.reports().get(lane.address, []))
                 await self._policies.put(lane, policy)
         except DraftlaneError as error:
             raise ApiError(503, str(error)) from None
@@ -64,12 +64,11 @@ class Admin:
 
 
 def _addressed(change: PolicyChange, lanes: list[Lane]) -> Lane:
-    named = [
-        lane
-        for lane in lanes
-        if change.model in (None, lane.model)
-        and (is_called(lane, change.lane) if change.lane else lane.method)
-    ]
+    named = [lane for lane in lanes if change.model in (None, lane.model)]
+    if change.lane:
+        named = [lane for lane in named if is_called(lane, change.lane)]
+    else:
+        named = [lane for lane in named if lane.method]
     if len(named) != 1:
         choices = ", ".join(f"{lane.name} of {lane.model}" for lane in named or lanes) or "none"
         problem = "Several lanes match" if named else "No speculating lane matches"

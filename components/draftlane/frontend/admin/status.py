@@ -11,16 +11,17 @@ from draftlane.cluster.status import (
     WorkerPolicyStatus,
     WorkerStatus,
 )
-from draftlane.frontend.directory import Directory
 from draftlane.frontend.dispatch import RouteCounts
+from draftlane.frontend.watcher import ClusterWatcher
 from draftlane.speculation.depth import GovernorState
 from draftlane.speculation.stats import SpecDecodeStats
 
 
-def status(directory: Directory, routed: RouteCounts) -> Status:
-    reports, lanes = directory.reports(), directory.known_lanes()
-    prefill = sorted(directory.prefill_reports(), key=lambda report: report.worker)
-    ready = {lane.address for lane in directory.lanes}
+def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
+    registry = watcher.registry
+    reports, lanes = registry.reports(), registry.known_lanes()
+    prefill = sorted(registry.prefill_reports(), key=lambda report: report.worker)
+    ready = {lane.address for lane in registry.lanes}
 
     def lane_status(lane: Lane) -> LaneStatus:
         workers = sorted(reports.get(lane.address, []), key=lambda report: report.worker)
@@ -36,13 +37,13 @@ def status(directory: Directory, routed: RouteCounts) -> Status:
             speculation=_speculation(sum((each.stats.spec_decode for each in workers), SpecDecodeStats())),
             workers=[_worker(each) for each in workers],
             ready=lane.address in ready,
-            alert=directory.alerts.get(lane.address),
+            alert=watcher.alerts.get(lane.address),
             routed=_routed_to(lane, routed),
             prefill_workers=[each.worker for each in prefill if each.serves(lane)],
         )
 
     return Status(
-        ready=directory.is_ready(),
+        ready=watcher.is_ready(),
         lanes=[lane_status(lane) for lane in lanes],
         prefill_workers=[_prefill_worker(each, lanes) for each in prefill],
     )

@@ -6,9 +6,9 @@ from itertools import accumulate
 
 from pydantic_core import from_json
 
-from draftlane.frontend.api.dynamo.schemas import Object
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limits import VALUES_PER_ITEM, Limits
+from draftlane.frontend.http.schema import Object
 
 _ALL_BUT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{},')
 _STRING = re.compile(rb'"[^"]*"?')
@@ -39,6 +39,7 @@ def _check_structure(body: bytes, limits: Limits) -> None:
             f"or {VALUES_PER_ITEM} times as many values"
         )
         raise ApiError.over_limit(413, problem, "max_json_items")
-    if max(accumulate(1 if byte in b"[{" else -1 for byte in skeleton), default=0) > limits.max_json_depth:
+    depths = accumulate(1 if byte in b"[{" else -1 for byte in skeleton)
+    if max(depths, default=0) > limits.max_json_depth:
         problem = f"The body nests deeper than {limits.max_json_depth} levels"
         raise ApiError.over_limit(400, problem, "max_json_depth")

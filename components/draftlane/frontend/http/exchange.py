@@ -26,15 +26,15 @@ class Exchange:
         self._receive, self._send = receive, send
         self._response_headers: dict[bytes, bytes] = {}
 
-    async def body(self, limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
-        """`hold` hears the size of each part, and may refuse it."""
+    async def body(self, limit: int, charge: Callable[[int], None] = lambda size: None) -> bytes:
+        """`charge` is told the size of each part, and may refuse it."""
         body, announced = bytearray(), int(self.headers.get(b"content-length", 0))
         while max(announced, len(body)) <= limit:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientLeft
             self._has_unread_body = message["more_body"]
-            hold(len(message["body"]))
+            charge(len(message["body"]))
             body += message["body"]
             if not message["more_body"] and len(body) <= limit:
                 return bytes(body)

@@ -5,7 +5,7 @@ from typing import Any
 
 PROMPT_BYTES_PER_TOKEN = 16
 """Text has about four."""
-LEAST_PROMPT_BYTES = 2**18
+MIN_PROMPT_BYTES = 2**18
 MAX_HEADER_BYTES = 2**16
 MAX_PHRASE_BYTES = 2**15
 """For stops and bad words, which a worker tokenises or searches for while its other streams wait."""
@@ -32,4 +32,4 @@ class Limits:
     client_timeout: int = _limit(60, "seconds for a request to arrive, and that a client may stop reading")
 
     def prompt_bytes(self, context_length: int) -> int:
-        return self.max_prompt_bytes or max(PROMPT_BYTES_PER_TOKEN * context_length, LEAST_PROMPT_BYTES)
+        return self.max_prompt_bytes or max(PROMPT_BYTES_PER_TOKEN * context_length, MIN_PROMPT_BYTES)

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from draftlane.cluster.messages import RoutingFeatures
-from draftlane.frontend.api.dynamo.schemas import Object, Request
+from draftlane.frontend.api.dynamo.schemas import Request
+from draftlane.frontend.http.schema import Object
 from draftlane.speculation.opt_out import wants_drafts
 
 _SIZES = ("short", "medium", "long", "huge")

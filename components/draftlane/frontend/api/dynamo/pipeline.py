@@ -1,4 +1,4 @@
-"""Dynamo's HTTP service, behind the edge on loopback. It renders, tokenises, picks a worker and migrates."""
+"""Dynamo's HTTP service, behind the relay on loopback. It renders, tokenises, picks a worker and migrates."""
 
 import asyncio
 import os

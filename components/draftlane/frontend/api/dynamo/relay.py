@@ -1,19 +1,23 @@
-"""The way of a generation request: admit, choose a lane, forward, relay."""
+"""The way of a generation request: validate, choose a lane, forward, relay."""
 
 import asyncio
+import json
+from collections.abc import Collection
 
 from pydantic_core import to_json
 
 from draftlane.cluster.messages import Lane, Reason
+from draftlane.frontend.api.dynamo.errors import pipeline_error
 from draftlane.frontend.api.dynamo.rewrite import ERROR_EVENT, ReportingRewriter, Rewriter, is_closed
+from draftlane.frontend.api.dynamo.schemas import ROUTES
 from draftlane.frontend.api.dynamo.upstream import Connection, Upstream
-from draftlane.frontend.api.dynamo.validation import ValidatedRequest, admit
-from draftlane.frontend.directory import Directory
+from draftlane.frontend.api.dynamo.validation import ValidatedRequest, validate
 from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.exchange import Exchange
-from draftlane.frontend.http.limiter import ConcurrencyLimiter
+from draftlane.frontend.http.limiter import Slot
 from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.registry import LaneRegistry
 
 LANE_HEADER = "x-draftlane-lane"
 ROUTE_HEADER = "x-draftlane-route"
@@ -25,35 +29,42 @@ _LOST = "The worker was lost, and the answer could not move to another. Send the
 
 
 class Relay:
+    paths: Collection[str] = ROUTES.keys()
+
     def __init__(
-        self, directory: Directory, dispatcher: Dispatcher, pipeline: Upstream, limits: Limits
+        self, registry: LaneRegistry, dispatcher: Dispatcher, pipeline: Upstream, limits: Limits
     ) -> None:
-        self._directory, self._dispatcher, self._pipeline = directory, dispatcher, pipeline
+        self._registry, self._dispatcher, self._pipeline = registry, dispatcher, pipeline
         self._limits = limits
-        self.gate = ConcurrencyLimiter(limits)
 
-    async def generate(self, exchange: Exchange) -> None:
-        with self.gate.place() as place:
-            limits = self._limits
-            request = admit(exchange.path, await exchange.body(limits.max_body_bytes, place.hold), limits)
-            # Cancelling the relay closes its connection to the pipeline, which stops the worker.
-            relay = asyncio.create_task(self._persist(exchange, request))
-            left = asyncio.create_task(exchange.client_left())
-            try:
-                await asyncio.wait((relay, left), return_when=asyncio.FIRST_COMPLETED)
-                if relay.done():
-                    relay.result()
-            finally:
-                relay.cancel()
-                left.cancel()
+    async def reachable_lanes(self) -> set[str]:
+        models = await self._pipeline.get("/v1/models")
+        return {model["id"] for model in json.loads(models)["data"]} if models else set()
 
-    async def _persist(self, exchange: Exchange, request: ValidatedRequest) -> None:
+    async def metrics(self) -> bytes:
+        return await self._pipeline.get("/metrics") or b""
+
+    async def handle(self, exchange: Exchange, slot: Slot) -> None:
+        limits = self._limits
+        request = validate(exchange.path, await exchange.body(limits.max_body_bytes, slot.charge), limits)
+        # Cancelling the relay closes its connection to the pipeline, which stops the worker.
+        relay = asyncio.create_task(self._route_with_retries(exchange, request))
+        left = asyncio.create_task(exchange.client_left())
+        try:
+            await asyncio.wait((relay, left), return_when=asyncio.FIRST_COMPLETED)
+            if relay.done():
+                relay.result()
+        finally:
+            relay.cancel()
+            left.cancel()
+
+    async def _route_with_retries(self, exchange: Exchange, request: ValidatedRequest) -> None:
         """Until the first byte, a fault in the fleet need not be the client's concern."""
         for pause in RETRY_PAUSES:
             try:
                 return await self._route(exchange, request)
             except ApiError as error:
-                is_futile = error.status == 503 and not self._directory.is_returning(request.needs.model)
+                is_futile = error.status == 503 and not self._registry.is_returning(request.features.model)
                 if exchange.started or error.status < 500 or is_futile:
                     raise
             await asyncio.sleep(pause)
@@ -61,7 +72,7 @@ class Relay:
 
     async def _route(self, exchange: Exchange, request: ValidatedRequest) -> None:
         self._check_size(request)
-        lanes, why = await self._dispatcher.choose(request.needs)
+        lanes, why = await self._dispatcher.choose(request.features)
         exchange.set_header(ROUTE_HEADER, why)
         while True:
             lane, *lanes = lanes
@@ -73,13 +84,13 @@ class Relay:
                     lanes = [other for other in lanes if other.context_length > lane.context_length]
                 if exchange.started or not lanes or not (too_long or error.status >= 500):
                     raise
-                await self._dispatcher.record(request.needs, lanes[0], Reason.RETRY)
+                await self._dispatcher.record(request.features, lanes[0], Reason.RETRY)
                 cause = "the request is too long for" if too_long else "no answer from"
                 exchange.set_header(ROUTE_HEADER, f"{Reason.RETRY}; {cause} {lane.name}")
 
     def _check_size(self, request: ValidatedRequest) -> None:
         """Tokenising takes a hundred times a prompt's size in memory, only for the worker to refuse it."""
-        context = max(lane.context_length for lane in self._directory.lanes_of(request.needs.model))
+        context = max(lane.context_length for lane in self._registry.lanes_of(request.features.model))
         if request.prompt_bytes > (limit := self._limits.prompt_bytes(context)):
             problem = (
                 f"The prompt has {request.prompt_bytes} bytes. A context of {context} tokens allows {limit}"
@@ -97,7 +108,7 @@ class Relay:
             async with self._pipeline.request("POST", exchange.path, body) as response:
                 if response.status != 200:
                     error = await response.read()
-                    raise ApiError.from_pipeline(
+                    raise pipeline_error(
                         response.status, error.replace(lane.address.encode(), lane.model.encode())
                     )
                 if response.content_type.startswith(EVENT_STREAM.encode()):

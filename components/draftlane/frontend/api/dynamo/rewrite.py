@@ -1,4 +1,4 @@
-"""The edge's work on the pipeline's answers: the model's name, the report, and how they end. Pure."""
+"""The relay's work on the pipeline's answers: the model's name, the report, and how they end. Pure."""
 
 from typing import Any
 

@@ -4,21 +4,14 @@ The pipeline ignores some fields without a word, so nothing reaches it that is n
 structures, such as messages and tools, are left for it to check.
 """
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
-Item = TypeVar("Item")
-Many = Annotated[list[Item], Field(fail_fast=True)]
-"""Otherwise a million wrong items would make a million errors."""
-Object = dict[str, Any]
+from draftlane.frontend.http.schema import Many, Object, Share, Strict
+
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class SpeculationField(Strict):

@@ -1,6 +1,6 @@
-"""The edge's HTTP client for the pipeline.
+"""The relay's HTTP client for the pipeline.
 
-Every token passes through here, and a general client costs more for each than the rest of the edge together.
+Every token passes through here, and a general client costs more for each than the rest of the relay together.
 This one has a single peer, on loopback, and leaves the parsing to `httptools`.
 """
 

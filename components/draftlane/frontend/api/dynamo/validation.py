@@ -15,13 +15,13 @@ from draftlane.frontend.api.dynamo.schemas import (
     ROUTES,
     CompletionRequest,
     MessagesRequest,
-    Object,
     Request,
     SampledRequest,
 )
 from draftlane.frontend.http.body import parse_object
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limits import MAX_PHRASE_BYTES, Limits
+from draftlane.frontend.http.schema import Object
 
 COMPLETION_MAX_TOKENS = 16
 """The default of `/v1/completions`, at OpenAI and in vLLM."""
@@ -36,13 +36,13 @@ _EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logi
 class ValidatedRequest:
     payload: Object
     """The body for the pipeline, but for `model`, which depends on the lane."""
-    needs: RoutingFeatures
+    features: RoutingFeatures
     report: bool
     prompt_bytes: int
     """Of all that the pipeline would tokenise for its longest prompt."""
 
 
-def admit(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
+def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     sent = parse_object(body, limits)
     payload = {name: value for name, value in sent.items() if not _is_unset(name, value)}
     try:
@@ -68,14 +68,14 @@ def admit(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     if isinstance(request, CompletionRequest) and "max_tokens" not in sent:
         payload["max_tokens"] = max(COMPLETION_MAX_TOKENS, request.min_tokens or 0)
 
-    needs = routing_features(request, payload)
-    max_tokens = needs.max_tokens
+    features = routing_features(request, payload)
+    max_tokens = features.max_tokens
     if max_tokens is None and isinstance(request, SampledRequest):
         max_tokens = payload["max_tokens"] = OPEN_ENDED
     options = RequestOptions(
         drafts=asked.enabled,
         report=bool(asked.report),
-        kind=needs.kind,
+        kind=features.kind,
         max_tokens=max_tokens,
         thinking_budget=request.thinking.budget_tokens if isinstance(request, MessagesRequest) else None,
         logit_bias=payload.pop("logit_bias", None),
@@ -85,7 +85,9 @@ def admit(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     if options.report:
         payload["nvext"]["extra_fields"] = ["engine_data"]
     prompts = _prompts(request) or [[payload.get(name) for name in _RENDERED]]
-    return ValidatedRequest(payload, needs, options.report, max(len(to_json(prompt)) for prompt in prompts))
+    return ValidatedRequest(
+        payload, features, options.report, max(len(to_json(prompt)) for prompt in prompts)
+    )
 
 
 def _is_unset(name: str, value: Any) -> bool:

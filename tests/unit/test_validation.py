@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from draftlane.cluster.messages import OPEN_ENDED, RequestOptions
 from draftlane.frontend.api.dynamo.schemas import ROUTES
-from draftlane.frontend.api.dynamo.validation import admit
+from draftlane.frontend.api.dynamo.validation import validate
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limits import Limits
 from tests.support.api import CHAT, COMPLETIONS, user
@@ -21,8 +21,8 @@ LEAST = {
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 
 
-def admitted(path=CHAT, **fields):
-    return admit(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode(), Limits())
+def validated(path=CHAT, **fields):
+    return validate(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode(), Limits())
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def admitted(path=CHAT, **fields):
 )
 def test_what_cannot_be_honoured_is_named(path, fields, named):
     with pytest.raises(ApiError) as refusal:
-        admitted(path, **fields)
+        validated(path, **fields)
     assert (refusal.value.status, refusal.value.param) == (400, named)
     assert named in refusal.value.message
 
@@ -74,17 +74,17 @@ def test_values_that_ask_for_nothing_are_accepted():
         "seed": None,
         "n": None,
     }
-    assert admitted(COMPLETIONS, **idle) == admitted(COMPLETIONS)
+    assert validated(COMPLETIONS, **idle) == validated(COMPLETIONS)
 
 
 def test_a_byte_order_mark_is_accepted():
-    assert admit(COMPLETIONS, b'\xef\xbb\xbf{"model": "m", "prompt": "hi"}', Limits()) == admitted(
+    assert validate(COMPLETIONS, b'\xef\xbb\xbf{"model": "m", "prompt": "hi"}', Limits()) == validated(
         COMPLETIONS
     )
 
 
 def test_what_the_pipeline_would_drop_travels_as_an_annotation():
-    payload = admitted(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
+    payload = validated(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
     options = RequestOptions.from_annotations(payload["nvext"]["annotations"])
     assert options == RequestOptions(
         drafts=False, kind="short", max_tokens=OPEN_ENDED, logit_bias={7: -5}, bad_words=["no"]
@@ -93,8 +93,8 @@ def test_what_the_pipeline_would_drop_travels_as_an_annotation():
 
 
 def test_completions_default_to_16_tokens_unless_the_limit_is_null():
-    assert admitted(COMPLETIONS).payload["max_tokens"] == 16
-    assert admitted(COMPLETIONS, max_tokens=None).payload["max_tokens"] == OPEN_ENDED
+    assert validated(COMPLETIONS).payload["max_tokens"] == 16
+    assert validated(COMPLETIONS, max_tokens=None).payload["max_tokens"] == OPEN_ENDED
 
 
 @pytest.mark.parametrize(
@@ -112,9 +112,9 @@ def test_completions_default_to_16_tokens_unless_the_limit_is_null():
         ({"tools": TOOLS, "tool_choice": "required"}, True, set()),
     ],
 )
-def test_needs(fields, drafts, needed):
-    needs = admitted(**fields).needs
-    assert (needs.drafts, needs.fields) == (drafts, needed)
+def test_routing_features(fields, drafts, needed):
+    features = validated(**fields).features
+    assert (features.drafts, features.fields) == (drafts, needed)
 
 
 KEYS = sorted(
@@ -129,9 +129,9 @@ VALUES = st.recursive(
 
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.sampled_from(sorted(LEAST)), st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2))
-def test_any_body_is_admitted_or_gets_a_400(path, fields):
+def test_any_body_is_accepted_or_gets_a_400(path, fields):
     try:
-        request = admitted(path, **fields)
+        request = validated(path, **fields)
     except ApiError as refusal:
         assert refusal.status == 400
     else:

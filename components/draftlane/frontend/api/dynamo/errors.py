@@ -1,0 +1,26 @@
+"""Restates the pipeline's errors for the client."""
+
+import json
+import re
+
+from draftlane.cluster.messages import CONTEXT_EXCEEDED
+from draftlane.frontend.http.errors import ApiError
+
+_NOISE = re.compile(
+    r"^Validation: |^Failed to deserialize the JSON body into the target type: | at line \d+ column \d+$"
+)
+
+
+def pipeline_error(status: int, body: bytes) -> ApiError:
+    try:
+        error = json.loads(body)
+        message = _NOISE.sub("", error.get("error", error)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = f"The pipeline answered {status}."
+    if message.startswith(CONTEXT_EXCEEDED):
+        return ApiError(400, message, code="context_length_exceeded")
+    if message == "Invalid request":  # All that it says of a token id beyond the vocabulary.
+        message = "The prompt is not valid for this model. Check its token ids, or the order of its messages."
+    if status == 404:  # The registry knew the model, so its last worker has only just left.
+        return ApiError(503, "No worker of this model is ready. Try again shortly.")
+    return ApiError(400 if status == 501 else status, message)

@@ -1,0 +1,81 @@
+"""The lanes and workers that a frontend knows of. Pure: the caller supplies the clock."""
+
+from collections.abc import Callable, Set
+
+from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
+from draftlane.cluster.registry import WorkerRegistry, by_lane
+from draftlane.frontend.http.errors import ApiError
+
+
+class LaneRegistry:
+    """Workers' reports say what a lane is, and the API layer says whether it can be reached.
+
+    A lane outlives its reports for as long as it can be reached, so requests flow without NATS.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._workers: WorkerRegistry[WorkerReport] = WorkerRegistry()
+        self._prefill_workers: WorkerRegistry[PrefillReport] = WorkerRegistry()
+        self._lanes: dict[str, Lane] = {}
+        self._models_seen: set[str] = set()
+        self.reachable: Set[str] = frozenset()
+        """The addresses of the lanes that can serve."""
+
+    def on_report(self, report: WorkerReport) -> None:
+        self._workers.on_report(report, self._clock())
+        self._lanes[report.lane.address] = report.lane
+        self._models_seen.add(report.lane.model)
+
+    def on_prefill_report(self, report: PrefillReport) -> None:
+        self._prefill_workers.on_report(report, self._clock())
+
+    def set_reachable(self, addresses: Set[str]) -> None:
+        """Forgets the lanes that neither report nor can be reached."""
+        alive = addresses | self.reports().keys()
+        self._lanes = {address: lane for address, lane in self._lanes.items() if address in alive}
+        self.reachable = addresses & self._lanes.keys()
+
+    def forget(self, lease: int) -> str:
+        """Returns the worker's name."""
+        return self._workers.remove(lease) or self._prefill_workers.remove(lease) or f"{lease:x}"
+
+    def reports(self) -> dict[str, list[WorkerReport]]:
+        """By lane address."""
+        return by_lane(self._workers.live(self._clock()))
+
+    def prefill_reports(self) -> list[PrefillReport]:
+        return self._prefill_workers.live(self._clock())
+
+    def leases_reported_since(self, moment: float) -> set[int]:
+        reports = [*self._workers.reported_since(moment), *self._prefill_workers.reported_since(moment)]
+        return {report.lease for report in reports}
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """Those that can serve."""
+        return [lane for lane in self.known_lanes() if lane.address in self.reachable]
+
+    def known_lanes(self) -> list[Lane]:
+        """Also those that cannot serve yet, such as a decode lane that waits for a prefill worker."""
+        return [lane for _, lane in sorted(self._lanes.items())]
+
+    def reporting_lanes(self) -> list[Lane]:
+        return [workers[0].lane for workers in self.reports().values()]
+
+    def models(self) -> list[str]:
+        return sorted({lane.model for lane in self.lanes})
+
+    def lanes_of(self, model: str) -> list[Lane]:
+        """Never empty: it raises the error for the client."""
+        lanes = [lane for lane in self.lanes if lane.model == model]
+        if lanes:
+            return lanes
+        if model in self._models_seen or not self.lanes:
+            raise ApiError(503, f"No worker of `{model}` is ready. Try again when /health answers 200.")
+        message = f"The model `{model}` does not exist. Served here: {', '.join(self.models())}."
+        raise ApiError(404, message, "model", "model_not_found")
+
+    def is_returning(self, model: str) -> bool:
+        """It has a worker that is alive and could serve alone, as while that registers again."""
+        return any(lane.model == model and not lane.needs_prefill for lane in self.reporting_lanes())

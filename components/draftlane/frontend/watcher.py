@@ -1,0 +1,55 @@
+"""Keeps a frontend's registry, readiness and alerts up to date."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from draftlane.cluster.bus import Bus
+from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, PrefillReport, WorkerReport
+from draftlane.frontend.alerts import lane_alerts
+from draftlane.frontend.readiness import Readiness
+from draftlane.frontend.registry import LaneRegistry
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+
+
+class ClusterWatcher:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self.registry = LaneRegistry(time.monotonic)
+        self._readiness = Readiness(self.registry)
+        self.alerts: dict[str, str] = {}
+        """By lane address."""
+
+    def is_ready(self) -> bool:
+        return self._readiness.is_ready(time.monotonic(), self._bus.connected)
+
+    async def run(self, reachable_lanes: Callable[[], Awaitable[set[str]]]) -> None:
+        await self._bus.subscribe(ALL_REPORTS, self._on_report)
+        await self._bus.subscribe(PREFILL_REPORTS, self._on_prefill_report)
+        while True:
+            self._update_lanes(await reachable_lanes())
+            self._readiness.update(time.monotonic(), self._bus.connected)
+            self._update_alerts()
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _on_report(self, data: bytes) -> None:
+        self.registry.on_report(WorkerReport.model_validate_json(data))
+
+    def _on_prefill_report(self, data: bytes) -> None:
+        self.registry.on_prefill_report(PrefillReport.model_validate_json(data))
+
+    def _update_lanes(self, reachable: set[str]) -> None:
+        before = self.registry.reachable
+        self.registry.set_reachable(reachable)
+        for address in before ^ self.registry.reachable:
+            log.info("Lane %s is %s", address, "gone" if address in before else "ready")
+
+    def _update_alerts(self) -> None:
+        alerts = lane_alerts(self.registry.reports())
+        for address in alerts.keys() - self.alerts.keys():
+            log.warning("Lane %s: %s", address, alerts[address])
+        self.alerts = alerts
