@@ -1,10 +1,14 @@
 """The backends by name. Each is imported only when it is used."""
 
-from draftlane.engines.base import Backend
+from typing import TYPE_CHECKING
+
 from draftlane.errors import UsageError
 
+if TYPE_CHECKING:
+    from draftlane.engines.base import Backend
 
-def get_backend(name: str) -> Backend:
+
+def get_backend(name: str) -> "Backend":
     if name == "vllm":
         from draftlane.engines.vllm.backend import VllmBackend
 

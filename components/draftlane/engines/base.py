@@ -77,7 +77,7 @@ class EngineRequest:
     """Text that the answer is expected to resemble. It can change the drafts, and never the answer."""
     remote_prefill_seconds: float = 0.0
     keep_kv: bool = False
-    """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last chunk."""
+    """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last output."""
     handoff: Mapping[str, Any] | None = None
     """On a decode worker: what the prefill worker's engine said."""
 
@@ -96,16 +96,16 @@ class EngineOutput:
 
     index: int
     tokens: Sequence[int]
-    candidates: Sequence[Sequence[Logprob]] | None = None
+    logprobs: Sequence[Sequence[Logprob]] | None = None
     """For each token, if logprobs were asked for: the likeliest tokens, the chosen one among them."""
     cached_prompt_tokens: int = 0
     transferred_tokens: int = 0
     prefill_seconds: float = 0.0
-    """On the last chunk: from being scheduled to the first token, so without the time in the queue."""
+    """On the last output: from being scheduled to the first token, so without the time in the queue."""
     handoff: Mapping[str, Any] | None = None
     finish_reason: str | None = None
-    tally: SpecDecodeStats | None = None
-    """Set on the last chunk. The engine ends a choice at a stop string, or this would come too late."""
+    spec_decode: SpecDecodeStats | None = None
+    """Set on the last output. The engine ends a choice at a stop string, or this would come too late."""
 
 
 class Engine(Protocol):
@@ -113,13 +113,13 @@ class Engine(Protocol):
 
     async def start(self) -> EngineInfo: ...
 
-    def generate(self, generation: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+    def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         """Raises `InvalidRequest` before any output, or `EngineDeadError`. Closing frees what it holds."""
 
-    async def abort(self, generation_id: str) -> None:
-        """End a generation from outside, even one that is still queued. An unknown id is no error."""
+    async def abort(self, request_id: str) -> None:
+        """End a request from outside, even one that is still queued. An unknown id is no error."""
 
-    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+    async def decline(self, request_id: str, handoff: Mapping[str, Any]) -> None:
         """Tell the prefill worker that this KV will not be fetched."""
 
     def encode(self, text: str) -> list[int]: ...

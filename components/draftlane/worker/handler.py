@@ -54,8 +54,8 @@ class Handler:
                 async for output in outputs:
                     generated += len(output.tokens)
                     message = protocol.to_pipeline(output, request, generated)
-                    if request.report and output.tally is not None:
-                        stats += output.tally  # With n > 1 the frontend keeps only the last report.
+                    if request.report and output.spec_decode is not None:
+                        stats += output.spec_decode  # With n > 1 the frontend keeps only the last report.
                         report = RequestReport(
                             spec_decode=stats, transferred_prompt_tokens=output.transferred_tokens
                         )

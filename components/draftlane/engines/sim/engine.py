@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from draftlane.cluster.messages import EngineStats
 from draftlane.engines.base import EngineInfo, EngineOutput, EngineRequest
+from draftlane.engines.sim.counter import DraftCounter
 from draftlane.engines.sim.sequence import Sequence
 from draftlane.engines.sim.settings import SimSettings
 from draftlane.engines.sim.text import TextGenerator
@@ -22,7 +23,6 @@ from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.bandit import DepthBandit
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import candidate_depths, under_policy
-from draftlane.speculation.stats import SpecDecodeStats
 
 BLOCK_SIZE = 16
 
@@ -30,24 +30,24 @@ BLOCK_SIZE = 16
 class SimEngine:
     name = "sim"
 
-    def __init__(self, plan: EngineConfig, settings: SimSettings) -> None:
-        self._plan, self._settings = plan, settings
-        self._max_depth = plan.speculation.max_depth if plan.speculation else 0
-        self._policy = DepthPolicy(plan.depth)
+    def __init__(self, config: EngineConfig, settings: SimSettings) -> None:
+        self._config, self._settings = config, settings
+        self._max_depth = config.speculation.max_depth if config.speculation else 0
+        self._policy = DepthPolicy(config.depth)
         self._governor = None
-        if plan.speculation is not None:
-            start = plan.speculation.start_depth
+        if config.speculation is not None:
+            start = config.speculation.start_depth
             self._governor = DepthBandit(candidate_depths(self._max_depth, start), start)
         self._load = Load(1, 0)
         self._acceptance = settings.acceptance_now()
         self._sequences: list[Sequence] = []  # In order of arrival. The first `max_num_seqs` run.
         self._arrived = asyncio.Event()
         self._stepping: asyncio.Task[None] | None = None
-        self._prompt_tokens = self._generated_tokens = self._drafts = self._drafted = 0
-        self._histogram = [0] * (self._max_depth + 1)
+        self._prompt_tokens = self._generated_tokens = self._drafts = 0
+        self._counter = DraftCounter(config.speculation)
 
     async def start(self) -> EngineInfo:
-        folder = await asyncio.to_thread(tokenizer_folder, self._plan.model)
+        folder = await asyncio.to_thread(tokenizer_folder, self._config.model)
         try:
             end = json.loads((folder / "config.json").read_bytes())["eos_token_id"]
             tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
@@ -55,49 +55,51 @@ class SimEngine:
             raise DraftlaneError(
                 f"The simulated engine needs tokenizer.json and an eos_token_id in {folder} ({error})."
             ) from None
-        self._author = TextGenerator(tokenizer, end[0] if isinstance(end, list) else end)
+        self._text = TextGenerator(tokenizer, end[0] if isinstance(end, list) else end)
         self._stepping = asyncio.create_task(self._keep_stepping())
+        speculation = self._config.speculation
         return EngineInfo(
             tokenizer_folder=folder,
             context_length=self._settings.max_model_len,
             block_size=BLOCK_SIZE,
             kv_blocks=self._settings.max_num_seqs * self._settings.max_model_len // BLOCK_SIZE,
             max_batch_size=self._settings.max_num_seqs,
-            refuses=frozenset({"min_p", "logit_bias"} if self._plan.speculation else ()),  # As vLLM 0.32.
-            kv=None if self._plan.role is Role.AGG else self._kv_format(),
+            uses_prediction=speculation is not None and speculation.ngram is not None,
+            refuses=frozenset({"min_p", "logit_bias"} if speculation else ()),  # As vLLM 0.32.
+            kv=None if self._config.role is Role.AGG else self._kv_format(),
         )
 
-    async def generate(self, generation: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+    async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         outbox: asyncio.Queue[EngineOutput] = asyncio.Queue()
-        unfinished = generation.sampling.get("n", 1)
-        self._sequences += [
-            Sequence(generation, index, self._author, self._luck(generation), self._max_depth, outbox)
-            for index in range(unfinished)
-        ]
+        unfinished = request.sampling.get("n", 1)
+        for index in range(unfinished):
+            run_lengths, counter = self._run_lengths(request), DraftCounter(self._config.speculation)
+            self._sequences.append(Sequence(request, index, self._text, run_lengths, counter, outbox))
         self._arrived.set()
         try:
             while unfinished:
-                chunk = await outbox.get()
-                unfinished -= chunk.finish_reason is not None
-                self._generated_tokens += len(chunk.tokens)
-                yield chunk
+                output = await outbox.get()
+                if output.finish_reason is not None:
+                    unfinished -= 1
+                self._generated_tokens += len(output.tokens)
+                yield output
         finally:
             if unfinished:
-                await self.abort(generation.id)
+                await self.abort(request.id)
 
-    async def abort(self, generation_id: str) -> None:
+    async def abort(self, request_id: str) -> None:
         for sequence in self._sequences:
-            if sequence.generation.id == generation_id:
+            if sequence.request.id == request_id:
                 sequence.cancel()
 
-    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
+    async def decline(self, request_id: str, handoff: Mapping[str, Any]) -> None:
         """A simulated prefill worker holds nothing."""
 
     def encode(self, text: str) -> list[int]:
-        return self._author.encode(text)
+        return self._text.encode(text)
 
     def decode(self, tokens: list[int]) -> str:
-        return self._author.spell(tokens)
+        return self._text.decode(tokens)
 
     def set_policy(self, policy: DepthPolicy) -> None:
         self._policy = policy
@@ -115,7 +117,7 @@ class SimEngine:
             prompt_tokens=self._prompt_tokens,
             generated_tokens=self._generated_tokens,
             drafts=self._drafts,
-            spec_decode=SpecDecodeStats.from_histogram(self._histogram, self._drafted),
+            spec_decode=self._counter.stats(),
             governor=under_policy(self._governor.state(self._load), self._policy) if self._governor else None,
         )
 
@@ -125,11 +127,11 @@ class SimEngine:
 
     def _kv_format(self) -> KvFormat:
         return describe_kv(
-            self._plan.hardware,
-            self._plan.speculation,
-            connector=self._plan.connector or Connector.NIXL,
+            self._config.hardware,
+            self._config.speculation,
+            connector=self._config.connector or Connector.NIXL,
             engine=self.name,
-            model=self._plan.model,
+            model=self._config.model,
             revision=None,
             dtype="bfloat16",
             quantization=None,
@@ -153,10 +155,9 @@ class SimEngine:
     async def _step(self, batch: list[Sequence]) -> None:
         self._load = load = Load(len(batch), sum(sequence.length for sequence in batch) // len(batch))
         depth = self._governor.choose(load, self._policy) if self._governor else 0
-        depths = [depth if sequence.tokens and sequence.generation.drafts else 0 for sequence in batch]
-        seconds = (
-            self._settings.sim_step_ms + self._settings.sim_token_ms * (len(batch) + sum(depths))
-        ) / 1000
+        depths = [depth if sequence.tokens and sequence.request.drafts else 0 for sequence in batch]
+        tokens = len(batch) + sum(depths)
+        seconds = (self._settings.sim_step_ms + self._settings.sim_token_ms * tokens) / 1000
         await asyncio.sleep(seconds)
 
         outcomes = []
@@ -164,25 +165,24 @@ class SimEngine:
             if sequence.finished:
                 continue
             if not sequence.tokens:
-                self._prompt_tokens += len(sequence.generation.prompt)
+                self._prompt_tokens += len(sequence.request.prompt)
                 sequence.prefill()
                 continue
             accepted = sequence.decode(drafted)
-            self._histogram[accepted] += 1
+            self._counter.record(drafted, accepted)
             if drafted:
                 outcomes.append(accepted)
         self._drafts += len(outcomes)
-        self._drafted += depth * len(outcomes)
         if self._governor:
             timed = seconds if seconds and min(depths) == depth else None
             self._governor.observe(load, depth, timed, [depth] * len(outcomes), outcomes)
 
-    def _luck(self, generation: EngineRequest) -> Iterator[int]:
+    def _run_lengths(self, request: EngineRequest) -> Iterator[int]:
         if self._settings.sim_accepted:
             yield from itertools.cycle(self._settings.sim_accepted)
-        chance = random.Random(generation.sampling.get("seed"))
+        rng = random.Random(request.sampling.get("seed"))
         while True:
             right = 0
-            while right < self._max_depth and chance.random() < self._acceptance:
+            while right < self._max_depth and rng.random() < self._acceptance:
                 right += 1
             yield right

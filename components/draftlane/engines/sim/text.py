@@ -18,12 +18,12 @@ class TextGenerator:
     def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
         self._tokenizer = tokenizer
         self._end_token = end_token
-        spelt = tokenizer.decode_batch([[token] for token in range(min(tokenizer.get_vocab_size(), 2000))])
-        words = [token for token, text in enumerate(spelt) if re.fullmatch(r" ?[a-z]\w+", text)]
+        texts = tokenizer.decode_batch([[token] for token in range(min(tokenizer.get_vocab_size(), 2000))])
+        words = [token for token, text in enumerate(texts) if re.fullmatch(r" ?[a-z]\w+", text)]
         self._words = words or self.encode(string.ascii_lowercase)  # A tokenizer of bytes has no words.
 
     def continue_from(self, prompt: Sequence[int], choice: int) -> Iterator[int]:
-        if script := _SCRIPT.search(self.spell(prompt)):
+        if script := _SCRIPT.search(self.decode(prompt)):
             yield from self.encode(html.unescape(script[1]))
             yield self._end_token
         state = zlib.crc32(array("I", prompt), choice)
@@ -35,6 +35,6 @@ class TextGenerator:
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def spell(self, tokens: Sequence[int]) -> str:
+    def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(list(tokens))
         return text

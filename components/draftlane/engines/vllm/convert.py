@@ -37,7 +37,7 @@ def chunk(output: Any, request: Any) -> EngineOutput:
     """From a `CompletionOutput`, and the `RequestOutput` that holds it."""
     result = EngineOutput(output.index, output.token_ids)
     if output.logprobs is not None:
-        result.candidates = [
+        result.logprobs = [
             [
                 Logprob(token, each.decoded_token or "", max(each.logprob, _IMPOSSIBLE), each.rank)
                 for token, each in at.items()
@@ -53,5 +53,5 @@ def chunk(output: Any, request: Any) -> EngineOutput:
         result.handoff = request.kv_transfer_params
         result.transferred_tokens = (result.handoff or {}).get(TRANSFERRED, 0)
         if (drafts := output.spec_decode_metrics) is not None:
-            result.tally = SpecDecodeStats.from_histogram(drafts.histogram, drafts.num_draft_tokens)
+            result.spec_decode = SpecDecodeStats.from_histogram(drafts.histogram, drafts.num_draft_tokens)
     return result

@@ -164,8 +164,8 @@ class VllmEngine:
                             raise RuntimeError(f"vLLM failed request {generation.id}")
                         chunk = convert.chunk(output, result)
                         generated[chunk.index] += len(chunk.tokens)
-                        if chunk.finish_reason and chunk.tally is None:  # No drafter: a step is a token.
-                            chunk.tally = SpecDecodeStats(steps=max(generated[chunk.index] - 1, 0))
+                        if chunk.finish_reason and chunk.spec_decode is None:  # No drafter: a token a step.
+                            chunk.spec_decode = SpecDecodeStats(steps=max(generated[chunk.index] - 1, 0))
                         yield chunk
         except (VLLMClientError, ValueError) as error:
             raise InvalidRequest(str(error)) from None

@@ -41,12 +41,12 @@ def configure(arguments: Any, plan: EngineConfig) -> None:
         arguments.scheduler_cls = f"draftlane.engines.vllm.kv_transfer_stats.{governed}_scheduler"
 
 
-def request_params(generation: EngineRequest) -> dict[str, Any] | None:
+def request_params(request: EngineRequest) -> dict[str, Any] | None:
     """The request's `kv_transfer_params`. NIXL and MoRI-IO's READ mode take the same shape."""
-    if generation.keep_kv:
-        return {"do_remote_decode": True, "do_remote_prefill": False, "transfer_id": generation.id}
-    if generation.handoff is not None:
-        return {**generation.handoff, TRANSFERRED: generation.report}
+    if request.keep_kv:
+        return {"do_remote_decode": True, "do_remote_prefill": False, "transfer_id": request.id}
+    if request.handoff is not None:
+        return {**request.handoff, TRANSFERRED: request.report}
     return None
 
 

@@ -122,12 +122,12 @@ def _from_prefill(request: Json) -> Json:
 def to_pipeline(output: EngineOutput, request: EngineRequest, generated: int) -> dict[str, Any]:
     """`generated` counts the tokens of all choices so far, this output's included."""
     message: dict[str, Any] = {"index": output.index, "token_ids": output.tokens}
-    if output.candidates is not None:
+    if output.logprobs is not None:
         message["log_probs"] = [
             next(candidate.logprob for candidate in candidates if candidate.token_id == token)
-            for token, candidates in zip(output.tokens, output.candidates, strict=True)
+            for token, candidates in zip(output.tokens, output.logprobs, strict=True)
         ]
-        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in output.candidates]
+        message["top_logprobs"] = [[asdict(each) for each in candidates] for candidates in output.logprobs]
     if output.finish_reason is not None:
         message["finish_reason"] = output.finish_reason
         prompt_tokens = len(request.prompt) - request.resumed

@@ -33,7 +33,7 @@ async def probe(engine: Engine, info: EngineInfo) -> float:
         outputs = [
             output async for output in engine.generate(EngineRequest(f"probe-{number}", prompt, sampling))
         ]
-        return outputs[-1].tally or SpecDecodeStats()
+        return outputs[-1].spec_decode or SpecDecodeStats()
 
     total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY_PROMPTS))), SpecDecodeStats())
     return sum(total.accepted_at[:1]) / max(total.steps, 1)
