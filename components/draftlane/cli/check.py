@@ -11,7 +11,8 @@ from draftlane.engines.vllm.command import printable_flags, serve_command
 from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.errors import UsageError
 from draftlane.planning.config import EngineConfig, PreflightResult
-from draftlane.planning.hardware import GIB
+from draftlane.planning.hardware import GIB, format_size
+from draftlane.speculation.methods import Method
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     if args.skip_check:
         raise UsageError("--skip-check leaves `draftlane check` nothing to do; drop it")
-    result = get_backend(args.engine).check(engine_options.engine_args(args, engine_flags))
+    engine_args = engine_options.engine_args(args, engine_flags)
+    result = get_backend(engine_args.engine).check(engine_args)
     print(json.dumps(_as_json(result), indent=2) if args.json else _as_text(result))
     return 1 if result.errors else 0
 
@@ -39,6 +41,7 @@ def _as_json(result: PreflightResult) -> dict[str, Any]:
         "speculative_config": to_vllm_config(speculation) if speculation else None,
         "depth": config.depth,
         "start_depth": speculation.start_depth if speculation else None,
+        "ngram": asdict(speculation.ngram) if speculation and speculation.ngram else None,
         "drafter_context": config.drafter_context,
         "vllm_flags": printable_flags(config),
         "env": dict(config.env),
@@ -56,6 +59,7 @@ def _as_text(result: PreflightResult) -> str:
         "hardware": config.hardware,
         "drafter": config.why,
         "depth": _depth(config),
+        "n-gram": _ngram(config),
         "weights": _weights(result),
         "parsers": _parsers(config),
         "vLLM": serve_command(config),
@@ -72,6 +76,22 @@ def _depth(config: EngineConfig) -> str | None:
     governed = f"starts at {config.speculation.start_depth}, then follows the load"
     depth = governed if config.depth is None else config.depth
     return f"{depth}; ceiling {config.speculation.max_depth}"
+
+
+def _ngram(config: EngineConfig) -> str | None:
+    speculation = config.speculation
+    if speculation is None:
+        return None
+    ngram = speculation.ngram
+    if ngram is None:
+        return "vLLM's own, with no memory of earlier answers" if speculation.method is Method.NGRAM else None
+    memory = format_size(ngram.memory_bytes) if ngram.memory_bytes else "no memory"
+    text = f"Draftlane's, with {memory} for earlier answers"
+    if speculation.mixes_ngram:
+        return (
+            f"{text}, beside {speculation.method}; ceiling {ngram.max_depth}. The vLLM line runs without it"
+        )
+    return f"{text}. The vLLM line runs vLLM's own"
 
 
 def _weights(result: PreflightResult) -> str | None:

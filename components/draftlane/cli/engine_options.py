@@ -38,6 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="tokens drafted per step; auto (the default) chooses at every step",
     )
     group.add_argument("--max-depth", type=_ceiling, metavar="N", help="the most that auto may draft")
+    group.add_argument(
+        "--ngram-memory",
+        type=options.memory_size,
+        metavar="SIZE",
+        help="RAM in which the n-gram drafter remembers earlier answers; default: 512MiB; 0 turns that off",
+    )
+    group.add_argument(
+        "--mix-ngram",
+        action="store_true",
+        help="run the n-gram drafter beside a model drafter, and verify the better draft at each step",
+    )
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,6 +93,8 @@ def engine_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs
         speculative_config=args.speculative_config,
         depth=args.depth,
         max_depth=args.max_depth,
+        ngram_memory=args.ngram_memory,
+        mix_ngram=args.mix_ngram,
     )
 
 

@@ -3,6 +3,17 @@
 import argparse
 import math
 import os
+import re
+from decimal import Decimal
+
+_SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[a-z]*)", re.ASCII)
+_SIZE_UNITS = {
+    **{"": 1, "b": 1},
+    **{"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40},
+    **{"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40},
+    **{"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40},
+    **{"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12},
+}
 
 
 def add_request_plane(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +69,19 @@ def share(text: str) -> float:
     if not number.replace(".", "", 1).isdecimal() or float(number) > total:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share; write 0.05 or 5%")
     return float(number) / total
+
+
+def memory_size(text: str) -> int:
+    """In bytes: 0, or at least 1 MiB."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if match is None or match["unit"] not in _SIZE_UNITS or len(match["number"]) > 20:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size; write 512M, 1.5GiB, a number of bytes, or 0"
+        )
+    size = Decimal(match["number"]) * _SIZE_UNITS[match["unit"]]
+    if 0 < size < 2**20:
+        raise argparse.ArgumentTypeError(f"{text!r} is below 1 MiB; give more, with a unit as in 512M, or 0")
+    return int(size)
 
 
 def _temperature(text: str) -> float:

@@ -22,6 +22,9 @@ class EngineArgs:
     speculative_config: str | None = None
     depth: int | None = None
     max_depth: int | None = None
+    ngram_memory: int | None = None
+    """In bytes."""
+    mix_ngram: bool = False
 
     hardware: Hardware | None = None
     chat_template: Path | None = None
@@ -38,7 +41,15 @@ class EngineArgs:
             )
 
     def without_drafter(self) -> Self:
-        return replace(self, speculate="off", speculative_config=None, depth=None, max_depth=None)
+        return replace(
+            self,
+            speculate="off",
+            speculative_config=None,
+            depth=None,
+            max_depth=None,
+            ngram_memory=None,
+            mix_ngram=False,
+        )
 
     def to_flags(self) -> list[str]:
         """What follows `draftlane serve MODEL` to start the same engine in another process."""
@@ -50,6 +61,8 @@ class EngineArgs:
             speculative_config=self.speculative_config,
             depth=self.depth,
             max_depth=self.max_depth,
+            ngram_memory=self.ngram_memory,
+            mix_ngram=self.mix_ngram,
         )
 
     def target_flags(self) -> list[str]:

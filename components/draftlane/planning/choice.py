@@ -26,9 +26,9 @@ def choose_drafter(
 ) -> Choice:
     """`find_objection` says why the engine could not run a candidate, if it could not."""
     if requested.method == "off":
-        return requested, "No drafter, as asked."
+        return requested, "Speculation is off."
     if requested.method != "auto":
-        return requested, f"Drafting with {requested}, as asked."
+        return requested, f"Drafting with {requested}."
     if requested.drafter:
         chosen = replace(requested, method=_infer_method(read(requested.drafter)))
         return chosen, f"Drafting with {chosen}, the method that its checkpoint shows."
@@ -48,11 +48,13 @@ def choose_drafter(
 
 
 def for_role(choice: Choice, role: Role) -> Choice:
-    """A prefill worker loads a drafter only to fill that drafter's KV cache."""
-    method = choice[0].method
-    if role is Role.PREFILL and isinstance(method, Method) and not method.has_kv_cache:
-        return SpeculativeArgs("off"), f"{method} keeps no KV, so a prefill worker runs without it."
-    return choice
+    """A prefill worker loads a drafter only to fill that drafter's KV cache, and n-gram keeps none."""
+    chosen, why = choice
+    if role is not Role.PREFILL or not isinstance(chosen.method, Method):
+        return choice
+    if not chosen.method.has_kv_cache:
+        return SpeculativeArgs("off"), f"{chosen.method} keeps no KV, so a prefill worker runs without it."
+    return replace(chosen, mix_ngram=False, ngram_memory=None), why
 
 
 def candidates(target: Checkpoint, hardware: Hardware) -> Iterator[Choice]:

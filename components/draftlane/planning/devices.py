@@ -18,14 +18,17 @@ def detect() -> Hardware:
 
 def find_devices(hardware: Hardware | None = None) -> Devices:
     """This machine's devices; or, when `hardware` names another kind, what is known of that kind."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    cpu = Devices(Hardware.CPU, None, memory, cpu_has_bfloat16())
+    cpu = Devices(Hardware.CPU, None, host_memory(), cpu_has_bfloat16())
     if hardware is Hardware.CPU or (hardware is None and _vllm_is_a_cpu_build()):
         return cpu
     found = amd_devices(_KFD_NODES) or nvidia_devices() or cpu
     if hardware is None or hardware is found.hardware:
         return found
     return Devices(hardware, None, DEVICE_MEMORY.get(hardware))
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cpu_has_bfloat16() -> bool:

@@ -15,6 +15,7 @@ class Hardware(StrEnum):
         return self in (Hardware.MI300X, Hardware.MI355X)
 
 
+MIB = 2**20
 GIB = 2**30
 
 DEVICE_MEMORY = {Hardware.MI300X: 192 * GIB, Hardware.MI355X: 288 * GIB}
@@ -30,3 +31,14 @@ class Devices:
     """Bytes on each."""
     has_bfloat16: bool = True
     """Some CPUs lack the instructions."""
+
+    @property
+    def are_local(self) -> bool:
+        """False in a check for another machine's GPUs."""
+        return self.hardware is Hardware.CPU or self.count is not None
+
+
+def format_size(size: int) -> str:
+    if size >= GIB:
+        return f"{size / GIB:.1f} GiB"
+    return f"{size / MIB:.0f} MiB"

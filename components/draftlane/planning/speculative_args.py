@@ -17,10 +17,20 @@ class SpeculativeArgs:
     depth: int | None = None
     """Pinned. None leaves the depth to the governor."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    from_engine_config: bool = False
+    """It came in the engine's own spelling, in which "ngram" is the engine's drafter and not Draftlane's."""
+    ngram_memory: int | None = None
+    mix_ngram: bool = False
 
     def __str__(self) -> str:
         """As a value of `--speculate`."""
         return f"{self.method}:{self.drafter}" if self.drafter else str(self.method)
+
+    @property
+    def ngram_flags(self) -> list[str]:
+        """Those of the flags for Draftlane's n-gram drafter that were given."""
+        given = {"--mix-ngram": self.mix_ngram, "--ngram-memory": self.ngram_memory is not None}
+        return [flag for flag, is_given in given.items() if is_given]
 
     def with_depths(self, depth: int | None, max_depth: int | None) -> Self:
         """Add `--depth` and `--max-depth`, which must agree with each other and with the JSON."""
@@ -37,3 +47,24 @@ class SpeculativeArgs:
             name = "--max-depth" if max_depth else "num_speculative_tokens"
             raise UsageError(f"--depth {depth} is above {name} {ceiling}; lower the one or raise the other")
         return replace(self, depth=depth, max_depth=ceiling)
+
+    def with_ngram_flags(self, memory: int | None, mix: bool) -> Self:
+        """Add `--ngram-memory` and `--mix-ngram`. Whether they suit `auto` shows only once it has chosen."""
+        is_model = self.drafter is not None or (isinstance(self.method, Method) and self.method.has_weights)
+        if mix and not is_model and self.method != "auto":
+            raise UsageError(
+                f"--mix-ngram drafts beside a model drafter, and the method is {self.method}; "
+                "drop it, or use eagle3, mtp, dflash, dspark or draft"
+            )
+        if memory is not None:
+            problem = "--ngram-memory is for Draftlane's n-gram drafter"
+            if is_model and not mix:
+                raise UsageError(f"{problem}, which runs beside a model only with --mix-ngram; add that")
+            if self.method in ("off", Method.SUFFIX):
+                raise UsageError(f"{problem}, and the method is {self.method}; drop it, or use ngram")
+            if self.method is Method.NGRAM and self.from_engine_config:
+                raise UsageError(
+                    f"{problem}, and --speculative-config selects vLLM's own; "
+                    "drop it, or use --speculate ngram"
+                )
+        return replace(self, ngram_memory=memory, mix_ngram=mix)

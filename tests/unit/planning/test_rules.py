@@ -384,6 +384,8 @@ FAULTY = {
 }
 NOTED = {
     "prefix cache": Case("eagle3", eagle3()),
+    "ngram": Case("ngram", flags="-dp 2"),
+    "cache_salt": Case("suffix"),
     "kv_role": Case("draft", small_model(), flags=MORIIO_READ, on=MI300X),
     "recipe": Case("off", target=model("MiniMaxAI/MiniMax-M3-MXFP8"), on=MI355X),
 }

@@ -13,6 +13,7 @@ from draftlane.planning.args import EngineArgs
 from draftlane.planning.choice import for_role
 from draftlane.planning.config import EngineConfig, PreflightResult
 from draftlane.planning.hardware import Hardware
+from draftlane.planning.ngram import refuse_memory_above_the_machines, unused_flags, with_ngram
 from draftlane.speculation.methods import Method
 
 _WHY = "The engine is simulated: its text is filler and its speed is set by flags."
@@ -22,13 +23,16 @@ class SimBackend(Backend):
     def check(self, args: EngineArgs) -> PreflightResult:
         """It reads no checkpoint, so `auto` is n-gram and there are no findings."""
         requested = read_speculative_args(args, VllmFlags())
+        refuse_memory_above_the_machines(requested)
         if requested.method == "auto":
             requested = replace(requested, method=Method.DRAFT if requested.drafter else Method.NGRAM)
         chosen, _ = for_role((requested, _WHY), args.role)
+        speculation = None if chosen.method == "off" else with_ngram(size_drafter(chosen), chosen)
+        unused = unused_flags(requested, speculation)
         config = build_config(
             args,
-            None if chosen.method == "off" else size_drafter(chosen),
-            _WHY,
+            speculation,
+            f"{_WHY} {unused}" if unused else _WHY,
             model=args.model,
             hardware=args.hardware or Hardware.CPU,
             engine_flags=args.engine_flags,

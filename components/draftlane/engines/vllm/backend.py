@@ -8,6 +8,7 @@ from functools import cache
 from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
 from draftlane.engines.vllm import checks, environment
+from draftlane.engines.vllm.checks.ngram import falls_back
 from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.engines.vllm.hardware_env import default_env
@@ -26,6 +27,7 @@ from draftlane.planning.checkpoints.read import read_checkpoint
 from draftlane.planning.choice import candidates
 from draftlane.planning.config import EngineConfig, PreflightResult
 from draftlane.planning.devices import find_devices
+from draftlane.planning.ngram import refuse_memory_above_the_machines
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class VllmBackend(Backend):
         """`check`, together with the checkpoints and settings that the rules saw."""
         context, why = _gather_and_resolve(args)
         published = recipes.find(context.target.name)
+        # Which drafter runs belongs in the log even when nothing is checked.
+        findings = list(falls_back(context)) if args.skip_check else checks.check(context)
         config = build_config(
             args,
             context.speculation,
@@ -53,7 +57,7 @@ class VllmBackend(Backend):
         )
         result = PreflightResult(
             config,
-            findings=[] if args.skip_check else checks.check(context),
+            findings=findings,
             candidates=[str(drafter) for drafter, _ in candidates(context.served, context.hardware)],
             weight_bytes_per_device=weights_per_device(context),
             device_bytes=context.devices.memory,
@@ -103,6 +107,8 @@ def _gather_and_resolve(args: EngineArgs) -> tuple[CheckContext, str]:
         target = read(verifier, None, args.skip_check)
 
     devices, software = find_devices(args.hardware), find_software(target.architecture)
+    if devices.are_local:
+        refuse_memory_above_the_machines(requested)
     plain = CheckContext(target, devices, flags, dict(os.environ), software)
     return resolve(requested, plain, read_drafter, args.role)
 

@@ -35,6 +35,8 @@ class CheckContext:
     speculation: Speculation | None = None
     drafter: Checkpoint | None = None
     """None for lookup drafters, and for those that ship inside the target."""
+    ngram_obstacle: str | None = None
+    """The setting that makes vLLM's n-gram drafter stand in for Draftlane's."""
 
     @property
     def served(self) -> Checkpoint:
@@ -72,6 +74,10 @@ class CheckContext:
     @property
     def pipeline_parallel(self) -> int:
         return self.flags.count("pipeline-parallel-size") or 1
+
+    @property
+    def data_parallel(self) -> int:
+        return self.flags.count("data-parallel-size") or 1
 
     @property
     def requested_max_model_len(self) -> int | None:

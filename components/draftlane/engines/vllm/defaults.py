@@ -6,10 +6,9 @@ from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.hardware_env import default_env
 from draftlane.engines.vllm.memory import kv_bytes_per_token, weights_per_device
 from draftlane.engines.vllm.transfer_flags import with_pairable_defaults
-from draftlane.planning.hardware import GIB, Hardware
+from draftlane.planning.hardware import GIB, MIB, Hardware
 from draftlane.planning.recipes import Recipe, Target
 
-_MIB = 2**20
 _CPU_CACHE_TOKENS = 32_768
 """About 32 ordinary conversations at once, which is more than a CPU decodes at a useful speed."""
 _CPU_SPARE_TOKENS = 1024
@@ -45,7 +44,7 @@ def _tensor_parallel(context: CheckContext, published: Target) -> int:
     if context.hardware is Hardware.CPU:
         return 1
     size = published.tensor_parallel
-    replicas = context.pipeline_parallel * (context.flags.count("data-parallel-size") or 1)
+    replicas = context.pipeline_parallel * context.data_parallel
     while size > 1 and context.devices.count and size * replicas > context.devices.count:
         size //= 2
     return size
@@ -81,12 +80,12 @@ def _cpu_cache_flags(context: CheckContext) -> list[str]:
     memory = context.devices.memory or 16 * GIB
     per_token, length = kv_bytes_per_token(context), context.max_model_len
     if per_token is None or length is None:
-        return ["--kv-cache-memory-bytes", f"{memory // 8 // _MIB}M"]
+        return ["--kv-cache-memory-bytes", f"{memory // 8 // MIB}M"]
     flags = []
     fitting = max(1024, (memory // 4 // per_token - _CPU_SPARE_TOKENS) // 1024 * 1024)
     if context.requested_max_model_len is None and length > fitting:
         length = fitting
         flags = ["--max-model-len", str(length)]
     roomy = min(_CPU_CACHE_TOKENS * per_token, memory // 8)
-    size = max((length + _CPU_SPARE_TOKENS) * per_token, roomy, 128 * _MIB)
-    return [*flags, "--kv-cache-memory-bytes", f"{-(-size // _MIB)}M"]
+    size = max((length + _CPU_SPARE_TOKENS) * per_token, roomy, 128 * MIB)
+    return [*flags, "--kv-cache-memory-bytes", f"{-(-size // MIB)}M"]

@@ -25,7 +25,7 @@ def weights_per_device(context: CheckContext) -> int | None:
         return total
     devices = context.tensor_parallel * context.pipeline_parallel
     if _has_experts(context):
-        devices *= context.flags.count("data-parallel-size") or 1
+        devices *= context.data_parallel
     return total // devices
 
 

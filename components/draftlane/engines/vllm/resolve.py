@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from draftlane.engines.vllm.checks import check
+from draftlane.engines.vllm.checks.ngram import hosting_obstacles, mixing_obstacles
 from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.defaults import with_defaults
 from draftlane.engines.vllm.sizing import size_drafter
-from draftlane.errors import DraftlaneError
+from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning import recipes
 from draftlane.planning.choice import Reader, choose_drafter, for_role
 from draftlane.planning.finding import errors_in
 from draftlane.planning.kv_format import Role
+from draftlane.planning.ngram import unused_flags, with_ngram
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
 
@@ -32,6 +34,10 @@ def resolve(
     choice = choose_drafter(requested, plain.served, plain.hardware, read, find_objection)
     chosen, why = for_role(choice, role)
     context = _configure(chosen, plain, read)
+    context = _add_ngram(chosen, context, is_automatic=requested.method == "auto")
+
+    if unused := unused_flags(requested, context.speculation):
+        why += f" {unused}"
     length = context.max_model_len
     if length != plain.max_model_len:
         why += f" The context is cut to {length:,} tokens to fit memory; --max-model-len sets it."
@@ -51,3 +57,25 @@ def _configure(chosen: SpeculativeArgs, plain: CheckContext, read: Reader) -> Ch
         chosen = replace(chosen, drafter=drafter.name)
     speculation = size_drafter(chosen, source, recipe.depth if recipe else None)
     return with_defaults(replace(plain, speculation=speculation, drafter=drafter), published, recipe)
+
+
+def _add_ngram(chosen: SpeculativeArgs, context: CheckContext, is_automatic: bool) -> CheckContext:
+    """These refusals are not findings, because `--skip-check` must not get past them."""
+    if context.speculation is None:
+        return context
+    speculation = with_ngram(context.speculation, chosen)
+    if speculation.ngram is None:
+        return context
+    find_obstacles = mixing_obstacles if speculation.mixes_ngram else hosting_obstacles
+    obstacles = " or ".join(find_obstacles(context))
+    if not obstacles:
+        return replace(context, speculation=speculation)
+
+    if speculation.mixes_ngram:
+        raise UsageError(f"--mix-ngram cannot be used with {obstacles}; drop --mix-ngram")
+    if chosen.ngram_memory is not None and not is_automatic:
+        raise UsageError(
+            f"--ngram-memory is for Draftlane's n-gram drafter, which cannot run with {obstacles}; "
+            "drop it, and vLLM's own runs"
+        )
+    return replace(context, ngram_obstacle=obstacles)

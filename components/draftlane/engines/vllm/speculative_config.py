@@ -55,7 +55,8 @@ def read_speculative_args(args: EngineArgs, flags: VllmFlags) -> SpeculativeArgs
         requested = parse_speculate(args.speculate)
     else:
         requested = SpeculativeArgs()
-    return requested.with_depths(args.depth, args.max_depth)
+    requested = requested.with_depths(args.depth, args.max_depth)
+    return requested.with_ngram_flags(args.ngram_memory, args.mix_ngram)
 
 
 def parse_speculate(value: str) -> SpeculativeArgs:
@@ -84,13 +85,13 @@ def from_vllm_config(config: Mapping[str, Any]) -> SpeculativeArgs:
     if name is None:
         if drafter is None:
             raise UsageError('--speculative-config needs a "method" or a "model"')
-        return SpeculativeArgs("auto", drafter, max_depth, options=options)
+        return SpeculativeArgs("auto", drafter, max_depth, options=options, from_engine_config=True)
     method = _method("--speculative-config", name)
     if not method.has_weights and drafter:
         raise UsageError(f'--speculative-config: {method} loads no drafter; drop "model"')
     if drafter is None and method in _NEEDS_DRAFTER:
         raise UsageError(f'--speculative-config: {name} needs a "model", a hub name or a folder')
-    return SpeculativeArgs(method, drafter, max_depth, options=options)
+    return SpeculativeArgs(method, drafter, max_depth, options=options, from_engine_config=True)
 
 
 def _method(flag: str, name: str) -> Method:

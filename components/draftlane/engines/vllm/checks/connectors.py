@@ -46,7 +46,7 @@ def moriio_suits_settings(context: CheckContext) -> Findings:
     if context.pipeline_parallel > 1:
         problem = f"{_MORIIO} does not tell pipeline stages apart, and there are {context.pipeline_parallel}"
         yield error("--pipeline-parallel-size", problem, "use tensor parallelism, or --connector nixl")
-    if (context.flags.count("data-parallel-size") or 1) > 1 and context.tensor_parallel > 1:
+    if context.data_parallel > 1 and context.tensor_parallel > 1:
         problem = f"with tensor parallelism as well, {_MORIIO} gives several ranks the same port"
         yield error("--data-parallel-size", problem, "run a worker per replica, or use --connector nixl")
 

@@ -34,38 +34,39 @@ def mtp_modules(context: CheckContext) -> Findings:
 
 
 def sampler_depth(context: CheckContext) -> Findings:
-    if (
-        context.speculation
-        and context.speculation.max_depth > _V1_SAMPLER_DEPTH
-        and not context.uses_runner_v2
-    ):
-        problem = (
-            f"it is {context.speculation.max_depth}, and vLLM verifies at most {_V1_SAMPLER_DEPTH} drafts"
-        )
+    ceiling = context.speculation.ceiling if context.speculation else 0
+    if ceiling > _V1_SAMPLER_DEPTH and not context.uses_runner_v2:
+        problem = f"it is {ceiling}, and vLLM verifies at most {_V1_SAMPLER_DEPTH} drafts"
         yield error("num_speculative_tokens", problem, f"keep the depth at {_V1_SAMPLER_DEPTH} or less")
 
 
 def batch_budget(context: CheckContext) -> Findings:
     flag = "--max-num-batched-tokens"
-    budget, requests = context.flags.count("max-num-batched-tokens"), context.flags.count("max-num-seqs")
+    budget = context.flags.count("max-num-batched-tokens")
+    requests = context.flags.count("max-num-seqs") or 1
     if budget is None:
         return
-    if requests and budget < requests:
+    if budget < requests:
         problem = f"it is {budget:,}, below --max-num-seqs {requests:,}"
         yield error(flag, problem, "raise the one or lower the other")
-    elif speculation := context.speculation:
-        slots, depth, requests = _draft_slots(speculation), speculation.start_depth, requests or 1
-        if budget <= slots:
-            problem = f"it is {budget}, and at depth {speculation.max_depth} the drafter alone takes {slots}"
-            yield error(flag, problem, "raise it, or lower --max-depth")
-        elif budget < (needed := requests * (depth + 1 + slots)):
-            problem = f"it is {budget:,}, and {requests:,} request(s) at depth {depth} take {needed:,}"
-            yield warning(flag, problem, "raise it, or drafts are cut short and requests wait")
+        return
+    speculation = context.speculation
+    if speculation is None:
+        return
+    slots, depth = _draft_slots(speculation), speculation.start_depth
+    needed = requests * (depth + 1 + slots)
+    if budget <= slots:
+        problem = f"it is {budget}, and at depth {speculation.ceiling} the drafter alone takes {slots}"
+        remedy = "drop --mix-ngram" if speculation.mixes_ngram else "lower --max-depth"
+        yield error(flag, problem, f"raise it, or {remedy}")
+    elif budget < needed:
+        problem = f"it is {budget:,}, and {requests:,} request(s) at depth {depth} take {needed:,}"
+        yield warning(flag, problem, "raise it, or drafts are cut short and requests wait")
 
 
 def _draft_slots(speculation: Speculation) -> int:
     """What drafting takes of each request's share, as `max_num_new_slots_for_drafting` has it."""
-    depth, is_parallel = speculation.max_depth, speculation.options.get("parallel_drafting")
+    depth, is_parallel = speculation.ceiling, speculation.options.get("parallel_drafting")
     if speculation.method is Method.DRAFT:
         return depth if is_parallel else 1
     if speculation.method is Method.DFLASH:

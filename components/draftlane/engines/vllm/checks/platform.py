@@ -120,8 +120,7 @@ def connector_is_installed(context: CheckContext) -> Findings:
     else:
         package = "nixl" if connector == Connector.NIXL else None
         fix = "run `bash dev/setup.sh` in a checkout, or `pip install nixl`"
-    is_this_machine = context.hardware is Hardware.CPU or context.devices.count is not None
-    if is_this_machine and package in context.software.missing:
+    if context.devices.are_local and package in context.software.missing:
         yield error("--connector", f"{connector} needs the package {package}, which is not installed", fix)
 
 

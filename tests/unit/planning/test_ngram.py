@@ -1,0 +1,291 @@
+"""Where Draftlane's n-gram drafter runs, where vLLM's does, and what its flags refuse."""
+
+import argparse
+import asyncio
+import json
+import logging
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.cli import check, engine_options, options
+from draftlane.engines.backends import get_backend
+from draftlane.engines.base import EngineRequest
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.hardware import GIB, MIB, Hardware
+from draftlane.planning.kv_format import Connector, Role
+from draftlane.speculation.methods import Method, NgramConfig
+from tests.support.checkpoints import write_pair
+from tests.unit.planning.specimens import deepseek, dflash, dspark, eagle3, hybrid, model, small_model, write
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    checkpoints = {
+        "target": model(),
+        "head": eagle3(),
+        "block": dflash(),
+        "markov": dspark(),
+        "small": small_model(),
+        "short": small_model(max_position_embeddings=2048),
+        "one_mtp": deepseek(),
+        "three_mtp": deepseek(3),
+        "hybrid": hybrid(),
+    }
+    return {name: write(root / name, checkpoint) for name, checkpoint in checkpoints.items()}
+
+
+def parse(words):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    check.add_arguments(parser)
+    parser.set_defaults(engine=None)  # As for `verify`, which finds --engine among the engine's flags.
+    return parser.parse_known_args(words)
+
+
+@pytest.fixture
+def words(folders):
+    return lambda line: ["--hardware", "cuda", *shlex.split(line.format(**folders))]
+
+
+@pytest.fixture
+def plan(words):
+    def plan(line):
+        args = engine_options.engine_args(*parse(words(line)))
+        return get_backend(args.engine).plan(args)
+
+    return plan
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sim"])
+@pytest.mark.parametrize(
+    ("line", "ngram"),
+    [
+        ("", NgramConfig(512 * MIB, 32)),
+        ("--speculate ngram", NgramConfig(512 * MIB, 32)),
+        ("--speculate ngram --max-depth 5 --ngram-memory 0", NgramConfig(0, 5)),
+        ("--mix-ngram --ngram-memory 64M --max-depth 4", NgramConfig(64 * MIB, 4)),
+        ("""--speculative-config '{{"method": "ngram"}}'""", None),
+    ],
+)
+def test_which_ngram_drafter_runs(plan, engine, line, ngram):
+    speculation = plan(f"{{target}} --engine {engine} {line}").speculation
+    assert (speculation.method, speculation.ngram) == (Method.NGRAM, ngram)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["-sc.method ngram", "--spec-method ngram", "-sc.model [ngram]", """-sc '{{"model": "ngram"}}'"""],
+)
+def test_vllms_spellings_get_vllms_drafter_with_the_same_defaults(plan, spelling):
+    assert plan(f"{{target}} {spelling}").speculation == replace(plan("{target}").speculation, ngram=None)
+
+
+@pytest.mark.parametrize(
+    ("line", "max_depth", "ceiling"),
+    [
+        ("{target} --speculate eagle3:{head}", 7, 16),
+        ("{target} --speculate eagle3:{head} --max-depth 20", 20, 21),
+        ("{target} --speculate dflash:{block} --async-scheduling", 15, 16),
+        ("{target} --speculate dspark:{markov} -tp 2", 7, 16),
+        ("{target} --speculate draft:{short}", 6, 16),
+        ("{target} -sc.model {head} -sc.draft_sample_method greedy", 7, 16),
+        ("{one_mtp}", 7, 16),
+    ],
+)
+def test_mixing_adds_longer_drafts_and_changes_nothing_else(plan, line, max_depth, ceiling):
+    alone, mixed = plan(line), plan(f"{line} --mix-ngram --ngram-memory 1G")
+    assert alone.speculation.ngram is None
+    assert (mixed.speculation.max_depth, mixed.speculation.ceiling) == (max_depth, ceiling)
+    # The lane's name is a digest of these other fields, the drafter's context among them.
+    assert mixed == replace(alone, speculation=replace(alone.speculation, ngram=NgramConfig(GIB, ceiling)))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{target} --speculate off", "the method is off"),
+        ("{target} --speculate ngram", "the method is ngram"),
+        ("{target} --speculate suffix", "the method is suffix"),
+        ("{target} -sc.method ngram", "the method is ngram"),
+        ("{target} -sc.model {head} -sc.draft_sample_method probabilistic", "probabilistic"),
+        ("{target} -sc.model {head} -sc.rejection_sample_method block", "block"),
+        ("{target} -sc.model {head} -sc.rejection_sample_method synthetic", "synthetic"),
+        ("{target} -sc.model {markov} -sc.enable_adaptive_verification true", "adaptive"),
+        ("{target} -sc.model {head} -sc.num_speculative_tokens_per_batch_size [[1,8,3]]", "per_batch_size"),
+        ("{target} --speculate eagle3:{head} -pp 2", "pipeline parallelism"),
+        ("{target} --speculate eagle3:{head} -dp 2", "data parallelism"),
+        ("{target} --speculate eagle3:{head} --worker_cls my.Worker", "--worker-cls"),
+        ("{target} --speculate eagle3:{head} --scheduler-cls my.Scheduler", "--scheduler-cls"),
+        ("{hybrid}", "recurrent layers"),
+        ("{three_mtp} --speculate mtp", "several MTP layers"),
+    ],
+)
+def test_mixing_is_refused_even_unchecked(plan, line, cause):
+    plan(f"{line} --skip-check")
+    with pytest.raises(UsageError, match=f"^--mix-ngram .*{cause}"):
+        plan(f"{line} --skip-check --mix-ngram")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--speculate off", "the method is off"),
+        ("--speculate suffix", "the method is suffix"),
+        ("-sc.method ngram", "vLLM's own"),
+        ("--speculate ngram -dp 2", "data parallelism"),
+        ("--speculate eagle3:{head}", "--mix-ngram"),
+        ("-sc.model {head}", "--mix-ngram"),
+    ],
+)
+@pytest.mark.parametrize("size", ["0", "1G"])
+def test_memory_is_refused_where_nothing_would_use_it(plan, line, size, cause):
+    with pytest.raises(UsageError, match=f"^--ngram-memory .*{cause}"):
+        plan(f"{{target}} {line} --ngram-memory {size}")
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sim"])
+def test_memory_is_refused_above_the_machines(plan, engine):
+    with pytest.raises(UsageError, match="this machine has"):
+        plan(f"{{target}} --engine {engine} --hardware cpu --skip-check --ngram-memory 900T")
+
+
+@pytest.mark.parametrize("line", ["{one_mtp}", "{target} -dp 2"])
+def test_auto_says_when_it_leaves_the_memory_unused(plan, line):
+    config = plan(f"{line} --ngram-memory 1G")
+    assert config.speculation.ngram is None
+    assert "--ngram-memory has no effect" in config.why
+
+
+@pytest.mark.parametrize("flags", ["-pp 2", "-dp 2 --skip-check", "--worker-cls my.Worker"])
+def test_vllms_drafter_stands_in_where_ours_cannot_run(plan, flags, caplog):
+    with caplog.at_level(logging.INFO):
+        config = plan(f"{{target}} --speculate ngram {flags}")
+    assert config.speculation == plan("{target} -sc.method ngram").speculation
+    assert "so vLLM's own does" in caplog.text
+
+
+def test_a_prefill_worker_drops_the_ngram_part(plan):
+    flags = "--role prefill --skip-check --ngram-memory 1G"
+    assert plan(f"{{target}} --speculate ngram {flags}").speculation is None
+    config = plan(f"{{target}} --speculate eagle3:{{head}} --mix-ngram -pp 2 {flags}")
+    assert (config.speculation.method, config.speculation.ngram) == (Method.EAGLE3, None)
+    assert "--mix-ngram and --ngram-memory have no effect" in config.why
+
+
+@pytest.mark.parametrize(
+    ("line", "field"),
+    [
+        ("--speculate dspark:{markov} --max-num-batched-tokens 15", "--max-num-batched-tokens"),
+        ("-sc.model {small} -sc.use_heterogeneous_vocab true --max-depth 128", "num_speculative_tokens"),
+    ],
+)
+def test_limits_on_verified_tokens_count_the_longer_drafts(plan, line, field):
+    plan(f"{{target}} {line}")
+    with pytest.raises(DraftlaneError, match=f"^{field}"):
+        plan(f"{{target}} {line} --mix-ngram")
+
+
+@pytest.mark.parametrize(
+    ("line", "row", "ngram"),
+    [
+        ("", "Draftlane's, with 512 MiB", {"memory_bytes": 512 * MIB, "max_depth": 32}),
+        ("--ngram-memory 0", "Draftlane's, with no memory", {"memory_bytes": 0, "max_depth": 32}),
+        ("-sc.method ngram", "vLLM's own", None),
+    ],
+)
+def test_check_says_which_runs_and_prints_a_command_for_vllm_alone(words, capsys, line, row, ngram):
+    vllm = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 8, "num_speculative_tokens": 32}
+    assert check.run(*parse(words(f"{{target}} {line}"))) == 0
+    text = capsys.readouterr().out
+    assert f"n-gram   {row}" in text and json.dumps(vllm) in text and "as asked" not in text
+    check.run(*parse(words(f"{{target}} {line} --json")))
+    result = json.loads(capsys.readouterr().out)
+    assert (result["ngram"], result["speculative_config"]) == (ngram, vllm)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("0", 0),
+        ("0G", 0),
+        ("1048576", MIB),
+        ("512M", 512 * MIB),
+        ("512m", 512 * MIB),
+        ("512 MiB", 512 * MIB),
+        ("512MB", 512_000_000),
+        ("2Gi", 2 * GIB),
+        ("1.5GiB", 1536 * MIB),
+    ],
+)
+def test_sizes(text, size):
+    assert options.memory_size(text) == size
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("512", "below 1 MiB"), ("0.5", "below 1 MiB"), ("1023K", "below 1 MiB")]
+    + [(text, "not a size") for text in ("", "-1", "1,5G", "G", "1e9", "2 gigs", "9" * 400)],
+)
+def test_what_is_no_size_is_refused(text, message):
+    with pytest.raises(argparse.ArgumentTypeError, match=message):
+        options.memory_size(text)
+
+
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
+@given(
+    st.builds(
+        EngineArgs,
+        model=st.just("acme/target"),
+        engine=st.sampled_from(["vllm", "sim"]),
+        engine_flags=st.sampled_from([(), ("-tp", "2", "--enforce-eager")]),
+        speculate=st.sampled_from([None, "off", "eagle3:a b/c"]),
+        speculative_config=st.sampled_from([None, '{"method": "ngram"}']),
+        depth=st.none() | st.integers(0, 9),
+        max_depth=st.none() | st.integers(1, 9),
+        ngram_memory=st.sampled_from([None, 0]) | st.integers(MIB, 2**45),
+        mix_ngram=st.booleans(),
+        hardware=st.none() | st.sampled_from(Hardware),
+        chat_template=st.sampled_from([None, Path(__file__).absolute()]),
+        tool_call_parser=st.sampled_from([None, "none"]),
+        reasoning_parser=st.sampled_from([None, "qwen3"]),
+        role=st.sampled_from([Role.PREFILL, Role.DECODE]),
+        connector=st.none() | st.sampled_from(Connector),
+        skip_check=st.booleans(),
+    )
+)
+def test_a_child_server_is_asked_for_the_same_engine(args):
+    assert engine_options.engine_args(*parse([args.model, *args.to_flags()])) == args
+
+
+@pytest.mark.parametrize(
+    ("flags", "uses_prediction", "counts"),
+    [
+        ({"speculate": "ngram"}, True, (6, 4)),
+        ({"speculate": "mtp", "mix_ngram": True}, True, (0, 0)),
+        ({"speculative_config": '{"method": "ngram"}'}, False, (0, 0)),
+    ],
+)
+def test_the_simulated_engine_counts_drafts_by_source(tmp_path, flags, uses_prediction, counts):
+    target = write_pair("ngram", tmp_path).target
+    backend = get_backend("sim")
+    args = EngineArgs(target, "sim", ("--sim-accepted", "2", "--sim-step-ms", "0"), depth=3, **flags)
+    engine = backend.create_engine(backend.plan(args))
+
+    async def run():
+        info = await engine.start()
+        outputs = [output async for output in engine.generate(EngineRequest("a", [1, 2], {"max_tokens": 7}))]
+        totals = engine.report().spec_decode
+        await engine.stop()
+        return info, outputs[-1].spec_decode, totals
+
+    info, stats, totals = asyncio.run(run())
+    assert info.uses_prediction is uses_prediction
+    assert (stats.drafted, stats.accepted) == (6, 4)
+    assert (stats.ngram_drafted, stats.ngram_accepted) == counts
+    assert totals == stats
