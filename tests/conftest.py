@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
     """Each file goes to the next free process. A long one that started last would leave the others idle."""
 
     def rank(item):
-        ring = ("engine", "cluster", "unit").index(item.path.relative_to(item.config.rootpath).parts[1])
-        return ring, item.path.name not in LONGEST
+        folder = item.path.relative_to(item.config.rootpath).parts[1]
+        return folder != "engine", folder == "unit", item.path.name not in LONGEST
 
     items.sort(key=rank)

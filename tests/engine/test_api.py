@@ -11,6 +11,7 @@ import openai
 import psutil
 import pytest
 
+from tests.release import launches, observe, released
 from tests.support.api import COMPLETIONS, post, unread_request, user
 from tests.support.processes import SMALL_MODEL, serve, wait_for
 
@@ -30,10 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # How the SDK mark
 
 @pytest.fixture(scope="module")
 def server():
-    flags = ("--served-model-name", "m", "--dtype", "float32", "--speculate", "ngram", "--depth", "4")
-    flags += ("--tool-call-parser", "hermes", "--override-generation-config", '{"temperature": 0}')
-    flags += ("--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}')
-    with serve(SMALL_MODEL, *flags, "--kv-cache-memory-bytes", "500M") as server:
+    with serve(SMALL_MODEL, *launches.VLLM) as server:
         yield server
 
 
@@ -59,6 +57,10 @@ def greedy_poem(client):
 @cache
 def greedy_text(client, prompt, max_tokens):
     return client.completions.create(model="m", prompt=prompt, max_tokens=max_tokens).choices[0].text
+
+
+def test_the_lane_has_the_name_that_the_release_gave_it(server):
+    assert observe.lane_names(server) == released("vllm_lanes.txt")
 
 
 def test_models(client):

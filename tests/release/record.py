@@ -1,0 +1,86 @@
+"""Runs a release, and writes down in `data/` what it does. It takes a few minutes, and starts real vLLM.
+
+python -m tests.release.record COMMIT [commands] [cluster] [engine]
+"""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.release import DATA, launches, observe, shape
+from tests.support.checkpoints import targets
+from tests.support.processes import SMALL_MODEL, serve
+
+# These two travel inside Dynamo's requests and answers, where nothing outside can see them.
+_ENCLOSED = """
+import json
+from draftlane.cluster.messages import RequestOptions, RequestReport
+sampling = {"max_tokens": 9, "thinking_budget": 4, "logit_bias": {5: 1}, "bad_words": ["x"]}
+options = RequestOptions(drafts=False, report=True, kind="chat", **sampling)
+tally = {"steps": 3, "drafted": 6, "accepted_at": [2, 1]}
+report = RequestReport(tally=tally, transferred_prompt_tokens=7)
+print(json.dumps({"annotation": options.to_annotation(), "engine_data": report.model_dump(mode="json")}))
+"""
+
+
+def write(name, value):
+    if name.endswith(".json"):
+        text = json.dumps(value, indent=1, sort_keys=True)
+    else:  # A path goes without saying where a longer one follows from it.
+        implied = {line[: mark.start()] for line in value for mark in re.finditer(r"\.|\[|: ", line)}
+        text = "\n".join(sorted(value - implied))
+    (DATA / name).write_text(text + "\n")
+
+
+def commands(folder):
+    write("flags.txt", observe.flags())
+    write("check.txt", observe.check_fields(folder))
+    write("tune.txt", observe.tune(folder))
+    shutil.copy(folder / "sweep.csv", DATA)
+    write("report.json", observe.report(DATA / "sweep.csv", folder))
+    write("enclosed.json", json.loads(subprocess.check_output([sys.executable, "-c", _ENCLOSED])))
+
+
+def cluster(_):
+    with observe.fleet() as fleet:
+        observe.output_of("policy", *launches.POLICY, "--url", fleet.front.url)
+        write("policy.json", observe.stored_policy(fleet))
+        write("lanes.txt", observe.lane_names(fleet.front))
+        write("endpoints.txt", observe.endpoints(fleet))
+        write("metrics.txt", observe.metrics(fleet.front))
+        write("api.txt", observe.api(fleet.front))
+        messages = sorted(asyncio.run(observe.wire(fleet)).items())
+    lines = [f" {json.dumps(subject)}: {json.dumps(message)}" for subject, message in messages]
+    (DATA / "wire.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def engine(folder):
+    with serve(SMALL_MODEL, *launches.VLLM) as server:
+        write("vllm_lanes.txt", observe.lane_names(server))
+    os.chdir(folder)
+    printed = observe.output_of("train", targets.llama(folder), *launches.TRAINING, "-o", "drafter")
+    write("train.txt", shape(json.loads(printed)))
+    (DATA / "drafter").mkdir(exist_ok=True)
+    for name in ("training.json", "sweep.csv"):
+        text = (folder / "drafter" / name).read_text()
+        (DATA / "drafter" / name).write_text(text.replace(str(folder), "FOLDER").replace(str(DATA), "DATA"))
+
+
+def main(commit, *parts):
+    with TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "components"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        os.environ["PYTHONPATH"] = f"{folder}/components"
+        for part in (commands, cluster, engine):
+            if not parts or part.__name__ in parts:
+                part(Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
