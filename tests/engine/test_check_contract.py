@@ -11,7 +11,7 @@ import pytest
 from draftlane.cli import engine_options
 from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.engines.vllm.speculative_config import to_vllm_config, vllm_method
-from draftlane.engines.vllm.speculative_options import KEYS
+from draftlane.engines.vllm.speculative_options import SpeculativeOptions
 from draftlane.planning import recipes
 from tests.support.checkpoints import write_pair
 from tests.support.vllm_verdicts import ask_vllm
@@ -115,7 +115,8 @@ def test_we_refuse_where_vllm_would_not_run_the_method_asked_for(line, checked, 
 
 def test_we_know_every_key_of_the_speculative_config(vllm):
     internal = {f"{side}_{part}_config" for side in ("target", "draft") for part in ("model", "parallel")}
-    assert set(KEYS) == set(vllm["keys"]) - internal - {"tensor_parallel_size"}  # which exists to be refused
+    internal.add("tensor_parallel_size")  # which exists to be refused
+    assert set(SpeculativeOptions.model_fields) == set(vllm["keys"]) - internal
 
 
 def test_vllm_knows_every_flag_and_variable_of_the_recipes(vllm):

@@ -22,7 +22,7 @@ COMMANDS = {
     "train": "Train a drafter for a model on your prompts, and measure it",
     "report": "Draw a sweep as one offline page",
 }
-TAKE_VLLM_FLAGS = {"serve", "worker", "check", "verify", "tune", "train"}
+TAKE_ENGINE_FLAGS = {"serve", "worker", "check", "verify", "tune", "train"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,7 +62,7 @@ def _dispatch(argv: list[str]) -> int:
         if argv[:1] == [name]:
             import_module(f"draftlane.cli.{name}").add_arguments(command)
     args, rest = parser.parse_known_args(argv)
-    if rest and args.command not in TAKE_VLLM_FLAGS:
+    if rest and args.command not in TAKE_ENGINE_FLAGS:
         raise UsageError(f"unrecognized arguments: {' '.join(rest)}. See `draftlane {args.command} --help`.")
     status: int = import_module(f"draftlane.cli.{args.command}").run(args, rest)
     return status

@@ -15,12 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     frontend.add_http_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     if args.role != "agg":
         raise UsageError(f"--role {args.role} needs a cluster. See launch/disagg_spec_decoding.sh.")
     stderr_filter.mute()
     listener, access, limits = frontend.listen(args)
-    engine, plan, offer = worker.prepare(args, vllm_flags)
+    engine, config, worker_config = worker.prepare(args, engine_flags)
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.connection import embed
@@ -32,9 +32,9 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     async def everything() -> AsyncIterator[None]:
         async with embed() as cluster, run_frontend(cluster, listener, access, limits) as front:
             await start_router(cluster.bus)
-            async with run_worker(cluster, engine, plan, offer):
+            async with run_worker(cluster, engine, config, worker_config):
                 await front.until_ready()
-                print(_ready(listener.url, offer.served_name, keyed=bool(access.api_key)), flush=True)
+                print(_ready(listener.url, worker_config.served_name, keyed=bool(access.api_key)), flush=True)
                 yield
                 await front.drain()
 

@@ -68,17 +68,17 @@ def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", Engin
         if any(given.partition("=")[0] == flag for given in flags):
             raise UsageError(f"{flag} is spelt {ours} here, and belongs to the frontend.")
     backend = get_backend(args.engine)
-    plan = backend.plan(engine_options.engine_args(args, flags))
-    log.info("%s", plan.why)
-    engine = backend.create_engine(plan)
+    config = backend.plan(engine_options.engine_args(args, flags))
+    log.info("%s", config.why)
+    engine = backend.create_engine(config)
 
     from draftlane.worker.registration import WorkerConfig
 
     name = args.served_model_name or args.model
-    return engine, plan, WorkerConfig(name, args.chat_template, acceptance_window=args.acceptance_window)
+    return engine, config, WorkerConfig(name, args.chat_template, acceptance_window=args.acceptance_window)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     stderr_filter.mute()
     if args.weight is not None and args.role == "prefill":
         raise UsageError(
@@ -90,8 +90,8 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
         raise UsageError(
             "--shared-namespace takes lower-case letters, digits, - and _, and not `draftlane` first."
         )
-    engine, plan, offer = prepare(args, vllm_flags)
-    offer = replace(offer, shared_namespace=args.shared_namespace, weight=args.weight)
+    engine, config, worker_config = prepare(args, engine_flags)
+    worker_config = replace(worker_config, shared_namespace=args.shared_namespace, weight=args.weight)
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.connection import join
@@ -101,7 +101,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     async def worker() -> AsyncIterator[None]:
         async with (
             join(Servers.from_environment(), args.request_plane) as cluster,
-            run_worker(cluster, engine, plan, offer),
+            run_worker(cluster, engine, config, worker_config),
         ):
             yield
 

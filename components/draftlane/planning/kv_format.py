@@ -74,21 +74,22 @@ class KvFormat:
 
 
 def describe_kv(hardware: Hardware, speculation: Speculation | None, **engine: Any) -> KvFormat:
-    """`engine` has the fields that only the engine knows. The rest follow from the plan."""
+    """`engine` has the fields that only the engine knows. The rest follow from its config."""
     drafter, options = None, {}
     if speculation is not None and speculation.method.has_kv_cache:
-        drafter, options = (
-            ":".join(filter(None, (speculation.method, speculation.drafter))),
-            dict(speculation.options),
-        )
-        drafter += " (parallel)" * bool(options.get("parallel_drafting"))
+        drafter, options = str(speculation.method), dict(speculation.options)
+        if speculation.drafter:
+            drafter += f":{speculation.drafter}"
+        if options.get("parallel_drafting"):
+            drafter += " (parallel)"
     # The same eight bits mean twice as much on an MI355X as on an MI300X.
-    is_fp8 = any(
-        dtype.startswith("fp8") for dtype in (engine["kv_cache_dtype"], options.get("kv_cache_dtype") or "")
-    )
+    fp8_format = None
+    cache_dtypes = (engine["kv_cache_dtype"], options.get("kv_cache_dtype") or "")
+    if any(dtype.startswith("fp8") for dtype in cache_dtypes):
+        fp8_format = "fnuz" if hardware is Hardware.MI300X else "ocp"
     return KvFormat(
         **engine,
-        fp8_format=("fnuz" if hardware is Hardware.MI300X else "ocp") if is_fp8 else None,
+        fp8_format=fp8_format,
         drafter=drafter,
         drafter_revision=options.get("revision"),
         drafter_kv_cache_dtype=options.get("kv_cache_dtype"),

@@ -30,7 +30,7 @@ QWEN3 = {
     "vocab_size": 151_936,
     "max_position_embeddings": 40_960,
 }
-TAPS = [1, 9, 17, 25, 33]
+AUX_LAYERS = [1, 9, 17, 25, 33]
 
 
 def tensor(*shape: int, dtype: str = "BF16") -> Tensor:
@@ -84,20 +84,22 @@ def eagle3(name: str = "acme/head", **changes: Any) -> Checkpoint:
     return Checkpoint(name, config, tensors)
 
 
-def dflash(name: str = "acme/block", taps: list[int] = TAPS, **changes: Any) -> Checkpoint:
+def dflash(name: str = "acme/block", aux_layers: list[int] = AUX_LAYERS, **changes: Any) -> Checkpoint:
     config = QWEN3 | {"architectures": ["DFlashDraftModel"], "num_hidden_layers": 5, "block_size": 16}
-    config |= {"dflash_config": {"mask_token_id": 151_669, "target_layer_ids": taps}} | changes
-    return Checkpoint(name, config, {"fc.weight": tensor(4096, len(taps) * 4096), **layers("layers", 5)})
+    config |= {"dflash_config": {"mask_token_id": 151_669, "target_layer_ids": aux_layers}} | changes
+    return Checkpoint(
+        name, config, {"fc.weight": tensor(4096, len(aux_layers) * 4096), **layers("layers", 5)}
+    )
 
 
 def dspark(name: str = "acme/markov", **changes: Any) -> Checkpoint:
     own = {"architectures": ["Qwen3DSparkModel"], "block_size": 7, "markov_rank": 256, "dflash_config": None}
-    block = dflash(name, **own | {"mask_token_id": 151_669, "target_layer_ids": TAPS} | changes)
+    block = dflash(name, **own | {"mask_token_id": 151_669, "target_layer_ids": AUX_LAYERS} | changes)
     return edited(block, tensors={"markov_head.markov_w1.weight": tensor(151_936, 256)})
 
 
 def speculator(kind: str, **changes: Any) -> Checkpoint:
-    """In the format of `speculators`, which nests the layer's config and numbers taps by their input."""
+    """In the format of `speculators`, which nests the layer's config and numbers layers by their input."""
     original = eagle3() if kind.endswith(("eagle3", "eagle")) else dflash()
     config = {
         "architectures": ["SomeSpeculator"],

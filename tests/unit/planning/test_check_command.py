@@ -175,6 +175,7 @@ DAMAGE = {
     "is truncated: 0 bytes": lambda at: os.truncate(at / WEIGHTS, 0),
     "git lfs pull": lambda at: (at / WEIGHTS).write_text("version 1\noid sha256:0\nsize 9\n"),
     "no valid safetensors header": lambda at: (at / WEIGHTS).write_text("<html>Not found</html>"),
+    "has no valid safetensors": lambda at: (at / WEIGHTS).write_bytes(b"\2\0\0\0\0\0\0\0[]"),
     "lacks 1 of the 2 files": lambda at: index(at, WEIGHTS, "second.safetensors"),
     "cannot read .*gone.safetensors": lambda at: (at / "gone.safetensors").symlink_to(at / "nowhere"),
     "there is no folder": lambda at: at.rename(at.with_name("moved")),

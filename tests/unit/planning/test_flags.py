@@ -1,6 +1,7 @@
 """Every spelling of a flag means the same, and a wrong one is refused with its fix."""
 
 import argparse
+import json
 import shlex
 
 import pytest
@@ -84,6 +85,12 @@ def test_json_gives_the_ceiling_and_depth_pins():
     assert depth == 2
 
 
+def test_numbers_may_be_spelt_as_vllm_takes_them():
+    config = '{"method": "ngram", "num_speculative_tokens": "3", "prompt_lookup_max": 4.0}'
+    speculation, _ = speculation_from(f"--speculative-config '{config}'")
+    assert json.dumps([speculation.max_depth, speculation.options]) == '[3, {"prompt_lookup_max": 4}]'
+
+
 def test_without_files_auto_is_ngram():
     assert speculation_from("--depth auto")[0].method is Method.NGRAM
     assert speculation_from("--speculate off") == (None, None)
@@ -101,6 +108,10 @@ def test_without_files_auto_is_ngram():
         ("--speculate a/b", "eagle3:a/b"),
         ("--speculate medusa:a/b", "does not serve"),
         ("--connector nixl", "add --role"),
+        ("""--speculative-config '{"enforce_eager": "yes"}'""", "enforce_eager is 'yes'; give true or false"),
+        ("""--speculative-config '{"draft_sample_method": "best"}'""", "give greedy or probabilistic"),
+        ("""--speculative-config '{"suffix_decoding_min_token_prob": 2}'""", "from 0 to 1"),
+        ("""--speculative-config '{"modle": null}'""", "did you mean 'model'"),
         ("--speculate off --depth 2", "no meaning"),
         ("--depth 5 --max-depth 4", "above --max-depth 4"),
         ("--speculate ngram --speculative-config {}", "drop one"),

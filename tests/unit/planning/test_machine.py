@@ -68,9 +68,9 @@ SOURCES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "untappable"), [("Able", False), ("Heir", False), ("Old", True), ("Odd", False)]
+    ("name", "without_aux_layers"), [("Able", False), ("Heir", False), ("Old", True), ("Odd", False)]
 )
-def test_vllms_source_is_read_and_doubt_refuses_nothing(tmp_path, monkeypatch, name, untappable):
+def test_vllms_source_is_read_and_doubt_refuses_nothing(tmp_path, monkeypatch, name, without_aux_layers):
     for file, source in SOURCES.items():
         (tmp_path / "vllm" / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "vllm" / file).write_text(source)
@@ -78,4 +78,4 @@ def test_vllms_source_is_read_and_doubt_refuses_nothing(tmp_path, monkeypatch, n
     monkeypatch.delitem(sys.modules, "vllm", raising=False)
     software = find_software(name)
     assert (software.architectures, software.flags) == ({"Able", "Heir", "Old", "Odd"}, {"max-model-len"})
-    assert (name in software.untappable) == untappable
+    assert (name in software.without_aux_layers) == without_aux_layers

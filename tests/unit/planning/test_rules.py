@@ -40,7 +40,7 @@ MORIIO_READ = MORIIO.replace("}", ',"kv_connector_extra_config":{"read_mode":tru
 NIXL = '--kv-transfer-config {"kv_connector":"NixlConnector","kv_role":"kv_consumer"}'
 INSTALLED = Software(
     architectures=frozenset({"Qwen3ForCausalLM", "Eagle3LlamaForCausalLM", "GPT2LMHeadModel"}),
-    untappable=frozenset({"GPT2LMHeadModel"}),
+    without_aux_layers=frozenset({"GPT2LMHeadModel"}),
     flags=frozenset({"max-model-len", "enforce-eager"}),
 )
 SMALL_GPU = Devices(Hardware.CUDA, 2, 12 * GIB)
@@ -87,14 +87,14 @@ CLEAN = {
         "eagle3",
         edited(eagle3(hidden_size=2048, target_hidden_size=4096), {"fc.weight": tensor(2048, 12288)}),
     ),
-    "eagle3 with no taps": Case(
+    "eagle3 with no aux layers": Case(
         "eagle3", edited(eagle3(eagle_config={"use_aux_hidden_state": False}), {"fc.weight": None})
     ),
     "eagle3 with packed weights": Case(
         "eagle3", edited(eagle3(), {"fc.weight": tensor(4096, 6144, dtype="U8")})
     ),
     "dflash": Case("dflash", dflash(num_target_layers=36)),
-    "dflash on the last layer": Case("dflash", dflash(taps=[0, 35])),
+    "dflash on the last layer": Case("dflash", dflash(aux_layers=[0, 35])),
     "dspark": Case("dspark", dspark()),
     "dspark below its block": Case("dspark", dspark(block_size=5), depth=3),
     "dspark with a row for its mask": Case("dspark", dspark(vocab_size=151_937)),
@@ -140,25 +140,25 @@ FAULTY = {
         "error hidden_size",
         "2,560",
     ),
-    "tap past the last layer": (
+    "aux layer past the last layer": (
         Case("dflash", dflash(), model(num_hidden_layers=32)),
         "error dflash_config.target_layer_ids",
         "layer 33",
         "32 layers",
     ),
-    "tap one past the last layer": (
+    "aux layer one past the last layer": (
         Case("dspark", dspark(), model(num_hidden_layers=33)),
         "error target_layer_ids",
     ),
-    "speculators tap past the last layer": (
+    "speculators aux layer past the last layer": (
         Case("dflash", speculator("dflash"), model(num_hidden_layers=35)),
         "error aux_hidden_state_layer_ids",
     ),
-    "a tap twice": (
+    "an aux layer twice": (
         Case("eagle3", eagle3(eagle_aux_hidden_state_layer_ids=[2, 2, 9])),
         "error eagle_aux_hidden_state_layer_ids",
     ),
-    "default taps on a shallow target": (
+    "default aux layers on a shallow target": (
         Case("eagle3", eagle3(), model(num_hidden_layers=4)),
         "error eagle_aux_hidden_state_layer_ids",
     ),
@@ -322,7 +322,7 @@ FAULTY = {
         "error model",
         "'eagle3'",
     ),
-    "a target with no taps": (
+    "a target with no aux layers": (
         Case("eagle3", eagle3(), model(architectures=["GPT2LMHeadModel"]), software=INSTALLED),
         "error architectures",
     ),

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.hardware import Devices, Hardware
-from draftlane.speculation.methods import Method, Speculation
+from draftlane.planning.model_pair import ModelPair
+from draftlane.speculation.methods import Method
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Software:
     """What is installed. The sets are empty where vLLM is not, and then rule nothing out."""
 
     architectures: frozenset[str] = frozenset()
-    untappable: frozenset[str] = frozenset()
+    without_aux_layers: frozenset[str] = frozenset()
     """Those of the target's architectures that cannot hand a drafter their hidden states."""
     flags: frozenset[str] = frozenset()
     has_suffix: bool = True
@@ -25,16 +25,11 @@ class Software:
 
 
 @dataclass(frozen=True)
-class CheckContext:
-    target: Checkpoint
-    """As on disk. `served` has the operator's overrides."""
+class CheckContext(ModelPair):
     devices: Devices
     flags: VllmFlags = field(default_factory=VllmFlags)
     env: Mapping[str, str] = field(default_factory=dict)
     software: Software = field(default_factory=Software)
-    speculation: Speculation | None = None
-    drafter: Checkpoint | None = None
-    """None for lookup drafters, and for those that ship inside the target."""
     ngram_obstacle: str | None = None
     """The setting that makes vLLM's n-gram drafter stand in for Draftlane's."""
 
@@ -45,27 +40,6 @@ class CheckContext:
     @property
     def hardware(self) -> Hardware:
         return self.devices.hardware
-
-    @property
-    def method(self) -> Method | None:
-        return self.speculation.method if self.speculation else None
-
-    @property
-    def options(self) -> Mapping[str, object]:
-        return self.speculation.options if self.speculation else {}
-
-    @property
-    def draft_source(self) -> Checkpoint | None:
-        """The checkpoint that the drafter's weights come from, which may be the target's."""
-        return None if self.method is None or not self.method.has_weights else self.drafter or self.target
-
-    @property
-    def head(self) -> Checkpoint | None:
-        """The drafter, if it is a separate one that builds on the target's hidden states."""
-        if self.drafter is None or self.method is Method.DRAFT:
-            return None
-        trained = drafters.trained_method(self.drafter)
-        return self.drafter if trained in (self.method, None) or self.method is Method.MTP else None
 
     @property
     def tensor_parallel(self) -> int:
@@ -93,7 +67,7 @@ class CheckContext:
     def v1_only_feature(self) -> str | None:
         if self.method is Method.SUFFIX:
             return "suffix decoding"
-        if self.options.get("parallel_drafting") and not (self.method and self.method.drafts_blocks):
+        if self.options.get("parallel_drafting") and not self.drafts_blocks:
             return "parallel_drafting"
         return "use_heterogeneous_vocab" if self.options.get("use_heterogeneous_vocab") else None
 
@@ -111,8 +85,9 @@ class CheckContext:
         if self.draft_source is None or self.max_model_len is None:
             return None
         # vLLM lengthens an EAGLE head's rotary table. Only the older runner then still keeps to its limit.
-        is_lifted = self.method is Method.EAGLE3 and self.uses_runner_v2
-        limits = (None if is_lifted else self.draft_source.context, self.options.get("max_model_len"))
+        limits = [self.options.get("max_model_len")]
+        if not (self.method is Method.EAGLE3 and self.uses_runner_v2):
+            limits.append(self.draft_source.context)
         limit = min((limit for limit in limits if isinstance(limit, int)), default=self.max_model_len)
         return limit if limit < self.max_model_len else None
 

@@ -1,5 +1,6 @@
 """Default flags and environment: the recipe's, and the hardware's. What the operator sets always wins."""
 
+import math
 from dataclasses import replace
 
 from draftlane.engines.vllm.context import CheckContext
@@ -20,12 +21,15 @@ def with_defaults(context: CheckContext, published: Target | None, recipe: Recip
     if published:
         context = _with_recipe(context, published, recipe)
     context = with_pairable_defaults(context)
-    return _with_cpu_defaults(_with_cpu_precision(context)) if context.hardware is Hardware.CPU else context
+    if context.hardware is Hardware.CPU:
+        context = _with_cpu_defaults(_with_cpu_precision(context))
+    return context
 
 
 def _with_recipe(context: CheckContext, published: Target, recipe: Recipe | None) -> CheckContext:
     defaults = list(published.flags)
-    if (tensor_parallel := _tensor_parallel(context, published)) > 1:
+    tensor_parallel = _tensor_parallel(context, published)
+    if tensor_parallel > 1:
         defaults += ["--tensor-parallel-size", str(tensor_parallel)]
     flags, speculation = context.flags.over(defaults), context.speculation
     if context.hardware.is_rocm:
@@ -88,4 +92,4 @@ def _cpu_cache_flags(context: CheckContext) -> list[str]:
         flags = ["--max-model-len", str(length)]
     roomy = min(_CPU_CACHE_TOKENS * per_token, memory // 8)
     size = max((length + _CPU_SPARE_TOKENS) * per_token, roomy, 128 * MIB)
-    return [*flags, "--kv-cache-memory-bytes", f"{-(-size // MIB)}M"]
+    return [*flags, "--kv-cache-memory-bytes", f"{math.ceil(size / MIB)}M"]

@@ -54,7 +54,13 @@ class Flag:
         name, *keys = spelling.split(".")
         name = name.replace("_", "-")
         name = _SHORT_NAMES.get(name) or name.lstrip("-")
-        value = inline if equals else tokens[1] if len(tokens) > 1 else not name.startswith("no-")
+        value: str | bool
+        if equals:
+            value = inline
+        elif len(tokens) > 1:
+            value = tokens[1]
+        else:
+            value = not name.startswith("no-")
         return cls(name.removeprefix("no-"), tuple(keys), value, tuple(tokens))
 
 
@@ -109,7 +115,8 @@ class VllmFlags:
 
     def count(self, name: str) -> int | None:
         """A whole number from 1 up. As in vLLM, 8k is 8,000 and 8K is 8,192."""
-        if (text := self.text(name)) is None:
+        text = self.text(name)
+        if text is None:
             return None
         size = _SIZE.fullmatch(text.strip())
         count = Decimal(size[1]) * _UNITS[size[2]] if size else 0
@@ -147,7 +154,8 @@ class VllmFlags:
                 return flag.value
         if name in _SAME_SETTING:
             parent, key = _SAME_SETTING[name]
-            if (value := self.mapping(parent).get(key)) is not None:
+            value = self.mapping(parent).get(key)
+            if value is not None:
                 return str(value)
         return None
 

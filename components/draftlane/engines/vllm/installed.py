@@ -23,10 +23,10 @@ def find_software(target_architecture: str | None) -> Software:
     models = vllm / "model_executor" / "models"
     registry = {name: home for name, *home in _REGISTRY_ENTRY.findall(_source(models / "registry.py"))}
     home = registry.get(target_architecture)
-    is_untappable = home is not None and _surely_lacks_eagle3(models, *home)
+    lacks_aux_layers = home is not None and _surely_lacks_eagle3(models, *home)
     return Software(
         architectures=frozenset(registry),
-        untappable=frozenset([str(target_architecture)] if is_untappable else []),
+        without_aux_layers=frozenset([str(target_architecture)] if lacks_aux_layers else []),
         flags=frozenset(_FLAG.findall(_source(vllm / "engine" / "arg_utils.py"))),
         has_suffix=has_suffix,
         has_cpu_triton=has_cpu_triton,

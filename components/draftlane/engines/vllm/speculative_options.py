@@ -1,87 +1,77 @@
 """The keys of vLLM's speculative config that an operator may set, and what each takes."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from draftlane.errors import UsageError
 from draftlane.planning.spelling import suggest
 
-
-@dataclass(frozen=True)
-class Kind:
-    description: str
-    accepts: Callable[[Any], bool]
-
-
-def _is_whole(value: Any) -> bool:
-    # vLLM's pydantic models also take 3.0 and "3".
-    return str(value).removesuffix(".0").isdecimal()
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _one_of(*names: str) -> Kind:
-    return Kind(" or ".join(names), lambda value: value in names)
+# Like vLLM, these take 3.0 and "3". By way of text, they do not take `true` for 1.
+_Whole = Annotated[int | None, BeforeValidator(str)]
+_Positive = Annotated[_Whole, Field(ge=1, description="a whole number from 1 up")]
+_Count = Annotated[_Whole, Field(ge=0, description="a whole number from 0 up")]
+_Number = Annotated[float | None, Field(strict=True, ge=0, description="a number from 0 up")]
+_Probability = Annotated[float | None, Field(strict=True, ge=0, le=1, description="a number from 0 to 1")]
+_Switch = Annotated[bool | None, Field(strict=True, description="true or false")]
+_Text = Annotated[str | None, Field(min_length=1, description="a string")]
+_List = Annotated[list[Any] | None, Field(description="a list")]
+_Object = Annotated[dict[str, Any] | None, Field(description="an object")]
+_Sampling = Annotated[Literal["greedy", "probabilistic"] | None, Field(description="greedy or probabilistic")]
+_Rejection = Annotated[
+    Literal["standard", "synthetic", "block"] | None, Field(description="standard or synthetic or block")
+]
 
 
-_POSITIVE = Kind("a whole number from 1 up", lambda value: _is_whole(value) and float(value) >= 1)
-_COUNT = Kind("a whole number from 0 up", _is_whole)
-_NUMBER = Kind("a number from 0 up", lambda value: _is_number(value) and value >= 0)
-_PROBABILITY = Kind("a number from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1)
-_SWITCH = Kind("true or false", lambda value: isinstance(value, bool))
-_TEXT = Kind("a string", lambda value: isinstance(value, str) and value != "")
-_LIST = Kind("a list", lambda value: isinstance(value, list))
-_OBJECT = Kind("an object", lambda value: isinstance(value, dict))
+class SpeculativeOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
-KEYS = {
-    "attention_backend": _TEXT,
-    "code_revision": _TEXT,
-    "disable_eagle_block_drop": _SWITCH,
-    "disable_padded_drafter_batch": _SWITCH,
-    "draft_load_config": _OBJECT,
-    "draft_sample_method": _one_of("greedy", "probabilistic"),
-    "draft_tensor_parallel_size": _POSITIVE,
-    "dspark_draft_topk": _POSITIVE,
-    "enable_adaptive_verification": _SWITCH,
-    "enforce_eager": _SWITCH,
-    "index_share_for_mtp_iteration": _SWITCH,
-    "kv_cache_dtype": _TEXT,
-    "max_model_len": _POSITIVE,
-    "method": _TEXT,
-    "model": _TEXT,
-    "moe_backend": _TEXT,
-    "num_speculative_tokens": _POSITIVE,
-    "num_speculative_tokens_per_batch_size": _LIST,
-    "parallel_drafting": _SWITCH,
-    "prompt_lookup_max": _POSITIVE,
-    "prompt_lookup_min": _POSITIVE,
-    "quantization": _TEXT,
-    "rejection_sample_method": _one_of("standard", "synthetic", "block"),
-    "revision": _TEXT,
-    "suffix_decoding_max_cached_requests": _COUNT,
-    "suffix_decoding_max_spec_factor": _NUMBER,
-    "suffix_decoding_max_tree_depth": _POSITIVE,
-    "suffix_decoding_min_token_prob": _PROBABILITY,
-    "synthetic_acceptance_length": _NUMBER,
-    "synthetic_acceptance_rates": _LIST,
-    "use_heterogeneous_vocab": _SWITCH,
-    "use_local_argmax_reduction": _SWITCH,
-}
+    attention_backend: _Text = None
+    code_revision: _Text = None
+    disable_eagle_block_drop: _Switch = None
+    disable_padded_drafter_batch: _Switch = None
+    draft_load_config: _Object = None
+    draft_sample_method: _Sampling = None
+    draft_tensor_parallel_size: _Positive = None
+    dspark_draft_topk: _Positive = None
+    enable_adaptive_verification: _Switch = None
+    enforce_eager: _Switch = None
+    index_share_for_mtp_iteration: _Switch = None
+    kv_cache_dtype: _Text = None
+    max_model_len: _Positive = None
+    method: _Text = None
+    model: _Text = None
+    moe_backend: _Text = None
+    num_speculative_tokens: _Positive = None
+    num_speculative_tokens_per_batch_size: _List = None
+    parallel_drafting: _Switch = None
+    prompt_lookup_max: _Positive = None
+    prompt_lookup_min: _Positive = None
+    quantization: _Text = None
+    rejection_sample_method: _Rejection = None
+    revision: _Text = None
+    suffix_decoding_max_cached_requests: _Count = None
+    suffix_decoding_max_spec_factor: _Number = None
+    suffix_decoding_max_tree_depth: _Positive = None
+    suffix_decoding_min_token_prob: _Probability = None
+    synthetic_acceptance_length: _Number = None
+    synthetic_acceptance_rates: _List = None
+    use_heterogeneous_vocab: _Switch = None
+    use_local_argmax_reduction: _Switch = None
 
 
 def validated(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config with underscores in its keys and without its nulls, which mean the default."""
-    options = {key.replace("-", "_"): value for key, value in config.items()}
-    for key, value in options.items():
-        if key not in KEYS:
-            raise UsageError(f"--speculative-config has no key {key!r}; {suggest(key, KEYS)}")
-        if value is not None and not KEYS[key].accepts(value):
-            raise UsageError(f"--speculative-config: {key} is {value!r}; give {KEYS[key].description}")
-    return {
-        key: int(float(value)) if KEYS[key] in (_POSITIVE, _COUNT) else value
-        for key, value in options.items()
-        if value is not None
-    }
+    fields = SpeculativeOptions.model_fields
+    given = {key.replace("-", "_"): value for key, value in config.items()}
+    given = {key: value for key, value in given.items() if value is not None or key not in fields}
+    try:
+        options = SpeculativeOptions.model_validate(given)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        if key not in fields:
+            raise UsageError(f"--speculative-config has no key {key!r}; {suggest(key, fields)}") from None
+        problem = f"{key} is {given[key]!r}; give {fields[key].description}"
+        raise UsageError(f"--speculative-config: {problem}") from None
+    return {key: getattr(options, key) for key in given}

@@ -19,7 +19,8 @@ def with_transfer_config(flags: VllmFlags, role: Role, connector: Connector | No
     if role is Role.AGG:
         return flags
     config = {"kv_connector": (connector or Connector.NIXL).value, "kv_role": _KV_ROLES[role]} | given
-    if config["kv_connector"] not in ([connector] if connector else list(Connector)):
+    allowed = [connector] if connector else list(Connector)
+    if config["kv_connector"] not in allowed:
         raise UsageError(f"--{FLAG} names {config['kv_connector']}; choose with --connector nixl|moriio")
     if config["kv_role"] not in (_KV_ROLES[role], "kv_both"):
         raise UsageError(f"--{FLAG} has kv_role {config['kv_role']}, and --role is {role}; drop kv_role")

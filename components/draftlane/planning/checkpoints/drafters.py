@@ -23,7 +23,7 @@ _ARCHITECTURE_MARKS = {
     "peagle": Method.EAGLE3,
     "mtp": Method.MTP,
 }
-_TAP_FIELDS = {
+_AUX_LAYER_FIELDS = {
     "eagle_aux_hidden_state_layer_ids": 0,
     "aux_hidden_state_layer_ids": 0,
     "eagle_config.eagle_aux_hidden_state_layer_ids": 0,
@@ -99,13 +99,13 @@ def target_width(drafter: Checkpoint) -> tuple[str, int] | None:
     return None
 
 
-def reads_taps(drafter: Checkpoint) -> bool:
+def uses_aux_layers(drafter: Checkpoint) -> bool:
     fields = (f"{section}use_aux_hidden_state" for section in ("eagle_config.", "dflash_config.", ""))
     return all(_dig(drafter, field) is not False for field in fields)
 
 
-def taps(drafter: Checkpoint) -> AuxLayers | None:
-    for field, offset in _TAP_FIELDS.items():
+def aux_layers(drafter: Checkpoint) -> AuxLayers | None:
+    for field, offset in _AUX_LAYER_FIELDS.items():
         if layers := _dig(drafter, field):
             if not isinstance(layers, list) or not all(isinstance(layer, int) for layer in layers):
                 raise drafter.malformed(field, layers, "a list of layer numbers")
@@ -115,7 +115,8 @@ def taps(drafter: Checkpoint) -> AuxLayers | None:
 
 def mask_token(drafter: Checkpoint) -> tuple[str, int] | None:
     for field in _MASK_FIELDS:
-        if (token := _dig(drafter, field)) is not None:
+        token = _dig(drafter, field)
+        if token is not None:
             if not isinstance(token, int):
                 raise drafter.malformed(field, token, "a token id")
             return field, token
@@ -124,12 +125,14 @@ def mask_token(drafter: Checkpoint) -> tuple[str, int] | None:
 
 def block_size(drafter: Checkpoint) -> int | None:
     nested = _dig(drafter, "dflash_config.block_size")
-    return drafter.integer("dspark_block_size", "block_size") or (nested if isinstance(nested, int) else None)
+    size = drafter.integer("dspark_block_size", "block_size") or nested
+    return size if isinstance(size, int) else None
 
 
 def block_depth(drafter: Checkpoint, method: Method) -> int | None:
     """How many tokens one block drafts. Its first slot holds the last real token, and may predict too."""
-    if not (size := block_size(drafter)):
+    size = block_size(drafter)
+    if not size:
         return None
     anchor_predicts = drafter.get("sample_from_anchor")
     if anchor_predicts is None:

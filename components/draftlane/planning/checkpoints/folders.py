@@ -16,6 +16,7 @@ INDEX = "model.safetensors.index.json"
 _EXPERT = re.compile(r"\.experts\.\d+\.")
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf", ".tensors")
 _OTHER_CONFIGS = ("params.json", ".gguf")
+_SAVE_AS_UTF8 = "save it as UTF-8 without a byte order mark"
 
 
 class AccessError(DraftlaneError):
@@ -63,21 +64,16 @@ def read_files(
 
 def read_json(path: Path) -> dict[str, Any]:
     """As strict as vLLM's own reading, which takes UTF-8 without a byte order mark and nothing else."""
-    data = path.read_bytes()
-    if not data.strip():
-        raise DraftlaneError(f"{path} is empty; download it again")
     try:
-        if json.detect_encoding(data) != "utf-8":
-            raise UnicodeError
-        value = json.loads(data.decode())
-    except UnicodeError:
-        raise DraftlaneError(
-            f"{path} is not plain UTF-8, which vLLM needs; save it as UTF-8 without a byte order mark"
-        ) from None
+        value = json.loads(path.read_text("utf-8"))
+    except UnicodeDecodeError:
+        raise DraftlaneError(f"{path} is not plain UTF-8, which vLLM needs; {_SAVE_AS_UTF8}") from None
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise DraftlaneError(f"{path} is empty; download it again") from None
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         raise DraftlaneError(
-            f"{path} is not valid JSON ({error.msg.removesuffix(' at')} at line {error.lineno}, "
-            f"column {error.colno}); mend it, or download it again"
+            f"{path} is not valid JSON ({cause}); mend it and {_SAVE_AS_UTF8}, or download it again"
         ) from None
     if not isinstance(value, dict):
         raise DraftlaneError(f"{path} holds no JSON object; download it again")

@@ -13,6 +13,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 from draftlane.errors import DraftlaneError
 from draftlane.planning.checkpoints.checkpoint import Checkpoint, Tensor
 from draftlane.planning.checkpoints.folders import CONFIG, AccessError, read_files, read_folder
+from draftlane.planning.checkpoints.safetensors import tensors_of
 
 _TIMEOUT_SECONDS = 20
 _PARALLEL_HEADERS = 8
@@ -48,11 +49,7 @@ def _from_hub(name: str, revision: str | None, token: str | None, with_tensors: 
             return Path(api.hf_hub_download(name, file, revision=revision, cache_dir=scratch))
 
     def header(shard: str) -> dict[str, Tensor]:
-        tensors = api.parse_safetensors_file_metadata(name, shard, revision=revision).tensors
-        return {
-            key: Tensor(info.dtype, tuple(info.shape), info.data_offsets[1] - info.data_offsets[0])
-            for key, info in tensors.items()
-        }
+        return tensors_of(api.parse_safetensors_file_metadata(name, shard, revision=revision))
 
     def headers(shards: list[str]) -> list[dict[str, Tensor]]:
         with ThreadPoolExecutor(_PARALLEL_HEADERS) as pool:

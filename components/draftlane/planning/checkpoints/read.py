@@ -6,6 +6,7 @@ from pathlib import Path
 from draftlane.errors import DraftlaneError
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.checkpoints.folders import AccessError, read_folder
+from draftlane.planning.checkpoints.hub import read_repository
 
 
 def read_checkpoint(
@@ -32,9 +33,6 @@ def read_checkpoint(
         )
     if os.environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
         return Checkpoint(name)  # a name on another hub
-
-    from draftlane.planning.checkpoints.hub import read_repository  # its client takes a second to import
-
     try:
         return read_repository(name, revision, token, with_tensors)
     except AccessError as error:

@@ -1,55 +1,44 @@
-"""The header of a safetensors file: eight bytes of length, then JSON that places every tensor."""
+"""The names, shapes and sizes of a safetensors file's tensors, from its header alone."""
 
 from pathlib import Path
 
-import msgspec
+import huggingface_hub as hub
+from huggingface_hub.errors import SafetensorsParsingError
+from huggingface_hub.utils import SafetensorsFileMetadata  # type: ignore[attr-defined]
 
 from draftlane.errors import DraftlaneError
 from draftlane.planning.checkpoints.checkpoint import Tensor
 
-_LONGEST_HEADER = 100_000_000  # the format's own limit
 _LFS_POINTER = b"version "
 
 
-class _Entry(msgspec.Struct):
-    dtype: str
-    shape: tuple[int, ...]
-    data_offsets: tuple[int, int]
-
-
-_decode_entry = msgspec.json.Decoder(_Entry).decode
-
-
 def read_header(path: Path) -> dict[str, Tensor]:
-    """Also makes sure that the file is as long as its header says."""
-    size = path.stat().st_size
+    """Also makes sure that the file is as long as its header says, which the library does not."""
     with path.open("rb") as file:
         prefix = file.read(8)
-        length = int.from_bytes(prefix, "little")
-        if prefix == _LFS_POINTER:
-            raise DraftlaneError(f"{path} is a Git LFS pointer, not the weights; run `git lfs pull` there")
-        if length > _LONGEST_HEADER:
-            raise _not_safetensors(path)
-        if size < 8 + length:
-            raise _truncated(path, size, 8 + length)
-        header = file.read(length)
+    if prefix == _LFS_POINTER:
+        raise DraftlaneError(f"{path} is a Git LFS pointer, not the weights; run `git lfs pull` there")
+    header_size = int.from_bytes(prefix, "little")
+    if header_size <= hub.constants.SAFETENSORS_MAX_HEADER_LENGTH:
+        _refuse_if_shorter(path, 8 + header_size)
     try:
-        raw = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
-        entries = {name: _decode_entry(text) for name, text in raw.items() if name != "__metadata__"}
-    except (msgspec.DecodeError, UnicodeError):
-        raise _not_safetensors(path) from None
-    tensors = {
-        name: Tensor(entry.dtype, entry.shape, entry.data_offsets[1] - entry.data_offsets[0])
-        for name, entry in entries.items()
-    }
-    if size < (promised := 8 + length + sum(tensor.size for tensor in tensors.values())):
-        raise _truncated(path, size, promised)
+        tensors = tensors_of(hub.parse_local_safetensors_file_metadata(path))
+    except (SafetensorsParsingError, AttributeError, TypeError, IndexError):  # JSON of another shape
+        raise DraftlaneError(f"{path} has no valid safetensors header; download it again") from None
+    _refuse_if_shorter(path, 8 + header_size + sum(tensor.size for tensor in tensors.values()))
     return tensors
 
 
-def _not_safetensors(path: Path) -> DraftlaneError:
-    return DraftlaneError(f"{path} has no valid safetensors header; download it again")
+def tensors_of(header: SafetensorsFileMetadata) -> dict[str, Tensor]:
+    return {
+        name: Tensor(info.dtype, tuple(info.shape), info.data_offsets[1] - info.data_offsets[0])
+        for name, info in header.tensors.items()
+    }
 
 
-def _truncated(path: Path, size: int, promised: int) -> DraftlaneError:
-    return DraftlaneError(f"{path} is truncated: {size:,} bytes of at least {promised:,}; download it again")
+def _refuse_if_shorter(path: Path, promised: int) -> None:
+    size = path.stat().st_size
+    if size < promised:
+        raise DraftlaneError(
+            f"{path} is truncated: {size:,} bytes of at least {promised:,}; download it again"
+        )

@@ -9,7 +9,7 @@ _NAMES_THAT_OVERRIDE = ("eagle-", "eagle3", "dflash", "dspark")
 
 
 def known_to_vllm(context: CheckContext) -> Findings:
-    for model in filter(None, (context.served, context.drafter)):
+    for model in context.models:
         if not model.config:
             yield warning(
                 "config.json",
@@ -28,26 +28,13 @@ def _is_known(architecture: str | None, context: CheckContext) -> bool:
     known = context.software.architectures
     # vLLM renames a drafter's class before it looks it up.
     is_renamed = architecture is not None and "Assistant" in architecture
-    return (
-        not known or is_renamed or any(f"{mark}{architecture}" in known for mark in ("", "Eagle3", "DFlash"))
-    )
-
-
-def target_is_a_model(context: CheckContext) -> Findings:
-    method = drafters.trained_method(context.target)
-    # A model may ship a drafter inside it, and then still has layers of its own.
-    has_own_layers = any(name.startswith("model.layers.") for name in context.target.tensors or ())
-    is_head = method is not None and method.reads_aux_layers and not has_own_layers
-    if is_head or context.target.model_type.endswith("_assistant"):
-        yield error(
-            "MODEL",
-            f"{context.target.name} is a drafter for {method}, not a model to serve",
-            f"name its target as MODEL, and pass --speculate {method}:{context.target.name}",
-        )
+    is_listed = any(f"{prefix}{architecture}" in known for prefix in ("", "Eagle3", "DFlash"))
+    return not known or is_renamed or is_listed
 
 
 def drafter_suits_method(context: CheckContext) -> Findings:
-    if (drafter := context.drafter) is None:
+    drafter = context.drafter
+    if drafter is None:
         return
     trained = drafters.runs_as(drafter)
     if trained is None and context.method is Method.DRAFT and "fc.weight" in (drafter.tensors or ()):
@@ -84,39 +71,21 @@ def vllm_keeps_method(context: CheckContext) -> Findings:
         )
 
 
-def target_can_be_tapped(context: CheckContext) -> Findings:
-    architecture = context.served.architecture
-    is_native = context.flags.text("model-impl") != "transformers"
-    if (
-        context.method
-        and context.method.reads_aux_layers
-        and is_native
-        and architecture in context.software.untappable
-    ):
-        yield error(
-            "architectures",
-            f"{context.method} reads the target's inner layers, "
-            f"and vLLM's {architecture} does not expose them",
-            "use --speculate draft:DRAFT or ngram",
-        )
-
-
-def lookup_on_hybrid(context: CheckContext) -> Findings:
-    if context.method and not context.method.has_weights and context.served.is_hybrid:
-        yield warning(
-            "--speculate",
-            f"{context.target.name} has recurrent layers, whose state lookup drafting is reported to corrupt",
-            f"run `draftlane verify` before you rely on {context.method}, or use mtp or off",
-        )
+def target_exposes_aux_layers(context: CheckContext) -> Findings:
+    method, architecture = context.method, context.served.architecture
+    if method is None or not method.reads_aux_layers or context.flags.text("model-impl") == "transformers":
+        return
+    if architecture in context.software.without_aux_layers:
+        problem = f"{method} reads the target's inner layers, and vLLM's {architecture} does not expose them"
+        yield error("architectures", problem, "use --speculate draft:DRAFT or ngram")
 
 
 def prefix_cache_loss(context: CheckContext) -> Findings:
     """A drafter that builds on the target's states costs the last block of every cached prefix."""
     if context.draft_source is None or context.method is Method.DRAFT:
         return
-    if context.flags.switch("enable-prefix-caching") is False or context.options.get(
-        "disable_eagle_block_drop"
-    ):
+    has_prefix_cache = context.flags.switch("enable-prefix-caching") is not False
+    if not has_prefix_cache or context.options.get("disable_eagle_block_drop"):
         return
     problem = f"with {context.method}, each prefix-cache hit is one block shorter"
     if context.served.is_hybrid:

@@ -1,26 +1,11 @@
 """Depth and context length, against what the drafter and the scheduler can take."""
 
 from draftlane.engines.vllm.context import CheckContext
-from draftlane.planning.checkpoints import drafters, mtp
+from draftlane.planning.checkpoints import mtp
 from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method, Speculation
 
 _V1_SAMPLER_DEPTH = 128
-
-
-def block_size(context: CheckContext) -> Findings:
-    """A depth below the block is sound. One above it runs, but from masks that were never trained."""
-    speculation, source = context.speculation, context.draft_source
-    if not (speculation and source and speculation.method.drafts_blocks):
-        return
-    trained = drafters.block_depth(source, speculation.method)
-    if trained and speculation.max_depth > trained:
-        yield warning(
-            "block_size",
-            f"a block of {drafters.block_size(source)} drafts {trained} tokens, and the depth may reach "
-            f"{speculation.max_depth}",
-            f"acceptance may drop sharply, so keep the depth at {trained} or less",
-        )
 
 
 def mtp_modules(context: CheckContext) -> Findings:
@@ -88,7 +73,8 @@ def drafter_context(context: CheckContext) -> Findings:
     source, asked = context.draft_source, context.options.get("max_model_len")
     if source is None:
         return
-    limit = min(filter(None, (source.context, context.max_model_len)), default=None)
+    limits = [limit for limit in (source.context, context.max_model_len) if limit]
+    limit = min(limits, default=None)
     if isinstance(asked, int) and limit and asked > limit:
         problem = f"--speculative-config gives the drafter {asked:,}, and it can be served with {limit:,}"
         yield error("max_model_len", problem, "lower it, or leave it out")

@@ -19,7 +19,9 @@ _FIXED_LENGTH_BACKENDS = ("ROCM_AITER_FA", "ROCM_AITER_MLA")
 
 def flags_exist(context: CheckContext) -> Findings:
     known = context.software.flags
-    for flag in context.flags.flags if known else ():
+    if not known:
+        return
+    for flag in context.flags.flags:
         spelling = flag.tokens[0].partition("=")[0]
         if not spelling.startswith("--") or flag.name in known:
             continue  # vLLM's short flags are not listed
@@ -32,7 +34,8 @@ def flags_exist(context: CheckContext) -> Findings:
 
 def belong_to_method(context: CheckContext) -> Findings:
     for key, value in context.options.items():
-        if value and (owner := _REFUSED_ELSEWHERE.get(key)) and owner is not context.method:
+        owner = _REFUSED_ELSEWHERE.get(key)
+        if value and owner and owner is not context.method:
             yield error(key, f"it is for {owner}, and the method is {context.method}", "leave it out")
         for prefix, owner in _IGNORED_ELSEWHERE.items():
             if key.startswith(prefix) and owner is not context.method:
@@ -53,7 +56,8 @@ def stays_lossless(context: CheckContext) -> Findings:
 
 def withheld_from_recipe(context: CheckContext) -> Findings:
     """What a published run used, and Draftlane leaves for the operator to decide."""
-    if (published := recipes.find(context.target.name)) is None:
+    published = recipes.find(context.target.name)
+    if published is None:
         return
     if published.lossy and context.hardware.is_rocm:
         problem = f"the published speed-up was measured with {' and '.join(published.lossy)}"
@@ -67,7 +71,8 @@ def async_scheduling(context: CheckContext) -> Findings:
     if context.method is None or not context.flags.switch("async-scheduling"):
         return
     if not context.method.has_weights:
-        yield error("--async-scheduling", f"vLLM does not support it with {context.method}", "leave it out")
+        problem = f"{context.method} drafts from the last token, and so needs the synchronous scheduler"
+        yield error("--async-scheduling", problem, "leave it out")
     elif context.options.get("disable_padded_drafter_batch"):
         yield error("--async-scheduling", "disable_padded_drafter_batch rules it out", "drop one of them")
 

@@ -13,7 +13,7 @@ _SPANS_MACHINES = ("nnodes", "distributed-executor-backend")
 
 
 def heads_divide(context: CheckContext) -> Findings:
-    models = [context.served, context.drafter] if context.drafter else [context.served]
+    models = context.models
     size = context.tensor_parallel
     for model in models:
         if not _shards(model, size):
@@ -70,22 +70,19 @@ def enough_memory(context: CheckContext) -> Findings:
 
 def model_runner(context: CheckContext) -> Findings:
     """vLLM picks the runner that the drafter needs where it can, which a CPU or the operator may prevent."""
-    variable, feature = "VLLM_USE_V2_MODEL_RUNNER", _v2_only_feature(context)
-    if context.uses_runner_v2 and context.v1_only_feature:
-        yield error(
-            variable, f"it selects Model Runner V2, which lacks {context.v1_only_feature}", "unset it"
-        )
-    elif feature and not context.uses_runner_v2:
-        problem = f"{feature} needs Model Runner V2"
+    variable = "VLLM_USE_V2_MODEL_RUNNER"
+    v1_only, v2_only = context.v1_only_feature, _v2_only_feature(context)
+    if context.uses_runner_v2 and v1_only:
+        yield error(variable, f"it selects Model Runner V2, which lacks {v1_only}", "unset it")
+    elif v2_only and not context.uses_runner_v2:
+        problem = f"{v2_only} needs Model Runner V2"
         if context.env.get(variable):
             yield error(variable, f"{problem}, and {variable} is 0", "unset it")
         elif context.hardware is Hardware.CPU:
             fix = "use a GPU, or another method, such as eagle3"
             yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
         else:
-            yield error(
-                "--speculative-config", f"{problem}, which lacks {context.v1_only_feature}", "drop one"
-            )
+            yield error("--speculative-config", f"{problem}, which lacks {v1_only}", "drop one")
 
 
 def _v2_only_feature(context: CheckContext) -> str | None:
@@ -125,11 +122,11 @@ def connector_is_installed(context: CheckContext) -> Findings:
 
 
 def rocm_draft_attention(context: CheckContext) -> Findings:
-    if not (context.hardware.is_rocm and context.head and context.method and context.method.reads_aux_layers):
+    if not (context.hardware.is_rocm and context.aux_head):
         return
     backend = str(context.options.get("attention_backend", "auto")).upper()
     # A connector rules ROCM_ATTN out, and latent attention has backends of its own.
-    is_default = not ("kv-transfer-config" in context.flags or context.head.get("kv_lora_rank"))
+    is_default = not ("kv-transfer-config" in context.flags or context.aux_head.get("kv_lora_rank"))
     if backend == "ROCM_ATTN" or (backend == "AUTO" and is_default):
         yield warning(
             "attention_backend",
@@ -139,7 +136,7 @@ def rocm_draft_attention(context: CheckContext) -> Findings:
 
 
 def cpu_block_drafter(context: CheckContext) -> Findings:
-    layers = context.head.layers if context.head and context.method and context.method.drafts_blocks else None
+    layers = context.head.layers if context.head and context.drafts_blocks else None
     if context.hardware is Hardware.CPU and layers and layers > 1:
         yield warning(
             "num_hidden_layers",

@@ -35,15 +35,19 @@ def runs_on_rocm(context: CheckContext) -> Findings:
     used = {context.flags.text("quantization") or context.served.quantization}
     if context.drafter:
         used.add(context.drafter.quantization)
-    for name in filter(used.__contains__, _NOT_ON_ROCM):
-        problem = f"vLLM has no {name} kernels for {context.hardware}"
-        yield error("quant_method", problem, "use an FP8, Quark, AWQ or GPTQ checkpoint")
+    for name in _NOT_ON_ROCM:
+        if name in used:
+            problem = f"vLLM has no {name} kernels for {context.hardware}"
+            yield error("quant_method", problem, "use an FP8, Quark, AWQ or GPTQ checkpoint")
 
 
 def mtp_layer_is_excluded(context: CheckContext) -> Findings:
     """Quantisers often leave the MTP layer in 16 bits without saying so, and loading then dies on a shape."""
     model = context.draft_source
-    if context.method is not Method.MTP or model is None or (key := _exclusion_key(model)) is None:
+    if context.method is not Method.MTP or model is None:
+        return
+    key = _exclusion_key(model)
+    if key is None:
         return
     tensors = mtp.mtp_tensors(model)
     linear = sorted(name.removesuffix(".weight") for name in tensors if name.endswith("_proj.weight"))

@@ -1,0 +1,1 @@
+"""The rules that hold whichever engine runs the models. A backend lists them among its own."""
