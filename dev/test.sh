@@ -31,7 +31,7 @@ check "ruff format" ruff format --check
 check shellcheck shellcheck --external-sources "${scripts[@]}"
 check "import rules" lint-imports --no-logo
 check "mypy" mypy
-check "mypy on the scripts" mypy container/install.py launch/lib/probe.py examples/speculation_report.py
+check "mypy on the scripts" mypy container/install.py examples/speculation_report.py
 check "the build for suffix decoding" wait "$building"
 wait "$warming" || say "vLLM's cache stays cold, so the tests will take longer"
 # Starting an engine takes one core, and cluster tests mostly wait. Add -n0 to run one file at a time.

@@ -6,7 +6,10 @@ set -euo pipefail
 # shellcheck source=launch/lib/launch.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib/launch.sh"
 
-parse_options "$@"
-[[ -z $DRAFTER_FLAG ]] || usage_error "$DRAFTER_FLAG is for agg_spec_decoding.sh; agg.sh never speculates"
-WORKER_FLAGS+=(--speculate off)
-serve_aggregated
+component worker draftlane worker MODEL --request-plane PLANE WORKER_FLAGS --speculate off DEVICE_FLAGS
+component router draftlane router
+component frontend draftlane frontend --http-host HOST --http-port PORT --request-plane PLANE FRONTEND_FLAGS
+# In place of those three, where NATS or etcd is neither running nor installed:
+component server draftlane serve MODEL --http-host HOST --http-port PORT FRONTEND_FLAGS WORKER_FLAGS --speculate off DEVICE_FLAGS
+
+launch plain "$@"

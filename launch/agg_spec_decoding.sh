@@ -7,6 +7,10 @@ set -euo pipefail
 # shellcheck source=launch/lib/launch.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib/launch.sh"
 
-parse_options "$@"
-speculate_by_default
-serve_aggregated
+component worker draftlane worker MODEL --request-plane PLANE WORKER_FLAGS DEVICE_FLAGS
+component router draftlane router
+component frontend draftlane frontend --http-host HOST --http-port PORT --request-plane PLANE FRONTEND_FLAGS
+# In place of those three, where NATS or etcd is neither running nor installed:
+component server draftlane serve MODEL --http-host HOST --http-port PORT FRONTEND_FLAGS WORKER_FLAGS DEVICE_FLAGS
+
+launch speculating "$@"

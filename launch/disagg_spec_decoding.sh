@@ -16,27 +16,10 @@
 set -euo pipefail
 # shellcheck source=launch/lib/launch.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/lib/launch.sh"
-# shellcheck source=launch/lib/nodes.sh
-source "$ROOT/launch/lib/nodes.sh"
 
-serve_pair() {
-    split_devices
-    prepare_cluster
-    start_worker "prefill worker" "${SHARES[0]}" --role prefill "${WORKER_FLAGS[@]}"
-    start_worker "decode worker" "${SHARES[1]}" --role decode "${WORKER_FLAGS[@]}"
-    start_front
-    # A decode worker serves alone, so a healthy frontend does not show that the pair works.
-    await_fleet transferring
-    announce
-    supervise
-}
+component "prefill worker" draftlane worker MODEL --request-plane PLANE --role prefill PREFILL_FLAGS DEVICE_FLAGS
+component "decode worker" draftlane worker MODEL --request-plane PLANE --role decode WORKER_FLAGS DEVICE_FLAGS
+component router draftlane router
+component frontend draftlane frontend --http-host HOST --http-port PORT --request-plane PLANE FRONTEND_FLAGS
 
-SPANS_NODES=yes
-parse_options "$@"
-check_role
-speculate_by_default
-case $ROLE in
-    head) serve_head ;;
-    prefill | decode) serve_worker_node ;;
-    *) serve_pair ;;
-esac
+launch disaggregated "$@"

@@ -45,7 +45,7 @@ first_python() {
     return 1
 }
 
-# Sets BASE_PYTHON, which runs the probe and makes .venv. $PYTHON names one.
+# Sets BASE_PYTHON, which runs the launcher until there is a .venv, and makes that. $PYTHON names one.
 find_python() {
     if [[ -n ${PYTHON:-} ]]; then
         BASE_PYTHON=$(first_python pass "$PYTHON") || die "PYTHON=$PYTHON is not a Python from 3.11 to 3.14"
@@ -55,12 +55,7 @@ find_python() {
         die "Draftlane needs Python 3.11 to 3.14. Install one (without root: \`uv python install 3.12\`), or set PYTHON"
 }
 
-# Asks launch/lib/probe.py what a shell cannot find out well.
-probe() {
-    "$BASE_PYTHON" "$ROOT/launch/lib/probe.py" "$@"
-}
-
 # Checks HARDWARE, or sets it from this machine.
 resolve_hardware() {
-    HARDWARE=$(probe hardware ${HARDWARE:+"$HARDWARE"}) || exit
+    HARDWARE=$("$BASE_PYTHON" "$ROOT/launch/lib/launcher.py" hardware ${HARDWARE:+"$HARDWARE"}) || exit
 }

@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import venv
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +27,14 @@ EVERY_KEY = {"key": "AA==", "range_end": "AA=="}
 def machine(tmp_path: Path) -> Iterator[Machine]:
     with Machine(tmp_path) as machine:
         yield machine
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory) -> str:
+    """One that has only the standard library."""
+    folder = tmp_path_factory.mktemp("bare")
+    venv.create(folder, symlinks=True)
+    return str(folder / "bin/python")
 
 
 def test_private_servers_from_dynamos_folder_with_a_key(machine):
@@ -192,5 +202,56 @@ def test_a_wrong_call_is_told_the_fix(machine, words, advice):
 
 
 def test_hardware_is_detected_before_anything_is_installed():
-    without_packages = [sys.executable, "-S", ROOT / "launch/lib/probe.py", "hardware"]
+    without_packages = [sys.executable, "-S", ROOT / "launch/lib/launcher.py", "hardware"]
     assert subprocess.check_output(without_packages, text=True).strip() in {"cpu", "cuda", "mi300x", "mi355x"}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("launch/*.sh")), ids=lambda path: path.name)
+def test_help_and_a_dry_run_need_only_the_standard_library(machine, bare_python, script):
+    machine.env |= {"PYTHON": bare_python, "DRAFTLANE_COMMAND": ""}
+    assert machine.run(script, "--help").stdout.startswith(f"Usage: bash launch/{script.name} ")
+    result = machine.run(script, "--dry-run", "--hardware", "mi300x")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith(f"bash {ROOT}/dev/setup.sh --hardware mi300x\n")
+    assert f"VLLM_ROCM_USE_AITER=1 {ROOT}/.venv/bin/draftlane " in result.stdout
+
+
+def test_a_first_launch_sets_up_once_and_goes_on_in_the_new_venv(machine, bare_python):
+    checkout = machine.folder / "a checkout"
+    shutil.copytree(ROOT / "launch", checkout / "launch")
+    (checkout / "components").symlink_to(ROOT / "components")
+    (checkout / "dev").mkdir()
+    (checkout / "dev/setup.sh").write_text(f"echo Installing; ln -s '{sys.prefix}' '{checkout}/.venv'")
+    machine.env |= {"PYTHON": bare_python, "DRAFTLANE_COMMAND": ""}
+
+    launcher, output = machine.launch(checkout / "launch/agg.sh", *SIMULATED)
+    assert machine.chat()["choices"]
+    assert output.count("Installing") == output.count("==> Serving") == 1
+    assert press_ctrl_c(launcher) == 0
+
+
+def test_under_nohup_a_hangup_is_ignored_and_a_second_ctrl_c_does_not_wait(machine):
+    launcher, _ = machine.launch("-c", 'exec nohup bash "$@"', "bash", PLAIN, *SIMULATED)
+    launcher.send_signal(signal.SIGHUP)
+    assert machine.chat()["choices"]
+    with pytest.raises(subprocess.TimeoutExpired):
+        launcher.wait(0.5)
+    assert "Stopping" not in machine.output()
+
+    machine.components()["frontend"].suspend()  # It would use up the whole grace.
+    launcher.send_signal(signal.SIGINT)
+    wait_for(lambda: "Stopping" in machine.output(), "the first Ctrl-C to be seen")
+    assert "worker" in machine.components()
+    assert press_ctrl_c(launcher) == 0
+    assert machine.processes() == {}
+
+
+def test_a_closed_etcd_opens_again_only_with_its_credentials(machine):
+    machine.env |= CREDENTIALS
+    for _ in range(2):
+        assert "worker exited" in machine.run(SPECULATING, *SIMULATED, "--speculate", "clairvoyance").stderr
+    machine.env["ETCD_AUTH_PASSWORD"] = "another"
+    result = machine.run(SPECULATING, *SIMULATED)
+    assert result.returncode == 1
+    assert "was made with other credentials" in result.stderr
+    assert machine.processes() == {}

@@ -118,6 +118,16 @@ def test_the_drafters_flags_stay_out_of_the_plain_lane(machine):
     assert plain.endswith("--hardware cpu --max-model-len 512 --speculate off")
 
 
+def test_the_n_gram_drafters_flags_reach_only_workers_that_draft(machine):
+    flags = ("--speculate", "eagle3", "--mix-ngram", "--ngram_memory", "1G", "--seed", "1")
+    (_, speculating), (_, plain) = workers(machine, LANES, "--hardware", "cpu", *flags)
+    (_, prefill), (_, decode) = workers(machine, DISAGG, "--hardware", "cpu", *flags)
+    assert speculating.endswith(shlex.join(flags)) and decode.endswith(shlex.join(flags))
+    assert plain.endswith("--hardware cpu --seed 1 --speculate off")
+    assert prefill.endswith("--hardware cpu --speculate eagle3 --seed 1"), "a drafter's KV travels too"
+    assert "without --mix-ngram" in machine.run(DISAGG, "--role", "prefill", "--dry-run", *flags).stderr
+
+
 @pytest.mark.parametrize(
     ("words", "advice"),
     [

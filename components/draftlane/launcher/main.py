@@ -1,0 +1,52 @@
+"""The launcher's command line: `TOPOLOGY SCRIPT [FLAG...]`, or `hardware [KIND]` for dev/setup.sh."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.launcher import dry_run
+from draftlane.launcher.options import choose_hardware, parse_options, split_secrets
+from draftlane.launcher.script import Script
+from draftlane.launcher.topologies import TOPOLOGIES
+
+
+def main(checkout: Path) -> int:
+    # Until there are children to stop, these end the launcher as they would a shell: without a traceback.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    command, *words = sys.argv[1:]
+    try:
+        if command == "hardware":
+            print(choose_hardware(*words))
+            return 0
+        return _launch(command, Script.from_environment(Path(words[0]), checkout), words[1:])
+    except DraftlaneError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def _launch(topology: str, script: Script, words: list[str]) -> int:
+    _hide_secrets(words)
+    options = parse_options(words, spans_nodes=topology == "disaggregated")
+    plan = TOPOLOGIES[topology](script, options)
+    if options.dry_run:
+        dry_run.show(plan, options)
+        return 0
+    try:
+        from draftlane.launcher.run import run
+    except ModuleNotFoundError as error:
+        raise DraftlaneError(
+            f"{sys.executable} has no {error.name}; set PYTHON to the Python that Draftlane is installed in"
+        ) from None
+    return run(plan, options, script.began)
+
+
+def _hide_secrets(words: list[str]) -> None:
+    """Anyone on the machine can read a process's arguments. So one that holds a secret is replaced."""
+    kept, secrets = split_secrets(words)
+    if secrets:
+        launcher = sys.argv[: -len(words)]
+        os.execve(sys.executable, [sys.executable, *launcher, *kept], os.environ | secrets)

@@ -1,1 +1,0 @@
-"""The answers to `probe.py`'s questions. They need only the standard library."""

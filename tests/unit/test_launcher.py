@@ -1,0 +1,54 @@
+"""The launcher's decisions. tests/cluster runs the scripts themselves."""
+
+import argparse
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftlane.cli import frontend
+from draftlane.errors import UsageError
+from draftlane.launcher.options import FRONTEND_FLAGS, HTTP_FLAGS, SECRET_FLAGS, parse_options, split_secrets
+from draftlane.launcher.run import next_pause
+
+WORKERS = [
+    ["--max-model-len", "512"],
+    ["--enforce_eager"],
+    ["--seed", "-1"],
+    ["--chat-template", ""],
+    ["-sc.method", "ngram"],
+    ["--depth=3"],
+    ["--mix-ngram"],
+    ["--engine", "sim"],
+]
+OTHERS = [["--http_port", "9000"], ["--dry-run"], ["--max-choices=2"], ["--api_key", "k"], ["--hf-token=k"]]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(WORKERS + OTHERS)))
+def test_the_worker_gets_its_flags_as_typed_and_no_others(arguments):
+    words, _ = split_secrets(["--model=m", "--hardware=cpu", *(word for each in arguments for word in each)])
+    expected = [word for each in arguments if each in WORKERS for word in each]
+    assert parse_options(words, spans_nodes=False).worker_flags() == ["--hardware=cpu", *expected]
+
+
+@pytest.mark.parametrize(
+    "words", [["--api-key"], ["--api-key="], ["--api-key", ""], ["--api-key", "--dry-run"]]
+)
+def test_an_empty_key_is_refused_and_does_not_open_the_server(words):
+    with pytest.raises(UsageError, match="--api-key needs a value"):
+        split_secrets(words)
+
+
+def test_every_flag_of_the_frontend_is_kept_from_the_worker():
+    parser = argparse.ArgumentParser(add_help=False)
+    frontend.add_arguments(parser)
+    flags = {action.option_strings[0] for action in parser._actions}
+    assert flags - HTTP_FLAGS - {*SECRET_FLAGS, "--request-plane"} == FRONTEND_FLAGS
+
+
+def test_the_pause_before_a_restart_doubles_until_a_long_life_resets_it():
+    pauses = [0]
+    for lifetime in (5, 5, 5, 5, 5, 5, 59, 60):
+        pauses.append(next_pause(pauses[-1], lifetime))
+    assert pauses[1:] == [1, 2, 4, 8, 16, 30, 30, 1]
