@@ -21,9 +21,10 @@ T = TypeVar("T")
 class HttpError(DraftlaneError):
     """The server answered with an error, and this is its message."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, body: Any) -> None:
+        super().__init__(body["error"]["message"])
         self.status = status
+        self.code = body["error"].get("code")
 
 
 class Unreachable(DraftlaneError):
@@ -96,7 +97,7 @@ class Client:
                     continue
                 event = json.loads(line.removeprefix(b"data: "))
                 if "error" in event:
-                    raise HttpError(response.status, event["error"]["message"])
+                    raise HttpError(response.status, event)
                 yield event
 
     def parse(self, answer: object, model: type[T]) -> T:
@@ -115,7 +116,7 @@ class Client:
         with self._translating_errors():
             async with self._session.request(method, self.url + path, json=body) as response:
                 if not response.ok:
-                    raise HttpError(response.status, (await response.json())["error"]["message"])
+                    raise HttpError(response.status, await response.json())
                 yield response
 
     @contextmanager

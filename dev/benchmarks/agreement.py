@@ -6,6 +6,7 @@ Install guidellm in an environment of its own. The server has no prefix cache, w
 """
 
 import argparse
+import asyncio
 import json
 import subprocess
 import sys
@@ -13,9 +14,10 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from load import read_prompts
 from overhead import interleaved
-from servers import Server, draftlane_server
+from servers import draftlane_server
+
+from draftlane.tuning.prompts import PromptFile, read_prompts
 
 DEPTH = "4"
 ENGINE = ("--speculate", "ngram", "--depth", DEPTH, "--no-enable-prefix-caching")
@@ -23,7 +25,7 @@ ENGINE = ("--speculate", "ngram", "--depth", DEPTH, "--no-enable-prefix-caching"
 Figures = dict[str, float]
 
 
-def with_tune(server: Server, folder: Path, args: argparse.Namespace) -> Figures:
+def with_tune(url: str, folder: Path, args: argparse.Namespace) -> Figures:
     sizes = {
         "concurrency": args.concurrency,
         "requests-per-client": args.requests // args.concurrency,
@@ -32,16 +34,16 @@ def with_tune(server: Server, folder: Path, args: argparse.Namespace) -> Figures
         "rounds": 1,
         "depth": DEPTH,
     }
-    command = [sys.executable, "-m", "draftlane", "tune", "--url", server.url, "--prompts", "prompts.jsonl"]
+    command = [sys.executable, "-m", "draftlane", "tune", "--url", url, "--prompts", "prompts.jsonl"]
     command += ["--json", *(f"--{name}={value}" for name, value in sizes.items())]
     row = json.loads(subprocess.check_output(command, cwd=folder))["rows"][-1]
     return {name: row[name] for name in ("output_tok_s", "ttft_ms", "tpot_ms")}
 
 
-def with_guidellm(server: Server, folder: Path, args: argparse.Namespace) -> Figures:
+def with_guidellm(url: str, folder: Path, args: argparse.Namespace) -> Figures:
     body = {"temperature": 0, "max_tokens": args.max_tokens}
     settings = {
-        "backend": {"kind": "openai_http", "target": server.url, "extras": {"body": body}},
+        "backend": {"kind": "openai_http", "target": url, "extras": {"body": body}},
         "profile": {"kind": "concurrent", "streams": [args.concurrency]},
         "constraint": {"kind": "max_requests", "count": args.requests},
         "data": {"kind": "json_file", "path": "prompts.jsonl"},
@@ -57,6 +59,20 @@ def with_guidellm(server: Server, folder: Path, args: argparse.Namespace) -> Fig
     }
 
 
+async def measure(args: argparse.Namespace) -> dict[str, list[Figures]]:
+    tools = {"guidellm": with_guidellm, "tune": with_tune}
+    runs: dict[str, list[Figures]] = {name: [] for name in tools}
+    prompts = read_prompts(PromptFile(args.prompts))[: args.requests]
+    lines = [json.dumps({"prompt": prompt.messages[-1]["content"]}) for prompt in prompts]
+    async with draftlane_server(args.model, ENGINE) as server:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "prompts.jsonl").write_text("\n".join(lines))
+            for name in interleaved(list(tools), args.rounds):
+                runs[name].append(tools[name](server.url, Path(folder), args))
+                print(name, runs[name][-1], file=sys.stderr)
+    return runs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--guidellm", default="guidellm", metavar="PATH")
@@ -66,16 +82,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=12)
     parser.add_argument("--max-tokens", type=int, default=48)
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-
-    tools = {"guidellm": with_guidellm, "tune": with_tune}
-    runs: dict[str, list[Figures]] = {name: [] for name in tools}
-    with tempfile.TemporaryDirectory() as folder, draftlane_server(args.model, ENGINE) as server:
-        lines = (json.dumps({"prompt": each}) for each in read_prompts(args.prompts)[: args.requests])
-        Path(folder, "prompts.jsonl").write_text("\n".join(lines))
-        for name in interleaved(list(tools), args.rounds):
-            runs[name].append(tools[name](server, Path(folder), args))
-            print(name, runs[name][-1], file=sys.stderr)
+    runs = asyncio.run(measure(parser.parse_args()))
     ratios = {
         figure: fmean(run[figure] for run in runs["tune"]) / fmean(run[figure] for run in runs["guidellm"])
         for figure in runs["tune"][0]

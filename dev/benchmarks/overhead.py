@@ -8,14 +8,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from statistics import median
-from urllib.request import urlopen
 
 import fleet
 import psutil
-from load import read_prompts, run_load
-from servers import DTYPE, Server, draftlane_server, vllm_server
+from servers import DTYPE, draftlane_server, vllm_server
+
+from draftlane.client import Client, connect
+from draftlane.tuning.load import Trial, run_trial
+from draftlane.tuning.prompts import Prompt, PromptFile, read_prompts
 
 ENGINE = ("--enforce-eager", "--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.1")
 ENGINE += ("--max-model-len", "2048", "--no-enable-prefix-caching", *DTYPE)
@@ -31,44 +34,51 @@ def interleaved(arms: Sequence[str], rounds: int) -> Iterator[str]:
         yield from reversed(arms) if number % 2 else arms
 
 
-def against_vllm(model: str, prompts: list[str], rounds: int) -> Figures:
+async def against_vllm(model: str, prompts: list[Prompt], rounds: int) -> Figures:
     """Both servers stay loaded, with the same engine flags and n-gram at depth 4."""
     figures: Figures = {}
     ours = (*ENGINE, "--speculative-config", json.dumps(NGRAM), "--depth", "4")
-    with draftlane_server(model, ours) as draftlane, vllm_server(model, ENGINE, NGRAM) as vllm:
-        urls = {"draftlane": draftlane.url, "vllm": vllm.url}
+    options = {"model": model, "max_tokens": 64, "temperature": 0, **WHOLE_LENGTH}
+    async with draftlane_server(model, ours) as draftlane, vllm_server(model, ENGINE, NGRAM) as vllm:
+        clients = {"draftlane": draftlane, "vllm": vllm}
         for concurrency, requests in ((1, 3), (16, 16)):
-            speeds: dict[str, list[float]] = {arm: [] for arm in urls}
-            for arm in interleaved(list(urls), 1 + rounds):  # The first round warms up.
-                run = asyncio.run(
-                    run_load(urls[arm], model, prompts[:requests], concurrency, 64, WHOLE_LENGTH)
-                )
-                speeds[arm].append(run.tokens_per_second)
+            speeds: dict[str, list[float]] = {arm: [] for arm in clients}
+            for arm in interleaved(list(clients), 1 + rounds):  # The first round warms up.
+                trial = await run_trial(clients[arm], prompts[:requests], concurrency, options)
+                speeds[arm].append(trial.tokens_per_second)
             ratios = [a / b for a, b in zip(speeds["draftlane"][1:], speeds["vllm"][1:], strict=True)]
             figures[f"vs_vllm_at_{concurrency}"] = median(ratios)
             figures[f"vs_vllm_at_{concurrency}_rounds"] = ratios
-        figures["abort_seconds"] = max(abort_seconds(draftlane) for _ in range(rounds))
+        figures["abort_seconds"] = max([await abort_seconds(draftlane, model) for _ in range(rounds)])
     return figures
 
 
-def abort_seconds(server: Server) -> float:
+async def abort_seconds(client: Client, model: str) -> float:
     """From a client's hanging up to a report of an idle engine. Reports come every half second."""
 
-    def running() -> int:
-        with urlopen(f"{server.url}/draftlane/status") as status:
-            return int(json.load(status)["lanes"][0]["workers"][0]["running"])
+    async def running() -> int:
+        return (await client.status()).lanes[0].workers[0].running
 
-    body = {"model": server.model, "prompt": "Once", "max_tokens": 2000, "stream": True, **WHOLE_LENGTH}
-    with urlopen(f"{server.url}/v1/completions", json.dumps(body).encode()):
-        time.sleep(1)
-        assert running()
+    body = {"model": model, "prompt": "Once", "max_tokens": 2000, "stream": True, **WHOLE_LENGTH}
+    async with aclosing(client.events("/v1/completions", body)) as events:
+        await anext(events)
+        await asyncio.sleep(1)
+        assert await running()
     left = time.perf_counter()
-    while running():
-        time.sleep(0.02)
+    while await running():
+        await asyncio.sleep(0.02)
     return time.perf_counter() - left
 
 
-def against_pipeline(prompts: list[str], rounds: int) -> Figures:
+async def greedy_trial(
+    url: str, model: str, prompts: list[Prompt], concurrency: int, max_tokens: int
+) -> Trial:
+    options = {"model": model, "max_tokens": max_tokens, "temperature": 0}
+    async with connect(url, is_private=True) as client:
+        return await run_trial(client, prompts, concurrency, options)
+
+
+def against_pipeline(prompts: list[Prompt], rounds: int) -> Figures:
     """One simulated worker behind both. It sends a token a chunk, which is the worst case for a relay."""
     with fleet.cluster() as cluster:
         front, router = cluster.frontend(), cluster.router()
@@ -84,10 +94,10 @@ def against_pipeline(prompts: list[str], rounds: int) -> Figures:
         for arm in interleaved(list(arms), 1 + rounds):
             process, url, model = arms[arm]
             before = sum(process.cpu_times()[:2])
-            run = asyncio.run(run_load(url, model, (prompts * 64)[:64], 64, 256))
-            cpu[arm].append((sum(process.cpu_times()[:2]) - before) / run.output_tokens)
-            idle = asyncio.run(run_load(url, model, prompts[:1] * 50, 1, 1))
-            first[arm].append(median(answer.first_token_seconds for answer in idle.answers))
+            run = asyncio.run(greedy_trial(url, model, (prompts * 64)[:64], 64, 256))
+            cpu[arm].append((sum(process.cpu_times()[:2]) - before) / run.tokens)
+            idle = asyncio.run(greedy_trial(url, model, prompts[:1] * 50, 1, 1))
+            first[arm].append(median(answer.ttft for answer in idle.answers))
         memory = sum(psutil.Process(each.popen.pid).memory_info().rss for each in (front, router))
     ratios = [a / b for a, b in zip(cpu["draftlane"][1:], cpu["bare"][1:], strict=True)]
     return {
@@ -119,12 +129,12 @@ def main() -> None:
     parser.add_argument("--only", choices=("frontend", "engine"))
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    prompts = read_prompts(args.prompts)
+    prompts = read_prompts(PromptFile(args.prompts))
     figures: Figures = {"help_seconds": help_seconds()}
     if args.only != "engine":
         figures |= against_pipeline(prompts, args.rounds)
     if args.only != "frontend":
-        figures |= against_vllm(args.model, prompts, args.rounds)
+        figures |= asyncio.run(against_vllm(args.model, prompts, args.rounds))
     if args.json:
         print(json.dumps(figures, indent=2))
     else:

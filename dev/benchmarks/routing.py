@@ -12,10 +12,11 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-import aiohttp
 import fleet
-from load import read_prompts
 from overhead import interleaved
+
+from draftlane.client import Client, connect
+from draftlane.tuning.prompts import PromptFile, read_prompts
 
 FOLLOW_UPS = ("Make that shorter.", "Now give an example.")
 NAMESPACE = "shared"
@@ -25,16 +26,12 @@ NAMESPACE = "shared"
 class Arm:
     """One frontend, with a cache salt that keeps this run from the prefixes of all others."""
 
-    session: aiohttp.ClientSession
+    client: Client
     salt: str
 
     async def chat(self, messages: list[dict[str, str]], max_tokens: int) -> Any:
         body = {"model": "m", "messages": messages, "max_tokens": max_tokens, "temperature": 0}
-        async with self.session.post(
-            "/v1/chat/completions", json=body | {"cache_salt": self.salt}
-        ) as response:
-            response.raise_for_status()
-            return await response.json()
+        return await self.client.call("POST", "/v1/chat/completions", body | {"cache_salt": self.salt})
 
 
 async def mean_latency(arm: Arm, arrivals: list[tuple[float, str]], max_tokens: int) -> float:
@@ -68,26 +65,30 @@ async def prefix_hit_rate(arm: Arm, openings: list[str]) -> float:
 
 def schedule(workloads: dict[str, list[str]], args: argparse.Namespace, seed: int) -> list[tuple[float, str]]:
     """Half of each workload, in random order. Uniform times, once sorted, are a Poisson process's."""
-    chance = Random(seed)
+    rng = Random(seed)
     prompts = [
-        each for pool in workloads.values() for each in chance.sample(pool, args.requests // len(workloads))
+        each for pool in workloads.values() for each in rng.sample(pool, args.requests // len(workloads))
     ]
-    return [(chance.uniform(0, len(prompts) / args.rate), prompt) for prompt in prompts]
+    return [(rng.uniform(0, len(prompts) / args.rate), prompt) for prompt in prompts]
+
+
+def read_texts(path: Path) -> list[str]:
+    return [prompt.messages[-1]["content"] for prompt in read_prompts(PromptFile(path))]
 
 
 async def compare(urls: dict[str, str], args: argparse.Namespace) -> dict[str, Any]:
-    workloads = {name: read_prompts(args.workloads / f"{name}.jsonl") for name in ("edit", "chat")}
+    workloads = {name: read_texts(args.workloads / f"{name}.jsonl") for name in ("edit", "chat")}
     latency: dict[str, list[float]] = {name: [] for name in urls}
     hits: dict[str, list[float]] = {name: [] for name in urls}
     for name in interleaved(list(urls), args.rounds):
         number = len(latency[name])  # Both arms get the same requests. The router's learning is counted.
-        async with aiohttp.ClientSession(urls[name]) as session:
+        async with connect(urls[name], is_private=True) as client:
             arrivals = schedule(workloads, args, seed=number)
             latency[name].append(
-                await mean_latency(Arm(session, f"{name}{number}"), arrivals, args.max_tokens)
+                await mean_latency(Arm(client, f"{name}{number}"), arrivals, args.max_tokens)
             )
             openings = Random(number).sample(workloads["chat"], args.conversations)
-            hits[name].append(await prefix_hit_rate(Arm(session, f"{name}{number}-turns"), openings))
+            hits[name].append(await prefix_hit_rate(Arm(client, f"{name}{number}-turns"), openings))
     return {
         "latency_vs_kv_routing": fmean(latency["kv"]) / fmean(latency["lanes"]),
         "hit_rate_points_vs_kv_routing": 100 * (fmean(hits["lanes"]) - fmean(hits["kv"])),

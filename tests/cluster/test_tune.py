@@ -16,13 +16,25 @@ SMALL = ("--num-prompts", "3", "--max-tokens", "25", "--concurrency", "1,3")
 
 def test_a_sweep_counts_exactly_and_its_report_draws_offline(tmp_path):
     sweep, prompts = tmp_path / "sweep.csv", tmp_path / f"={MARKUP}.txt"
-    prompts.write_text("one\ntwo\nthree\n")
-    engine = ("--engine", "sim", "--sim-accepted", "2", "--sim-step-ms", "20")
+    prompts.write_text("one\ntwo\n" + "long " * 999 + "\nthree\n")
+    engine = ("--engine", "sim", "--sim-accepted", "2", "--sim-step-ms", "20", "--max-model-len", "128")
     result = draftlane(
-        "tune", SMALL_MODEL, "--prompts", prompts, "--depth", "1,4,auto", "-o", sweep, *SMALL, *engine
+        "tune",
+        SMALL_MODEL,
+        "--prompts",
+        prompts,
+        "--depth",
+        "1,4,auto",
+        "-o",
+        sweep,
+        *SMALL,
+        "--num-prompts",
+        "4",
+        *engine,
     )
     assert result.returncode == 0, result.stderr
     assert "Trial 24 of 24" in result.stderr
+    assert "Skipping 1 of 4 prompts" in result.stderr and "context of 128: line 3" in result.stderr
     assert "simulated" in result.stdout
     assert result.stdout.splitlines()[-1].startswith(f"  draftlane serve {SMALL_MODEL} --speculate")
 
@@ -51,6 +63,25 @@ def test_a_sweep_counts_exactly_and_its_report_draws_offline(tmp_path):
         assert page.locator("img").count() == 0
 
 
+def test_a_model_drafter_is_also_measured_with_ngram_beside_it(tmp_path):
+    prompts = tmp_path / "tools.jsonl"
+    prompts.write_text(json.dumps({"ask": "Why?", "tools": [{"name": "area"}]}))
+    result = draftlane(
+        *("tune", SMALL_MODEL, "--engine", "sim", "--sim-step-ms", "1", "-o", tmp_path / "sweep.csv"),
+        *("--prompts", prompts, "--prompt-field", "ask", "--concurrency", "1", "--max-tokens", "9"),
+        *("--speculate", "eagle3:org/drafter", "--mix-ngram", "--depth", "auto"),
+    )
+    assert result.returncode == 0, result.stderr
+    assert "left out" not in result.stderr.lower()
+    rows = from_csv((tmp_path / "sweep.csv").read_bytes())
+    assert [(row.method, row.variant, "--mix-ngram" in row.command, row.version) for row in rows] == [
+        ("none", "", False, 1),
+        ("eagle3", "", False, 1),
+        ("eagle3", "--mix-ngram", True, 1),
+    ]
+    assert not any("--ngram-memory" in row.command or "parser" in row.command for row in rows)
+
+
 def test_a_file_with_only_the_published_columns_draws(tmp_path):
     row = Row(target=MARKUP, method=MARKUP, n=2, output_tok_s=9, baseline_tok_s=10, per_position=(0.5, 0.2))
     lines = [",".join(line.split(",")[:9]) for line in to_csv([row]).splitlines()]
@@ -74,7 +105,11 @@ def test_a_deployment_gets_its_policy_back_however_the_sweep_ends(tmp_path):
         assert (refused.returncode, "admin key" in refused.stderr, list(tmp_path.iterdir())) == (1, True, [])
 
         command += ("--api-key", "root")
-        alone = draftlane(*command, "--json", "-o", tmp_path / "alone.csv")
+        (tmp_path / "tools.jsonl").write_text(json.dumps({"prompt": "Why?", "tools": [{"name": "area"}]}))
+        alone = draftlane(
+            *command, "--prompts", tmp_path / "tools.jsonl", "--json", "-o", tmp_path / "alone.csv"
+        )
+        assert "`tools` are left out" in alone.stderr
         assert {row["baseline"] for row in json.loads(alone.stdout)["rows"]} == {"depth 0"}
         assert ("no plain lane" in alone.stderr, depth()) == (True, None)
 
@@ -101,6 +136,8 @@ def test_a_deployment_gets_its_policy_back_however_the_sweep_ends(tmp_path):
         (("tune", "m", "--depth", "2,deep"), "neither auto nor"),
         (("tune", "--url", "http://127.0.0.1:1", "--dtype", "float32"), "drop --dtype"),
         (("tune", SMALL_MODEL, "--speculate", "off", "--engine", "sim"), "no drafter to measure"),
+        (("tune", SMALL_MODEL, "--mix-ngram", "--engine", "sim"), "can take --mix-ngram"),
+        (("tune", SMALL_MODEL, "--ngram-memory", "1G"), "drop it until you serve"),
         (("report", "no-such.csv"), "Cannot read"),
         (("report", __file__), "line 1: no header"),
     ],

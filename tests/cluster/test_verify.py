@@ -1,40 +1,44 @@
 """How `draftlane verify` is called, and how it runs its servers."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import Launch, serving
-from draftlane.tuning.verify import Workload, verify
+from draftlane.tuning.server import ServeArgs, serving
+from draftlane.tuning.verify import VerifyArgs, verify
 from tests.support.checkpoints import write_pair
 from tests.support.processes import DRAFTLANE, SMALL_MODEL, Process, draftlane, wait_for
 
 
 def simulated(*flags):
-    return Launch(SMALL_MODEL, ["--engine", "sim", "--sim-step-ms", "1", *flags])
+    return ServeArgs(SMALL_MODEL, ["--engine", "sim", "--sim-step-ms", "1", *flags])
 
 
 def prompt(line, text, raw=False):
     return Prompt(f"line {line}", ({"role": "user", "content": text},), raw)
 
 
-async def test_rounds_run_governed_then_pinned(monkeypatch):
+async def test_rounds_run_governed_then_pinned(monkeypatch, caplog):
     monkeypatch.setenv("DRAFTLANE_API_KEY", "of-a-deployment")
     prompts = [prompt(1, "Hi"), prompt(2, "Once", raw=True), prompt(3, "<say>It ends early.</say>")]
+    call = '<say>As 1 < 2: <tool_call>{"name": "area"}</tool_call></say>'
+    prompts[0] = replace(prompt(1, call), tools=({"type": "function", "function": {"name": "area"}},))
+    prompts.append(prompt(4, "word " * 99))
     others = set(psutil.Process().children())
 
-    verdict = await verify(
-        simulated("--speculate", "ngram", "--max-depth", "3", "--sim-accepted", "1"),
-        simulated("--speculate", "off"),
-        Workload(prompts, max_tokens=21, batch_size=16),
-        tolerance=0.5,
-    )
+    flags = ("--sim-step-ms", "1", "--sim-accepted", "1", "--max-model-len", "128")
+    engine = EngineArgs(SMALL_MODEL, "sim", flags, speculate="ngram", max_depth=3)
+    verdict = await verify(VerifyArgs(engine, prompts, max_tokens=21, concurrency=16))
 
+    assert "Skipping 1 of 4 prompts" in caplog.text and "context of 128: line 4" in caplog.text
+    assert "tool-call parser" not in caplog.text
     assert verdict.result == "identical"
     assert [(each.depth, each.at_once) for each in verdict.rounds] == [("auto", 3), ("3", 1), ("3", 3)]
     for pinned in verdict.rounds[1:]:

@@ -17,7 +17,8 @@ ENGINE = ("--dtype", "float32", "--max-model-len", 512)
 # The command without its last stage, which starts two engines and is the same for every method.
 TRAIN_ALONE = """
 import sys
-from draftlane.cli import main, train
+from draftlane.cli import main
+from draftlane.training import train
 train._measure = lambda *_: sys.exit(0)
 main.main()
 """
@@ -26,9 +27,9 @@ main.main()
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("train")
-    luck = random.Random(0)
+    rng = random.Random(0)
     (root / "prompts.txt").write_text(
-        "\n".join("".join(luck.sample(string.ascii_lowercase, 9)) for _ in range(132))
+        "\n".join("".join(rng.sample(string.ascii_lowercase, 9)) for _ in range(132))
     )
     return root
 

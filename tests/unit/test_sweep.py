@@ -4,23 +4,26 @@ import io
 import random
 from collections import Counter
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from draftlane.errors import UsageError
 from draftlane.speculation.stats import SpecDecodeStats
-from draftlane.tuning.load import Streamed, Trial
+from draftlane.tuning.load import RequestResult, Trial
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.prompts.records import BadRecord
+from draftlane.tuning.report import write_report
 from draftlane.tuning.sweep import run
 from draftlane.tuning.sweep.advice import advise
-from draftlane.tuning.sweep.design import Arm, SweepPlan
-from draftlane.tuning.sweep.engines import BenchmarkTarget
 from draftlane.tuning.sweep.figures import figures, interval
+from draftlane.tuning.sweep.plan import Arm, SweepPlan
 from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
+from draftlane.tuning.sweep.target import BenchmarkTarget
+from draftlane.tuning.text import BadRecord
 
 HEADER = (
     "target,method,dataset,n,output_tok_s,baseline_tok_s,mean_accepted_length,acceptance_rate,per_position"
@@ -31,22 +34,24 @@ PLAIN_FILE = f"{HEADER}\nm,MTP,d,1,4060,2344,1.95,0.948,0.948\nm,MTP,d,2,950.5,2
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 9), st.sets(st.integers(1, 12), min_size=1), st.integers(1, 4), st.booleans())
 def test_every_arm_gets_every_prompt_at_every_load(prompts, concurrencies, rounds, side_by_side):
-    design = SweepPlan(range(prompts), sorted(concurrencies), rounds, 1)
+    plan = SweepPlan(range(prompts), sorted(concurrencies), rounds, 1)
     arms = [Arm("a", 2), Arm("a", "auto"), Arm("b", 2)]
-    stages = design.stages(Arm("off"), arms, side_by_side)
+    stages = plan.stages(Arm("off"), arms, side_by_side)
     sent = {arm: Counter() for arm in (Arm("off"), *arms)}
     for stage in stages:
-        assert side_by_side or len({step.arm.engine for step in stage}) == 1
-        for step in stage:
-            sent[step.arm].update((step.concurrency, each) for each in design.prompts_of(step))
+        assert side_by_side or len({planned.arm.target for planned in stage}) == 1
+        for planned in stage:
+            sent[planned.arm].update((planned.concurrency, each) for each in plan.prompts_of(planned))
     assert all(
         counts == sent[Arm("off")] and len(counts) == prompts * len(concurrencies) for counts in sent.values()
     )
-    assert [any(step.arm.engine == "a" for step in stage) for stage in stages].count(True) == 1
+    assert [any(planned.arm.target == "a" for planned in stage) for stage in stages].count(True) == 1
 
 
 def trial(seconds, text="a"):
-    return Trial((Streamed(text, 101, 51, 0.5, seconds, SpecDecodeStats(50, 100, (30, 20, 0))),), seconds)
+    return Trial(
+        (RequestResult(text, 101, 51, 0.5, seconds, SpecDecodeStats(50, 100, (30, 20, 0))),), seconds
+    )
 
 
 def test_only_paired_rounds_are_compared():
@@ -69,12 +74,11 @@ def test_only_paired_rounds_are_compared():
 
 @pytest.mark.parametrize("rounds", [3, 12])
 def test_the_interval_holds_the_truth_19_times_in_20(rounds):
-    luck = random.Random(rounds)
+    rng = random.Random(rounds)
 
     def holds():
         noisy = [
-            (trial(luck.lognormvariate(0, 0.1)), trial(2 * luck.lognormvariate(0, 0.1)))
-            for _ in range(rounds)
+            (trial(rng.lognormvariate(0, 0.1)), trial(2 * rng.lognormvariate(0, 0.1))) for _ in range(rounds)
         ]
         low, high = interval(noisy)
         return low <= 2 <= high
@@ -165,6 +169,9 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(saved):
         (PLAIN_FILE.replace(",n,", ",depth,"), "line 1: the header has no `n`"),
         (f"{HEADER},version\nm,MTP,d,1,2,1,,,,2", "upgrade Draftlane"),
         (HEADER, "no rows"),
+        (PLAIN_FILE.replace("0.948\n", '"0.948\n'), "line 2: bad quoting"),
+        (f'{HEADER},note\nm,a,d,1,2,1,,,,"open\nm,a,d,2,9,1,,,,\n', "line 2: bad quoting"),
+        (f'{HEADER},note\nm,a,d,1,2,1,,,,"open\nm,a,d,2,9,1,,,,5"\n', "line 2: a quote is not closed"),
     ],
 )
 def test_a_bad_row_is_named(text, message):
@@ -172,12 +179,30 @@ def test_a_bad_row_is_named(text, message):
         from_csv(text.encode())
 
 
+def test_the_baseline_is_no_method_in_any_case():
+    rows = from_csv(f"{HEADER}\nm,None,d,0,1.1,1\nm,MTP,d,1,0.9,1".encode())
+    assert "Nothing beats no drafter. The closest is MTP" in advise(rows).summary
+
+
+def test_a_report_replaces_a_page_and_never_a_sweep(tmp_path):
+    one, other, page = (tmp_path / name for name in ("a.csv", "b.csv", "a.html"))
+    one.write_text(PLAIN_FILE)
+    other.write_text(PLAIN_FILE + "a damaged row")
+    for output in (one, other):
+        with pytest.raises(UsageError, match="would replace the sweep"):
+            write_report(one, output)
+        assert output.read_text().startswith(PLAIN_FILE)
+    page.write_text("<p>An earlier page")
+    write_report(one, page)
+    assert "<svg" in page.read_text()
+
+
 def test_no_damage_gives_another_kind_of_error():
-    luck, read = random.Random(0), 0
+    rng, read = random.Random(0), 0
     for _ in range(3000):
         data = bytearray(PLAIN_FILE.encode())
-        for _ in range(luck.randint(1, 3)):
-            data[luck.randrange(len(data))] = luck.choice(b',;."%\n\r\0\xff-e9 ')
+        for _ in range(rng.randint(1, 3)):
+            data[rng.randrange(len(data))] = rng.choice(b',;."%\n\r\0\xff-e9 ')
         with contextlib.suppress(BadRecord):
             read += bool(advise(from_csv(bytes(data))).summary)
     assert 100 < read < 2900
@@ -187,17 +212,22 @@ def test_no_damage_gives_another_kind_of_error():
     ("side_by_side", "deadline", "rounds"), [(True, 0, 2), (False, 0, 2), (True, 1e99, 5)]
 )
 async def test_past_its_deadline_a_sweep_ends_level(monkeypatch, side_by_side, deadline, rounds):
-    lane = {"model": "m", "lane": "l", "method": "ngram", "drafter": None}
-    lane["workers"] = [{"governor": None, "engine": "sim"}]
-    monkeypatch.setattr(
-        run, "run_trial", AsyncMock(return_value=Trial((Streamed("a", 9, 9, 1, 2, SpecDecodeStats()),), 2))
+    worker = SimpleNamespace(governor=None, engine="sim")
+    lane = AsyncMock(
+        status=SimpleNamespace(model="m", lane="l", method="ngram", drafter=None, workers=[worker])
     )
-    contenders = [
-        BenchmarkTarget(name, ceiling, lambda: nullcontext((AsyncMock(), lane)), lambda _: [])
+    monkeypatch.setattr(
+        run,
+        "run_trial",
+        AsyncMock(return_value=Trial((RequestResult("a", 9, 9, 1, 2, SpecDecodeStats()),), 2)),
+    )
+    monkeypatch.setattr(run, "prompts_that_fit", AsyncMock(side_effect=lambda _, prompts, *__: prompts))
+    targets = [
+        BenchmarkTarget(name, ceiling, lambda: nullcontext(lane), lambda _: [])
         for name, ceiling in (("off", 0), ("ngram", 4))
     ]
-    design = SweepPlan([Prompt("", ({"content": text},)) for text in "abcde"], [1], 2, 1)
-    sweep = run.Sweep(contenders, run.Settings(design, "", 9, 0, [3, "auto"], side_by_side, deadline))
+    plan = SweepPlan([Prompt("", ({"content": text},)) for text in "abcde"], [1], 2, 1)
+    sweep = run.Sweep(targets, run.SweepConfig(plan, "", 9, 0, [3, "auto"], side_by_side, deadline))
     await sweep.run(lambda _: None)
     drafted = {row.trials for row in sweep.rows() if row.n}
     assert drafted == {rounds}

@@ -7,12 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
-from draftlane.training import design
+from draftlane.training import plan
 from draftlane.training.folder import Folder
+from draftlane.training.preflight import TrainArgs, prepare
 from draftlane.training.record import Job, Record
-from draftlane.tuning.prompts import Prompt
+from draftlane.tuning.prompts import Prompt, PromptFile
 from tests.support.checkpoints import targets
 from tests.support.processes import draftlane
 
@@ -43,7 +46,7 @@ def contents(prompts):
 @given(texts, st.none() | texts)
 def test_no_prompt_is_both_trained_on_and_measured(pool, own):
     try:
-        training, held_out = map(contents, design.split(prompts(pool), own and prompts(own), most=5))
+        training, held_out = map(contents, plan.split(prompts(pool), own and prompts(own), limit=5))
     except UsageError:
         assert len(set(pool)) < 4 if own is None else min(len(set(own)), len(set(pool) - set(own))) < 2
         return
@@ -53,17 +56,17 @@ def test_no_prompt_is_both_trained_on_and_measured(pool, own):
 
 
 @pytest.mark.parametrize("layers", range(4, 100))
-def test_three_different_inner_layers_are_tapped(layers):
+def test_three_different_inner_layers_are_read(layers):
     target = Checkpoint("t", {"num_hidden_layers": layers, "hidden_size": 8, "vocab_size": 100})
-    first, second, third = design.shape_for(target, Method.EAGLE3, design.ON_A_GPU).taps
+    first, second, third = plan.shape_for(target, Method.EAGLE3, plan.ON_A_GPU).aux_layers
     assert 0 < first < second < third < layers
 
 
 def test_time_that_a_stage_leaves_or_has_spent_counts():
-    assert design.seconds_for("collect", 10, {}) == 270
-    assert design.seconds_for("collect", 10, {"collect": 200}) == 70
-    assert design.seconds_for("train", 10, {"collect": 8}) == pytest.approx(490)
-    assert design.seconds_for("train", 10, {"collect": 999}) == 0
+    assert plan.seconds_for("collect", 10, {}) == 270
+    assert plan.seconds_for("collect", 10, {"collect": 200}) == 70
+    assert plan.seconds_for("train", 10, {"collect": 8}) == pytest.approx(490)
+    assert plan.seconds_for("train", 10, {"collect": 999}) == 0
 
 
 def test_a_record_of_version_1_opens_whole(tmp_path):
@@ -89,6 +92,56 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name, text, 
     with pytest.raises(UsageError, match=message):
         Folder(tmp_path).record_of(JOB)
     assert [file.read_text() for file in tmp_path.iterdir()] == [text]
+
+
+def jsonl(record):
+    return "".join(json.dumps(record(text)) + "\n" for text in "abcdef")
+
+
+AS_PLAIN = ("4a79c3c1b12a4f2f", "69a495d36eb495d9")
+# With the digests that 0.1.0 wrote for each file.
+RELEASED_RUNS = {
+    "plain.jsonl": (jsonl(lambda text: {"prompt": text}), AS_PLAIN),
+    "dolly.jsonl": (jsonl(lambda text: {"instruction": text, "context": "c"}), AS_PLAIN),
+    "orca.jsonl": (jsonl(lambda text: {"question": text, "system_prompt": "s"}), AS_PLAIN),
+    "tools.jsonl": (jsonl(lambda text: {"prompt": text, "tools": [{"name": "t"}]}), AS_PLAIN),
+    "ultra.jsonl": (jsonl(lambda text: {"data": [text, text * 2]}), ("08c15050e5a4a2b7", "1dc499d51ce1540b")),
+    "kinds.csv": ("id,kind\n0,question\n1,a\n2,b\n3,c\n4,d\n", ("c418e4a63f268a78", "6278ce5de043366e")),
+    "list.yaml": ("- a\n- b\n- c\n- d\n", ("a5565c0b3953aa74", "14231b8ecc721fc9")),
+}
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    return targets.llama(tmp_path_factory.mktemp("target"))
+
+
+def train_args(target, folder, name):
+    (folder / name).write_text(RELEASED_RUNS[name][0])
+    engine = EngineArgs(str(target), hardware=Hardware.CPU, skip_check=True)
+    return TrainArgs(engine, PromptFile(folder / name), folder / "out")
+
+
+@pytest.mark.parametrize("name", RELEASED_RUNS)
+def test_a_run_that_the_release_began_goes_on_with_its_own_prompts(target, tmp_path, name):
+    args = train_args(target, tmp_path, name)
+    training, held_out = RELEASED_RUNS[name][1]
+    job = JOB.model_copy(update={"model": str(target), "prompts": training, "held_out": held_out})
+    Folder(args.output).save(Record(job=job, seconds={"collect": 9}))
+
+    stage_args, _ = prepare(args)
+
+    assert stage_args.folder.record_of(stage_args.job).seconds == {"collect": 9}
+    assert plan.digest(stage_args.prompts) == training
+
+
+@pytest.mark.parametrize("name", ["dolly.jsonl", "orca.jsonl", "tools.jsonl"])
+def test_a_new_run_has_the_whole_prompts_and_keeps_them(target, tmp_path, name):
+    args = train_args(target, tmp_path, name)
+    job = prepare(args)[0].job
+    assert job.prompts != AS_PLAIN[0]
+    Folder(args.output).save(Record(job=job))
+    assert prepare(args)[0].job == job
 
 
 @pytest.mark.parametrize(

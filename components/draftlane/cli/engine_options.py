@@ -7,7 +7,6 @@ from pathlib import Path
 
 from draftlane.cli import options
 from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
@@ -117,12 +116,6 @@ def target_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs
         connector=_CONNECTORS.get(args.connector),
         skip_check=args.skip_check,
     )
-
-
-def refuse_frontend_flags(vllm_flags: list[str]) -> None:
-    for name in ("http-host", "http-port", "api-key", "admin-key", "tls-cert-path", "served-model-name"):
-        if name in VllmFlags.parse(vllm_flags):
-            raise UsageError(f"This command runs its own private servers; drop --{name}.")
 
 
 def _template(text: str) -> Path:

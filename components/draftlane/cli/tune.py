@@ -9,17 +9,23 @@ import signal
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from draftlane import files
 from draftlane.cli import engine_options, options, remote, workload
 from draftlane.cli.table import table
 from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.devices import detect
 from draftlane.planning.hardware import Hardware
-
-if TYPE_CHECKING:
-    from draftlane.tuning.sweep.row import Row
-    from draftlane.tuning.sweep.run import Settings
+from draftlane.tuning.prompts import read_prompts, spread
+from draftlane.tuning.sweep.advice import advise
+from draftlane.tuning.sweep.deployed import Deployment
+from draftlane.tuning.sweep.plan import SweepPlan
+from draftlane.tuning.sweep.row import Row
+from draftlane.tuning.sweep.run import SweepConfig
+from draftlane.tuning.sweep.table import cells
+from draftlane.tuning.tune import TuneArgs, tune
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: 2,4,8,auto",
     )
     parser.add_argument("--max-depth", type=options.count, metavar="N", help="the most that auto may draft")
+    parser.add_argument(
+        "--mix-ngram",
+        action="store_true",
+        help="also measure each model drafter with n-gram beside it; on where --speculate is not given",
+    )
     sized("concurrency", "requests in flight", _listed(options.count), "LIST")
     sized("num_prompts", "spread evenly over the file")
     sized("max_tokens", "of each answer")
@@ -69,96 +80,67 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    from draftlane.tuning.sweep.sheet import to_csv
-
-    settings = _settings(args, vllm_flags)
     output = args.output or files.unused("sweep", ".csv")
-    if output.is_file() and output.stat().st_size:
-        raise UsageError(f"{output} exists. Delete it, or give -o another name.")
-    files.replace(output, "")
-    rows: list[Row] = []
-
-    def record(latest: list["Row"]) -> None:
-        rows[:] = latest
-        files.replace(output, to_csv(rows))
-
+    tune_args = TuneArgs(_server(args, vllm_flags), args.speculate, _sweep_config(args), output)
     try:
-        asyncio.run(_sweep(args, vllm_flags, settings, record))
+        rows = asyncio.run(_tune_until_stopped(tune_args))
     except (KeyboardInterrupt, asyncio.CancelledError):
-        log.warning("Stopped. %s", f"{output} has what was measured" if rows else "Nothing was measured")
+        kept = f"{output} has what was measured" if output.is_file() else "Nothing was measured"
+        log.warning("Stopped. %s", kept)
         return 130
-    finally:
-        if not rows and output.is_file():
-            output.unlink()
-    print(_result(rows, output, args.json))
+    print(_as_json(rows, output) if args.json else _as_text(rows, output))
     return 0
 
 
-def _settings(args: argparse.Namespace, vllm_flags: list[str]) -> "Settings":
-    from draftlane.planning.devices import detect
-    from draftlane.tuning.sweep.design import SweepPlan
-    from draftlane.tuning.sweep.run import Settings
-
+def _server(args: argparse.Namespace, vllm_flags: list[str]) -> EngineArgs | Deployment:
     if not (args.model or args.url):
         raise UsageError("Name a MODEL, or a running deployment with --url.")
-    engine_flags = [
-        *replace(engine_options.target_args(args, []), hardware=None).target_flags(),
-        *vllm_flags,
-        *["--max-depth"] * bool(args.max_depth),
-    ]
-    if args.url and engine_flags:
-        raise UsageError(
-            f"With --url the engines are already running; drop {engine_flags[0].partition('=')[0]}."
-        )
-    usual = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
-    sizes: dict[str, Any] = {name: getattr(args, name) or value for name, value in usual.items()}
-    prompts = workload.read(args, sizes["num_prompts"])
-    design = SweepPlan(prompts, sorted(sizes["concurrency"]), args.rounds, sizes["requests_per_client"])
-    return Settings(design, args.prompts.stem, sizes["max_tokens"], args.temperature, args.depth)
+    engine = replace(
+        engine_options.target_args(args, vllm_flags), max_depth=args.max_depth, mix_ngram=args.mix_ngram
+    )
+    if not args.url:
+        return engine
+    given = replace(engine, hardware=None).to_flags()  # --hardware still picks the default sizes.
+    if given:
+        raise UsageError(f"With --url the engines are already running; drop {given[0].partition('=')[0]}.")
+    return Deployment(args.url, args.api_key, args.model)
 
 
-async def _sweep(
-    args: argparse.Namespace,
-    vllm_flags: list[str],
-    settings: "Settings",
-    record: Callable[[list["Row"]], None],
-) -> None:
-    from draftlane.cli.contenders import contenders
-    from draftlane.client import connect
-    from draftlane.tuning.sweep.engines import deployed
-    from draftlane.tuning.sweep.run import Sweep
-
-    _stop_once_on_signals()
-    if args.url:
-        async with connect(args.url, args.api_key) as client:
-            lanes = await deployed(client, args.model, args.speculate)
-            log.warning("While this runs, the depth changes for every client of these lanes")
-            await Sweep(lanes, settings).run(record)
-    else:
-        deepest = max((depth for depth in args.depth if depth != "auto"), default=None)
-        found, side_by_side = contenders(args, vllm_flags, args.speculate, deepest)
-        await Sweep(found, replace(settings, side_by_side=side_by_side)).run(record)
+def _sweep_config(args: argparse.Namespace) -> SweepConfig:
+    defaults = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
+    sizes: dict[str, Any] = {name: getattr(args, name) or value for name, value in defaults.items()}
+    prompts = spread(read_prompts(workload.prompt_file(args)), sizes["num_prompts"])
+    plan = SweepPlan(prompts, sorted(sizes["concurrency"]), args.rounds, sizes["requests_per_client"])
+    return SweepConfig(plan, args.prompts.stem, sizes["max_tokens"], args.temperature, args.depth)
 
 
-def _stop_once_on_signals() -> None:
-    """A second signal must not interrupt the restoring of a deployment's policy."""
-    task = asyncio.current_task()
-    assert task is not None
+async def _tune_until_stopped(args: TuneArgs) -> list[Row]:
+    task = asyncio.create_task(tune(args))
+
+    def stop() -> None:
+        if not task.cancelling():  # A second signal must not interrupt the restoring of a policy.
+            task.cancel()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    return await task
 
 
-def _result(rows: list["Row"], output: Path, as_json: bool) -> str:
-    from draftlane.tuning.sweep.advice import advise
-    from draftlane.tuning.sweep.table import cells
+def _as_json(rows: list[Row], output: Path) -> str:
+    fields = {
+        "file": str(output),
+        "recommendation": asdict(advise(rows)),
+        "rows": [row.as_json() for row in rows],
+    }
+    return json.dumps(fields, indent=2)
 
+
+def _as_text(rows: list[Row], output: Path) -> str:
     advice = advise(rows)
-    if as_json:
-        listed = [row.as_json() for row in rows]
-        return json.dumps({"file": str(output), "recommendation": asdict(advice), "rows": listed}, indent=2)
-    simulated = "These figures are simulated. " * any(row.engine == "sim" for row in rows)
-    drawing = f"`draftlane report {shlex.quote(str(output))}` draws this."
-    return f"\n{table(cells(rows))}\n\n{simulated}{drawing}\n\n{advice.summary}\n\n  {advice.command}"
+    note = f"`draftlane report {shlex.quote(str(output))}` draws this."
+    if any(row.engine == "sim" for row in rows):
+        note = f"These figures are simulated. {note}"
+    return f"\n{table(cells(rows))}\n\n{note}\n\n{advice.summary}\n\n  {advice.command}"
 
 
 def _listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:

@@ -1,19 +1,16 @@
 """`draftlane verify`"""
 
 import argparse
+import asyncio
 import json
-import logging
 from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
-from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.errors import UsageError
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Outcome
-from draftlane.tuning.verdict import Round, Verdict
-
-log = logging.getLogger(__name__)
+from draftlane.tuning.prompts import read_prompts, spread
+from draftlane.tuning.verdict import Difference, Round, Verdict
+from draftlane.tuning.verify import VerifyArgs, verify
 
 _CORRUPTIONS_SHOWN = 5
 
@@ -53,32 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
-    import asyncio
-
-    from draftlane.tuning.server import Launch
-    from draftlane.tuning.verify import Workload, verify
-
-    engine_options.refuse_frontend_flags(vllm_flags)
-    prompts = Workload(workload.read(args, args.num_prompts), args.max_tokens, args.concurrency)
-    engine_args = engine_options.engine_args(args, vllm_flags)
-    plan = get_backend(engine_args.engine).plan(engine_args)
-    if plan.speculation is None or plan.depth == 0:
-        raise UsageError(
-            "Nothing would be drafted, so there is nothing to verify. See --speculate and --depth."
-        )
-    log.info("%s", plan.why)
-
-    # The plan's flags and environment go to both, so that a recipe's settings are not what gets compared.
-    drafter = engine_args.drafter_flags()
-    # A parser would hold tokens back from the comparison, so a recipe's is not used.
-    shared = ["--tool-call-parser=none", "--reasoning-parser=none", *engine_args.target_flags()]
-    speculating = Launch(args.model, [*drafter, *shared, *engine_args.engine_flags])
-    plain = Launch(args.model, ["--speculate", "off", *shared, *plan.engine_flags], plan.env)
-    in_float32 = VllmFlags.parse(plan.engine_flags).text("dtype") in ("float32", "float")
-    default = FLOAT32_TOLERANCE if in_float32 else HALF_TOLERANCE
-    tolerance = default if args.tolerance is None else args.tolerance
-
-    verdict = asyncio.run(verify(speculating, plain, prompts, tolerance))
+    verify_args = VerifyArgs(
+        engine=engine_options.engine_args(args, vllm_flags),
+        prompts=spread(read_prompts(workload.prompt_file(args)), args.num_prompts),
+        max_tokens=args.max_tokens,
+        concurrency=args.concurrency,
+        tolerance=args.tolerance,
+    )
+    verdict = asyncio.run(verify(verify_args))
     if args.json:
         print(json.dumps({"result": verdict.result, "summary": verdict.summary, **asdict(verdict)}, indent=2))
     else:
@@ -87,29 +66,39 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
 
 def render(verdict: Verdict) -> str:
-    rounds = [*verdict.rounds, *filter(None, [verdict.control])]
+    title = f"{verdict.model} with {verdict.method}"
+    if verdict.drafter:
+        title += f" {verdict.drafter}"
     header = ("depth", "at once", *Outcome, "widest gap", "equal tokens", "drafted", "accepted")
-    title = f"{verdict.model} with {' '.join(filter(None, (verdict.method, verdict.drafter)))}"
-    corrupted = [
-        f"{found.prompt}, depth {each.depth}, {each.at_once} at once: token {found.agreed + 1} is "
-        + (
-            "none of the target's likeliest"
-            if found.gap is None
-            else f"{found.gap:.3g} below the target's best"
-        )
-        + f"\n  plain    {found.expected!r}\n  drafted  {found.got!r}"
+    rows = [_row(each) for each in (*verdict.rounds, verdict.control) if each]
+    corruptions = [
+        _corruption(each, difference)
         for each in verdict.rounds
-        for found in each.differences
-        if found.outcome is Outcome.CORRUPTION
+        for difference in each.differences
+        if difference.outcome is Outcome.CORRUPTION
     ]
-    if (hidden := len(corrupted) - _CORRUPTIONS_SHOWN) > 0:
-        corrupted[_CORRUPTIONS_SHOWN:] = [f"--json lists {hidden} more."]
-    return "\n\n".join([title, table([header, *map(_row, rounds)], "  "), *corrupted, verdict.summary])
+    hidden = len(corruptions) - _CORRUPTIONS_SHOWN
+    if hidden > 0:
+        corruptions[_CORRUPTIONS_SHOWN:] = [f"--json lists {hidden} more."]
+    return "\n\n".join([title, table([header, *rows], "  "), *corruptions, verdict.summary])
 
 
-def _row(each: Round) -> tuple[object, ...]:
-    gaps = [found.gap for found in each.differences if found.gap is not None]
+def _corruption(round_: Round, difference: Difference) -> str:
+    if difference.gap is None:
+        rank = "none of the target's likeliest"
+    else:
+        rank = f"{difference.gap:.3g} below the target's best"
     return (
-        *(each.depth or "no drafter", each.at_once, *map(each.count, Outcome)),
-        *(f"{max(gaps):.3g}" if gaps else None, each.agreed, each.drafted, each.accepted),
+        f"{difference.prompt}, depth {round_.depth}, {round_.at_once} at once: "
+        f"token {difference.agreed + 1} is {rank}\n"
+        f"  plain    {difference.expected!r}\n"
+        f"  drafted  {difference.got!r}"
     )
+
+
+def _row(round_: Round) -> tuple[object, ...]:
+    gaps = [difference.gap for difference in round_.differences if difference.gap is not None]
+    widest_gap = f"{max(gaps):.3g}" if gaps else None
+    counts = map(round_.count, Outcome)
+    depth = round_.depth or "no drafter"
+    return (depth, round_.at_once, *counts, widest_gap, round_.agreed, round_.drafted, round_.accepted)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from draftlane.planning.hardware import Hardware
-from draftlane.training.design import Shape
+from draftlane.training.plan import DrafterShape
 from draftlane.training.record import Record
 from draftlane.tuning.progress import duration
 from draftlane.tuning.sweep.row import Row
@@ -23,7 +23,7 @@ def serve_line(rows: Sequence[Row]) -> str:
     return next(row.command for row in rows if row.n == "auto")
 
 
-def model_card(record: Record, shape: Shape, hardware: Hardware, rows: Sequence[Row]) -> str:
+def model_card(record: Record, shape: DrafterShape, hardware: Hardware, rows: Sequence[Row]) -> str:
     job, collected, trained = record.job, record.collected, record.trained
     assert collected and trained
     # The hub refuses a card whose base model is not one of its own.
@@ -60,7 +60,7 @@ Made by `draftlane train` with `speculators`, in {duration(sum(record.seconds.va
 | Target's revision | {job.revision or "the default"} |
 | Data | {collected.tokens:,} tokens in {collected.answers:,} of the target's own answers |
 | Sampling | temperature {job.temperature:g}, at most {job.max_tokens} tokens |
-| Target's layers read | {", ".join(map(str, shape.taps))}, of {shape.target_layers} |
+| Target's layers read | {", ".join(map(str, shape.aux_layers))}, of {shape.target_layers} |
 | Drafter's layers | {shape.layers} |
 | Drafter's vocabulary | {shape.vocabulary:,} of {shape.target_vocabulary:,} tokens |
 | Training | {trained.steps:,} steps, {trained.epochs:.1f} epochs, last loss {trained.loss:.2f} |

@@ -32,6 +32,10 @@ class Folder:
         return self.path / "sweep.csv"
 
     @property
+    def card(self) -> Path:
+        return self.path / "README.md"
+
+    @property
     def _record(self) -> Path:
         return self.path / "training.json"
 
@@ -62,18 +66,23 @@ class Folder:
         finally:
             os.close(handle)
 
-    def record_of(self, job: Job) -> Record:
-        """The earlier run's, or a new one. A folder that holds anything else is left alone."""
+    def stored_record(self) -> Record | None:
         if not self._record.exists():
-            if any(not file.name.startswith(".") for file in self.path.iterdir()):
-                raise UsageError(f"{self.path} is not empty. Give -o a new folder.")
-            return Record(job=job)
+            return None
         try:
-            record = Record.model_validate_json(self._record.read_bytes())
+            return Record.model_validate_json(self._record.read_bytes())
         except (OSError, ValidationError):
             raise UsageError(
                 f"{self._record} is damaged, or from a later Draftlane. Give -o a new folder."
             ) from None
+
+    def record_of(self, job: Job) -> Record:
+        """The earlier run's, or a new one. A folder that holds anything else is left alone."""
+        record = self.stored_record()
+        if record is None:
+            if any(not file.name.startswith(".") for file in self.path.iterdir()):
+                raise UsageError(f"{self.path} is not empty. Give -o a new folder.")
+            return Record(job=job)
         for name, value in record.job:
             if value != getattr(job, name):
                 flag = "MODEL" if name == "model" else "--" + name.replace("_", "-")

@@ -4,29 +4,28 @@ import logging
 import pickle
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from draftlane.child_cleanup import signal_at_parents_death
 from draftlane.errors import DraftlaneError
-from draftlane.training.design import seconds_for
-from draftlane.training.order import StageArgs
+from draftlane.launcher.supervisor import Supervisor
+from draftlane.training.plan import seconds_for
 from draftlane.training.record import Collected, Record, Trained
+from draftlane.training.stage_args import StageArgs
 
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 5
 
 
-class Run:
-    def __init__(self, order: StageArgs, record: Record, minutes: float) -> None:
-        self._order, self._record, self._minutes = order, record, minutes
+class StageRunner:
+    def __init__(self, args: StageArgs, record: Record, minutes: float) -> None:
+        self._args, self._record, self._minutes = args, record, minutes
 
     def make_drafter(self) -> None:
-        folder, record = self._order.folder, self._record
+        folder, record = self._args.folder, self._record
         if record.collected is None:
             log.info("Stage 1 of 3: the target answers, and its hidden states are kept")
             record.collected = Collected.model_validate_json(self._in_child("collect"))
@@ -40,46 +39,34 @@ class Run:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[tuple[float, Callable[[], None]]]:
-        """Yields the deadline by `time.monotonic`, and a function that books the time spent so far."""
+        """Yields the deadline by `time.monotonic`, and a function that records the time spent so far."""
         record, start = self._record, time.monotonic()
         before = record.seconds.get(name, 0.0)
 
-        def book() -> None:
+        def save_time() -> None:
             record.seconds[name] = round(before + time.monotonic() - start, 1)
-            self._order.folder.save(record)
+            self._args.folder.save(record)
 
         deadline = start + seconds_for(name, self._minutes, record.seconds)
-        book()
+        save_time()
         try:
-            yield deadline, book
+            yield deadline, save_time
         finally:
-            book()
+            save_time()
 
     def _in_child(self, name: str) -> bytes:
         """The stage's result. Its progress goes to our standard error, and all else to its log."""
-        work = self._order.folder.work
-        order, result, log_file = (work / f"{name}.{suffix}" for suffix in ("order", "json", "log"))
-        with self.stage(name) as (deadline, book):
+        work = self._args.folder.work
+        args_file, result, log_file = (work / f"{name}.{suffix}" for suffix in ("args", "json", "log"))
+        with self.stage(name) as (deadline, save_time), Supervisor(grace_seconds=0) as supervisor:
             work.mkdir(exist_ok=True)
-            order.write_bytes(pickle.dumps((name, self._order, deadline, result, log_file)))
-            with order.open("rb") as given:
-                child = subprocess.Popen(
-                    [sys.executable, "-m", "draftlane.training.stages"],
-                    stdin=given,
-                    process_group=0,  # Ctrl-C is ours to handle.
-                    preexec_fn=lambda: signal_at_parents_death(signal.SIGKILL),
-                )
-            try:
-                while child.poll() is None:
-                    with suppress(subprocess.TimeoutExpired):
-                        child.wait(SAVE_SECONDS)
-                    book()
-            finally:
-                child.kill()
-                child.wait()
-        if child.returncode == 0:
+            args_file.write_bytes(pickle.dumps((name, self._args, deadline, result, log_file)))
+            child = supervisor.start([sys.executable, "-m", "draftlane.training.stages"], stdin=args_file)
+            while (status := child.wait(SAVE_SECONDS)) is None:
+                save_time()
+        if status == 0:
             return result.read_bytes()
-        cause = result.read_text() if child.returncode == 1 and result.exists() else _death(child.returncode)
+        cause = result.read_text() if status == 1 and result.exists() else _death(status)
         raise DraftlaneError(
             f"{cause.rstrip('.')}. The log is {log_file}; the same command goes on from here."
         )
@@ -87,5 +74,5 @@ class Run:
 
 def _death(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "The stage was killed, perhaps for want of memory"
+        return "The stage was killed, perhaps for lack of memory"
     return f"The stage ended with status {status}"

@@ -54,15 +54,15 @@ def compare(reference: Answer, other: Answer, tolerance: float) -> Comparison:
     for position, (expected, got) in enumerate(zip(reference.tokens, other.tokens, strict=False)):
         if expected.id != got.id:
             return _parting(position, expected, got, tolerance)
-    if len(reference.tokens) != len(
-        other.tokens
-    ):  # The end of a text is a token, so no choice explains this.
+    # The end of a text is a token, so no choice explains a difference in length.
+    if len(reference.tokens) != len(other.tokens):
         return Comparison(Outcome.CORRUPTION, min(len(reference.tokens), len(other.tokens)))
     return Comparison(Outcome.IDENTICAL, len(reference.tokens))
 
 
 def _parting(position: int, expected: Token, got: Token, tolerance: float) -> Comparison:
-    if (rated := expected.likeliest.get(got.id)) is not None:
+    rated = expected.likeliest.get(got.id)
+    if rated is not None:
         gap = expected.logprob - rated
         outcome = Outcome.ROUNDING if gap <= tolerance else Outcome.CORRUPTION
         return Comparison(outcome, position, gap if isfinite(gap) else None)

@@ -1,4 +1,4 @@
-"""Closed-loop load: each of N clients streams an answer, then takes the next prompt."""
+"""Closed-loop load on an OpenAI-compatible server: N clients, each streaming one answer after another."""
 
 import asyncio
 import json
@@ -19,41 +19,58 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Streamed:
+class RequestResult:
     text: str
     tokens: int
+    """As the server's `usage` counts them."""
     chunks: int
-    first_seconds: float
-    """Until the first chunk that held text."""
+    ttft: float
+    """Seconds until the first chunk that held text."""
     seconds: float
-    tally: SpecDecodeStats
+    spec_decode: SpecDecodeStats
+    """Empty unless the request asked Draftlane for a report."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    answers: tuple[Streamed, ...]
+    answers: tuple[RequestResult, ...]
     """In the order of the prompts."""
     seconds: float
-    """From the first request to the last byte."""
+    """From the first request to the last byte, prefill included."""
 
     @property
     def tokens(self) -> int:
         return sum(answer.tokens for answer in self.answers)
 
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / self.seconds
+
 
 async def run_trial(
-    client: Client, prompts: Sequence[Prompt], concurrency: int, options: Mapping[str, Any]
+    client: Client,
+    prompts: Sequence[Prompt],
+    concurrency: int,
+    options: Mapping[str, Any],
+    *,
+    salted: bool = False,
 ) -> Trial:
-    """`options` are fields of every request. Salts keep a prompt from finding itself in the prefix cache."""
-    options = {**options, "stream": True, "stream_options": {"include_usage": True}}
-    trial, times_sent = uuid4().hex, Counter[int]()
+    """`options` are fields of every request.
 
-    async def ask(prompt: Prompt) -> Streamed:
+    If `salted`, each pass over the prompts has a new `cache_salt`. Then a prompt finds neither itself in the
+    prefix cache nor its earlier answer in the n-gram drafter's memory.
+    """
+    options = {**options, "stream": True, "stream_options": {"include_usage": True}}
+    trial_id = uuid4().hex
+    times_sent = Counter[int]()
+
+    async def send(prompt: Prompt) -> RequestResult:
         times_sent[id(prompt)] += 1
-        return await _stream(client, prompt, {**options, "cache_salt": f"{trial}-{times_sent[id(prompt)]}"})
+        salt = {"cache_salt": f"{trial_id}-{times_sent[id(prompt)]}"} if salted else {}
+        return await _stream(client, prompt, {**options, **salt})
 
     start = time.perf_counter()
-    answers = await send_each(prompts, concurrency, ask)
+    answers = await send_each(prompts, concurrency, send)
     return Trial(tuple(answers), time.perf_counter() - start)
 
 
@@ -78,26 +95,30 @@ async def send_each(
     return [task.result() for task in tasks]
 
 
-async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) -> Streamed:
-    start, first, parts = time.perf_counter(), None, []
-    ending: dict[str, Any] = {}
+async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) -> RequestResult:
+    start = time.perf_counter()
+    ttft = usage = None
+    chunks = []
+    spec_decode = SpecDecodeStats()
     async with aclosing(client.events(*prompt.request(options))) as events:
         async for event in events:
-            if text := "".join(map(_text, event["choices"])):
-                first = first or time.perf_counter() - start
-                parts.append(text)
-            ending |= {name: event[name] for name in ("usage", "speculation") if event.get(name)}
+            text = "".join(map(_text, event["choices"]))
+            if text:
+                ttft = ttft or time.perf_counter() - start
+                chunks.append(text)
+            usage = event.get("usage") or usage
+            if event.get("speculation"):
+                spec_decode = SpecDecodeStats.from_summary(event["speculation"])
     seconds = time.perf_counter() - start
-    tally = (
-        SpecDecodeStats.from_summary(ending["speculation"]) if "speculation" in ending else SpecDecodeStats()
+    if usage is None:
+        raise DraftlaneError("The stream ended without its usage.")
+    return RequestResult(
+        "".join(chunks), usage["completion_tokens"], len(chunks), ttft or seconds, seconds, spec_decode
     )
-    tokens = ending["usage"]["completion_tokens"]
-    return Streamed("".join(parts), tokens, len(parts), first or seconds, seconds, tally)
 
 
 def _text(choice: Mapping[str, Any]) -> str:
     delta = choice.get("delta") or {}
-    calls = [json.dumps(call.get("function")) for call in delta.get("tool_calls") or ()]
-    return "".join(
-        filter(None, (choice.get("text"), delta.get("reasoning_content"), delta.get("content"), *calls))
-    )
+    parts = [choice.get("text"), delta.get("reasoning_content"), delta.get("content")]
+    parts += [json.dumps(call.get("function")) for call in delta.get("tool_calls") or ()]
+    return "".join(part for part in parts if part)

@@ -3,65 +3,90 @@
 import math
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
-from statistics import fmean
-from typing import TextIO
+from typing import Any, TextIO
 
-LINE_SECONDS = 10
-"""Between lines, where the output is not a terminal."""
+from tqdm import tqdm
+
+LOG_LINE_SECONDS = 10
 REDRAW_SECONDS = 0.2
 
 
-class StatusLine:
-    """On a terminal, each text replaces the last."""
+class Progress(tqdm):  # type: ignore[misc]
+    """A bar on a terminal. Anywhere else it is a whole line every few seconds, so that a log stays readable.
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._is_terminal = stream, stream.isatty()
-        self._due = 0.0
+    It counts to `total`, or runs until `deadline` (by `time.monotonic`), or to whichever comes first.
+    """
 
-    def show(self, text: str) -> None:
-        if time.monotonic() > self._due:
-            self._due = time.monotonic() + (REDRAW_SECONDS if self._is_terminal else LINE_SECONDS)
-            self._print(text, "\r" if self._is_terminal else "\n")
+    monitor_interval = 0  # No thread, because a training stage forks.
 
-    def finish(self, text: str) -> None:
-        self._print(text, "\n")
+    def __init__(
+        self,
+        label: str,
+        total: int | None = None,
+        deadline: float = math.inf,
+        file: TextIO | None = None,
+    ) -> None:
+        self._deadline = deadline
+        file = file or sys.stderr
+        is_terminal = file.isatty()
+        template = "{desc} {n} of {total}{time_left}" if total else "{desc}{time_left}"
+        if total and is_terminal:
+            template += " |{bar:20}|"
+        super().__init__(
+            desc=label,
+            total=total,
+            bar_format=template,
+            file=file if is_terminal else _WholeLines(file),
+            mininterval=REDRAW_SECONDS if is_terminal else LOG_LINE_SECONDS,
+            miniters=0,
+        )
 
-    def _print(self, text: str, end: str) -> None:
-        print(text + "\x1b[K" * self._is_terminal, end=end, file=self._stream, flush=True)
+    def show(self, label: str) -> None:
+        self.set_description_str(label, refresh=False)
+        self.update(0)
+
+    def finish(self, label: str) -> None:
+        self._deadline = math.inf
+        self.set_description_str(label, refresh=False)
+        self.close()
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        values = super().format_dict
+        return {**values, "time_left": self._time_left(values["elapsed"])}
+
+    def _time_left(self, elapsed: float) -> str:
+        if self.n == self.total:
+            return ""
+        until_deadline = max(0.0, self._deadline - time.monotonic())
+        if self.total and self.n:
+            at_this_rate = elapsed * (self.total - self.n) / self.n
+            return f", about {duration(min(at_this_rate, until_deadline))} left"
+        if until_deadline < math.inf:
+            return f", at most {duration(until_deadline)} left"
+        return ""
 
 
-class Progress:
-    def __init__(self, unit: str, kinds: Iterable[Hashable], deadline: float = math.inf) -> None:
-        """`kinds` has an entry for each step. Steps of one kind take about as long."""
-        self._unit, self._left = unit, Counter(kinds)
-        self._total, self._deadline = self._left.total(), deadline
-        self._seconds: dict[Hashable, list[float]] = defaultdict(list)
-        self._line = StatusLine(sys.stderr)
+class _WholeLines:
+    """Turns each of tqdm's redrawings into a line, and leaves out one that repeats the last."""
 
-    @contextmanager
-    def step(self, kind: Hashable = None) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self._seconds[kind].append(time.monotonic() - start)
-        self._left[kind] -= 1
-        self._show()
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._last = ""
 
-    def _show(self) -> None:
-        means = {kind: fmean(seconds) for kind, seconds in self._seconds.items()}
-        seconds = sum(count * means.get(kind, max(means.values())) for kind, count in self._left.items())
-        seconds = min(seconds, max(0, self._deadline - time.monotonic()))
-        left = self._left.total()
-        line = f"{self._unit.capitalize()} {self._total - left} of {self._total}"
-        if left:
-            self._line.show(f"{line}, about {duration(seconds)} left")
-        else:
-            self._line.finish(line)
+    def write(self, text: str) -> None:
+        line = text.strip()
+        if line and line != self._last:
+            print(line, file=self._file, flush=True)
+            self._last = line
+
+    def flush(self) -> None:
+        pass
 
 
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

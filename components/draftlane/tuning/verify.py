@@ -2,14 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from draftlane.engines.backends import get_backend
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.config import EngineConfig
 from draftlane.speculation.governor.modes import Mode
-from draftlane.tuning.compare import Answer
+from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Answer
+from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import Launch, serving
+from draftlane.tuning.server import IDLE_TOOL_PARSER, ServeArgs, refuse_frontend_flags, serving
 from draftlane.tuning.verdict import Round, Verdict
 
 log = logging.getLogger(__name__)
@@ -19,49 +25,97 @@ DEEPEST_PIN = 8
 
 
 @dataclass(frozen=True)
-class Workload:
+class VerifyArgs:
+    engine: EngineArgs
     prompts: Sequence[Prompt]
     max_tokens: int
-    batch_size: int
+    concurrency: int
+    tolerance: float | None = None
+    """In nats. None: what the model's precision calls for."""
 
 
-async def verify(speculating: Launch, plain: Launch, workload: Workload, tolerance: float) -> Verdict:
-    batch = min(workload.batch_size, len(workload.prompts))
-    loads = sorted({1, batch})
+async def verify(args: VerifyArgs) -> Verdict:
+    config = _plan(args.engine)
+    speculating, plain = _servers(args, config)
+
     # The drafter goes first: it is the likelier to fail.
     log.info("Starting %s with the drafter", speculating.model)
     async with serving(speculating) as client:
         lane = await only_lane(client)
-        governor = lane.status.workers[0].governor
-        assert governor is not None
-        depth = f"{governor.depth:g}" if governor.mode != Mode.ASIDE else "vLLM's"
-        drafted = {}
-        if governor.mode in (Mode.PER_REQUEST, Mode.UNIFORM):
-            drafted["auto", batch] = await _answers(lane, workload, batch)
-            # Left to itself, the governor may never draft, and would then prove nothing.
-            pinned = min(governor.ceiling, DEEPEST_PIN)
-            await lane.set_depth(pinned)
-            depth = str(pinned)
-        for at_once in loads:
-            drafted[depth, at_once] = await _answers(lane, workload, at_once)
+        args = replace(args, prompts=await prompts_that_fit(lane, args.prompts, args.max_tokens))
+        batch = min(args.concurrency, len(args.prompts))
+        drafted = await _answer_with_drafts(lane, args, batch)
 
     log.info("Starting %s without it", plain.model)
     async with serving(plain) as client:
         plain_lane = await only_lane(client)
-        reference = {at_once: await _answers(plain_lane, workload, at_once) for at_once in loads}
+        reference = {load: await _answer(plain_lane, args, load) for load in sorted({1, batch})}
 
-    def judged(depth: str | None, at_once: int, expected: list[Answer], got: list[Answer]) -> Round:
-        return Round.of(depth, at_once, workload.prompts, expected, got, tolerance)
+    tolerance = _default_tolerance(config) if args.tolerance is None else args.tolerance
+    rounds = tuple(
+        Round.of(depth, load, args.prompts, reference[load], answers, tolerance)
+        for (depth, load), answers in drafted.items()
+    )
+    control = None
+    if batch > 1:
+        control = Round.of(None, batch, args.prompts, reference[1], reference[batch], tolerance)
+    return Verdict(plain.model, str(lane.status.method), lane.status.drafter, tolerance, rounds, control)
 
-    rounds = [judged(depth, at_once, reference[at_once], got) for (depth, at_once), got in drafted.items()]
-    control = judged(None, batch, reference[1], reference[batch]) if batch > 1 else None
-    return Verdict(
-        speculating.model, lane.status.method or "", lane.status.drafter, tolerance, tuple(rounds), control
+
+def _plan(engine: EngineArgs) -> EngineConfig:
+    refuse_frontend_flags(engine.engine_flags)
+    config = get_backend(engine.engine).plan(engine)
+    if config.speculation is None or config.depth == 0:
+        raise UsageError(
+            "Nothing would be drafted, so there is nothing to verify. See --speculate and --depth."
+        )
+    log.info("%s", config.why)
+    return config
+
+
+def _servers(args: VerifyArgs, config: EngineConfig) -> tuple[ServeArgs, ServeArgs]:
+    """With the drafter, and without it."""
+    engine = args.engine
+    has_tools = any(prompt.tools for prompt in args.prompts)
+    no_parser = IDLE_TOOL_PARSER if has_tools else "none"
+    # A parser would hold tokens back from the comparison, so a recipe's is not used.
+    speculating = replace(
+        engine,
+        tool_call_parser=engine.tool_call_parser or no_parser,
+        reasoning_parser=engine.reasoning_parser or "none",
+    )
+    # The plan's flags and environment go to both, so that a recipe's settings are not what gets compared.
+    plain = replace(speculating.without_drafter(), engine_flags=config.engine_flags)
+    return ServeArgs(engine.model, speculating.to_flags()), ServeArgs(
+        engine.model, plain.to_flags(), config.env
     )
 
 
-async def _answers(lane: LaneHandle, workload: Workload, at_once: int) -> list[Answer]:
-    log.info("Answering %d prompts, %d at a time", len(workload.prompts), at_once)
-    return await answer_greedily(
-        lane.client, lane.status.model, workload.prompts, workload.max_tokens, at_once
-    )
+def _default_tolerance(config: EngineConfig) -> float:
+    if VllmFlags.parse(config.engine_flags).text("dtype") in ("float32", "float"):
+        return FLOAT32_TOLERANCE
+    return HALF_TOLERANCE
+
+
+async def _answer_with_drafts(
+    lane: LaneHandle, args: VerifyArgs, batch: int
+) -> dict[tuple[str, int], list[Answer]]:
+    """By depth and concurrency. A drafter's memory is left on: good drafts in later rounds test more."""
+    governor = lane.status.workers[0].governor
+    assert governor is not None
+    depth = "vLLM's" if governor.mode == Mode.ASIDE else f"{governor.depth:g}"
+    answers = {}
+    if governor.mode in (Mode.PER_REQUEST, Mode.UNIFORM):
+        answers["auto", batch] = await _answer(lane, args, batch)
+        # Left to itself, the governor may never draft, and would then prove nothing.
+        pinned = min(governor.ceiling, DEEPEST_PIN)
+        await lane.set_depth(pinned)
+        depth = str(pinned)
+    for load in sorted({1, batch}):
+        answers[depth, load] = await _answer(lane, args, load)
+    return answers
+
+
+async def _answer(lane: LaneHandle, args: VerifyArgs, concurrency: int) -> list[Answer]:
+    log.info("Answering %d prompts, %d at a time", len(args.prompts), concurrency)
+    return await answer_greedily(lane.client, lane.status.model, args.prompts, args.max_tokens, concurrency)

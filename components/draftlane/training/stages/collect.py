@@ -19,12 +19,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from draftlane.engines.vllm.arguments import engine_arguments
 from draftlane.errors import DraftlaneError
 from draftlane.planning.hardware import Hardware
-from draftlane.training.design import LEAST_PROMPTS
-from draftlane.training.order import StageArgs
+from draftlane.training.plan import MIN_PROMPTS
 from draftlane.training.record import Collected
+from draftlane.training.stage_args import StageArgs
 from draftlane.training.stages import cpu, samples
-from draftlane.tuning.progress import StatusLine, duration
-from draftlane.tuning.prompts import Prompt
+from draftlane.tuning.progress import Progress
+from draftlane.tuning.prompts import Prompt, list_places
 
 SHORTEST_CUT = 8
 """The deadline cuts answers off, and what they have is kept. It spares those with fewer tokens than this."""
@@ -37,28 +37,28 @@ class UndraftedScheduler(Scheduler):  # type: ignore[misc]
         pass
 
 
-def run(order: StageArgs, deadline: float, status: StatusLine) -> Collected:
-    incoming = order.folder.work.resolve() / "incoming"
+def run(args: StageArgs, deadline: float, progress: Progress) -> Collected:
+    incoming = args.folder.work.resolve() / "incoming"
     shutil.rmtree(incoming, ignore_errors=True)
     incoming.mkdir()
-    order.folder.states.mkdir(exist_ok=True)
-    return asyncio.run(_collect(order, incoming, deadline, status))
+    args.folder.states.mkdir(exist_ok=True)
+    return asyncio.run(_collect(args, incoming, deadline, progress))
 
 
-async def _collect(order: StageArgs, incoming: Path, deadline: float, status: StatusLine) -> Collected:
-    config = _arguments(order, incoming).create_engine_config(UsageContext.OPENAI_API_SERVER)
+async def _collect(args: StageArgs, incoming: Path, deadline: float, progress: Progress) -> Collected:
+    config = _engine_arguments(args, incoming).create_engine_config(UsageContext.OPENAI_API_SERVER)
     llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
     try:
-        if order.plan.hardware is Hardware.CPU:
-            await llm.collective_rpc(cpu.EngineMend.mend_connector.__name__)
-        return await Collector(llm, order, incoming, deadline, status).run()
+        if args.engine.hardware is Hardware.CPU:
+            await llm.collective_rpc(cpu.WorkerExtension.patch_connector.__name__)
+        return await Collector(llm, args, incoming, deadline, progress).run()
     finally:
         llm.shutdown()
 
 
-def _arguments(order: StageArgs, incoming: Path) -> Any:
-    arguments = engine_arguments(order.plan, incoming)
-    layers = [*order.shape.taps, order.shape.target_layers]
+def _engine_arguments(args: StageArgs, incoming: Path) -> Any:
+    arguments = engine_arguments(args.engine, incoming)
+    layers = [*args.shape.aux_layers, args.shape.target_layers]
     arguments.speculative_config = {
         "method": "extract_hidden_states",
         "num_speculative_tokens": 1,
@@ -72,53 +72,58 @@ def _arguments(order: StageArgs, incoming: Path) -> Any:
     arguments.scheduler_cls = f"{__name__}.{UndraftedScheduler.__name__}"
     arguments.async_scheduling = arguments.enable_prefix_caching = False
     arguments.kv_events_config = None
-    if order.plan.hardware is Hardware.CPU:
-        arguments.worker_extension_cls = f"{cpu.__name__}.{cpu.EngineMend.__name__}"
+    if args.engine.hardware is Hardware.CPU:
+        arguments.worker_extension_cls = f"{cpu.__name__}.{cpu.WorkerExtension.__name__}"
     return arguments
 
 
 class Collector:
     def __init__(
-        self, llm: Any, order: StageArgs, incoming: Path, deadline: float, status: StatusLine
+        self, llm: Any, args: StageArgs, incoming: Path, deadline: float, progress: Progress
     ) -> None:
-        self._llm, self._order, self._incoming = llm, order, incoming
-        self._deadline, self._status = deadline, status
-        self._longest = min(order.scale.longest, llm.model_config.max_model_len)
-        kept = [samples.read(path) for path in order.folder.state_files()]
+        self._llm, self._args, self._incoming = llm, args, incoming
+        self._deadline, self._progress = deadline, progress
+        self._longest = min(args.scale.longest, llm.model_config.max_model_len)
+        kept = [samples.read(path) for path in args.folder.state_files()]
         self._answered = {sample.prompt for sample in kept}
         self._tokens = sum(len(sample.answer) for sample in kept)
-        self._bytes = sum(len(sample.tokens) for sample in kept) * order.shape.bytes_per_token
+        self._bytes = sum(len(sample.tokens) for sample in kept) * args.shape.bytes_per_token
         self._written = self._tokens
         """With the answers in flight."""
-        self._too_long = 0
+        self._too_long: list[str] = []
 
     async def run(self) -> Collected:
-        waiting = (each for each in enumerate(self._order.prompts) if each[0] not in self._answered)
+        waiting = (each for each in enumerate(self._args.prompts) if each[0] not in self._answered)
         async with asyncio.TaskGroup() as clients:
-            for _ in range(self._order.scale.in_flight):
+            for _ in range(self._args.scale.concurrency):
                 clients.create_task(self._answer_each(waiting))
-        room = self._longest - self._order.job.max_tokens
-        too_long = f"{self._too_long} prompts of over {room} tokens were left out" if self._too_long else ""
-        if len(self._answered) < LEAST_PROMPTS:
-            cause = (
-                f"{too_long}; shorten them, or lower --max-tokens" if too_long else "The answers are empty"
-            )
+        summary = f"Answered {len(self._answered):,} prompts"
+        cause = "The answers are empty"
+        if self._too_long:
+            room = self._longest - self._args.job.max_tokens
+            left_out = f"{len(self._too_long)} prompts of over {room} tokens were left out"
+            left_out += f" ({list_places(self._too_long)})"
+            summary += f"; {left_out}"
+            cause = f"{left_out}; shorten them, or lower --max-tokens"
+        if len(self._answered) < MIN_PROMPTS:
             raise DraftlaneError(f"There is nothing to train on. {cause}.")
-        self._status.finish("; ".join(filter(None, (f"Answered {len(self._answered):,} prompts", too_long))))
+        self._progress.finish(summary)
         return Collected(answers=len(self._answered), tokens=self._tokens)
 
     def _is_out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
     def _is_done(self) -> bool:
-        is_spent = self._is_out_of_time() or self._bytes >= self._order.state_bytes
-        return is_spent and len(self._answered) >= LEAST_PROMPTS
+        is_spent = self._is_out_of_time() or self._bytes >= self._args.state_bytes
+        return is_spent and len(self._answered) >= MIN_PROMPTS
 
     async def _answer_each(self, waiting: Iterator[tuple[int, Prompt]]) -> None:
-        while not self._is_done() and (each := next(waiting, None)):
-            number, tokens = each[0], self._tokenize(each[1])
-            if len(tokens) + self._order.job.max_tokens > self._longest:
-                self._too_long += 1
+        for number, prompt in waiting:
+            if self._is_done():
+                return
+            tokens = self._tokenize(prompt)
+            if len(tokens) + self._args.job.max_tokens > self._longest:
+                self._too_long.append(prompt.place)
                 continue
             file = self._incoming / f"{number}.safetensors"
             if await self._answer(number, tokens, file):
@@ -130,14 +135,18 @@ class Collector:
         tokenizer = self._llm.get_tokenizer()
         if prompt.raw:
             return list(tokenizer.encode(prompt.messages[-1]["content"]))
-        template = self._order.job.chat_template
+        template = self._args.job.chat_template
         if not (template or getattr(tokenizer, "chat_template", True)):
             raise DraftlaneError(
                 "The model has no chat template. Give --chat-template or --raw, and a new -o."
             )
         try:
             text = tokenizer.apply_chat_template(
-                list(prompt.messages), chat_template=template, add_generation_prompt=True, tokenize=False
+                list(prompt.messages),
+                tools=list(prompt.tools) or None,
+                chat_template=template,
+                add_generation_prompt=True,
+                tokenize=False,
             )
         except Exception as error:  # A template may raise anything.
             raise DraftlaneError(f"The chat template refuses the prompt at {prompt.place}: {error}") from None
@@ -145,7 +154,7 @@ class Collector:
 
     async def _answer(self, number: int, prompt: list[int], file: Path) -> int:
         """How many tokens it wrote. vLLM saves their states in `file`, even if we hang up."""
-        job, count = self._order.job, 0
+        job, count = self._args.job, 0
         saving = {"include_output_tokens": True, "hidden_states_path": str(file)}
         params = SamplingParams(
             max_tokens=job.max_tokens,
@@ -158,10 +167,7 @@ class Collector:
             async for result in results:
                 self._written += len(result.outputs[0].token_ids) - count
                 count = len(result.outputs[0].token_ids)
-                self._status.show(
-                    f"Answers: {len(self._answered):,}, tokens: {self._written:,}, "
-                    f"at most {duration(max(0, self._deadline - time.monotonic()))} left"
-                )
+                self._progress.show(f"Answers: {len(self._answered):,}, tokens: {self._written:,}")
                 if count >= SHORTEST_CUT and self._is_out_of_time():
                     break
         return count
@@ -171,7 +177,7 @@ class Collector:
         if not saved["hidden_states"].isfinite().all():
             raise DraftlaneError("The target's hidden states overflow. Give --dtype bfloat16.")
         if len(sample.answer):
-            samples.write(self._order.folder.state_file(len(self._answered)), sample, saved["hidden_states"])
+            samples.write(self._args.folder.state_file(len(self._answered)), sample, saved["hidden_states"])
             self._answered.add(number)
             self._tokens += len(sample.answer)
-            self._bytes += len(sample.tokens) * self._order.shape.bytes_per_token
+            self._bytes += len(sample.tokens) * self._args.shape.bytes_per_token

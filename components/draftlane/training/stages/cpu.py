@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import save_file
 
 
-class EngineMend:
+class WorkerExtension:
     """A `worker_extension_cls`: vLLM mixes it into each process that runs the model."""
 
-    def mend_connector(self) -> None:
+    def patch_connector(self) -> None:
         """It would copy the states through a CUDA stream into pinned memory."""
         from vllm.distributed.kv_transfer.kv_connector.v1 import example_hidden_states_connector as module
 
@@ -30,7 +30,7 @@ class EngineMend:
         module.ExampleHiddenStatesConnector._submit_async_write = write_at_once
 
 
-def mend_trainer() -> dict[str, Any]:
+def patch_trainer() -> dict[str, Any]:
     """Points it at the CPU, and returns the settings that avoid kernels which only a GPU has."""
     from speculators.train import checkpointer, trainer
 

@@ -1,70 +1,145 @@
-"""From one record, in any of the common schemas, to a prompt. Pure."""
+"""From one record, in any of the documented layouts, to a prompt. Pure."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator
 from typing import Any
 
-Message = Mapping[str, Any]
+from draftlane.tuning.prompts.messages import is_blank, message, to_message
+from draftlane.tuning.prompts.prompt import Message, Prompt, PromptFile
+from draftlane.tuning.text import BadRecord
 
 CONVERSATION_FIELDS = ("messages", "conversations", "conversation")
 PROMPT_FIELDS = (*CONVERSATION_FIELDS, "prompt", "turns", "instruction", "question", "query", "input", "text")
 """Where a record has several, the first of these counts."""
 
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model", "function_call"), "assistant"),
-    "human": "user",
-    "observation": "tool",
+_INPUT_FIELDS = ("input", "context")
+"""They follow an `instruction`."""
+_SYSTEM_FIELDS = ("system", "instructions", "system_prompt")
+_TOOL_FIELDS = ("tools", "function")
+_NOT_READ_WHEN_RAW = ("system_prompt", *_TOOL_FIELDS)
+_NOT_READ_BY_LEGACY = ("context", *_NOT_READ_WHEN_RAW)
+
+_LABELS = {"id", "category", "model", "method", "url"}
+"""Nobody would expect these in a prompt, so they are left out without a word, like any `*_id`."""
+_SETTINGS = {
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "seed",
+    "temperature",
+    "top_k",
+    "top_p",
 }
-_REQUEST_OPTIONS = {"max_tokens", "max_completion_tokens", "max_output_tokens", "response_format", "seed"}
-_REQUEST_OPTIONS |= {"stop", "temperature", "tool_choice", "tools", "top_k", "top_p"}
+"""They are named although they hold no text. The command that reads the file chooses its own."""
 
 
-@dataclass(frozen=True)
-class Prompt:
-    place: str
-    """Where its file has it, such as "line 3"."""
-    messages: tuple[Message, ...]
-    """In OpenAI's form, up to the last turn that awaits an answer."""
-    raw: bool = False
-    """It is one text to be continued, without a chat template."""
-    category: str | None = None
-
-    def request(self, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The route and the body that ask for its answer."""
-        if self.raw:
-            return "/v1/completions", {"prompt": self.messages[-1]["content"], **options}
-        return "/v1/chat/completions", {"messages": self.messages, **options}
+class EmptyRecord(Exception):
+    """It has no user's text to answer."""
 
 
-class BadRecord(Exception):
-    def __init__(self, place: str, problem: str) -> None:
-        super().__init__(f"{place}: {problem}")
-        self.place, self.problem = place, problem
-
-
-def to_prompt(record: Any, place: str) -> Prompt:
-    fields = _fields(record)
+def to_prompt(record: Any, place: str, file: PromptFile) -> tuple[Prompt, list[str]]:
+    """With the names of what was left out. Raises `BadRecord` or `EmptyRecord`."""
     try:
-        messages = _messages(fields)
+        return _RecordReader(record, file).read(place)
     except ValueError as error:
         raise BadRecord(place, str(error)) from None
-    raw = fields.get("url") == "/v1/completions"
-    if raw and not isinstance(fields.get("prompt"), str):
-        raise BadRecord(place, "a request to /v1/completions needs one text as its `prompt`")
-    category = fields.get("category")
-    return Prompt(place, messages, raw, None if _is_blank(category) else str(category).strip())
 
 
-def unused_options(record: Any) -> set[str]:
-    """The settings of a request that the record has. The command that reads it chooses its own."""
-    return {name for name, value in _fields(record).items() if name in _REQUEST_OPTIONS and value is not None}
+class _RecordReader:
+    """Takes from `_fields` what it uses, so that the rest is what was left out."""
 
+    def __init__(self, record: Any, file: PromptFile) -> None:
+        self._fields = _fields(record)
+        self._wanted: tuple[str, ...] = PROMPT_FIELDS
+        self._left_out: list[str] = []
+        if file.field:
+            self._descend(file.field.strip().lower().removeprefix("body."))  # `_fields` has opened the body.
+        if file.legacy:
+            self._leave_out(_NOT_READ_BY_LEGACY)
+        elif file.raw:
+            self._leave_out(_NOT_READ_WHEN_RAW)
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        {"role", "content"} <= value.keys() or {"from", "value"} <= value.keys()
-    )
+    def read(self, place: str) -> tuple[Prompt, list[str]]:
+        name = self._prompt_field()
+        raw = self._fields.get("url") == "/v1/completions"
+        if raw and not isinstance(self._fields.get("prompt"), str):
+            raise ValueError("a request to /v1/completions needs one text as its `prompt`")
+        messages = self._messages(name, self._fields.pop(name))
+        while messages and messages[-1]["role"] not in ("user", "tool"):
+            messages.pop()
+        if not messages or is_blank(messages[-1]["content"]):
+            raise EmptyRecord
+        if messages[0]["role"] != "system":
+            system = self._take(_SYSTEM_FIELDS)
+            if system is not None:
+                messages.insert(0, message("system", system))
+        prompt = Prompt(place, tuple(messages), raw, () if raw else self._tools())
+        self._leave_out(tuple(self._fields))
+        return prompt, self._left_out
+
+    def _descend(self, path: str) -> None:
+        """An object on the way is read as the record, so that the prompt keeps the fields beside it."""
+        head, _, rest = path.partition(".")
+        if not isinstance(self._fields.get(head), dict):
+            self._wanted = (path,)
+            return
+        inner = _fields(self._fields.pop(head))
+        self._leave_out(tuple(self._fields))
+        self._fields = inner
+        if rest:
+            self._descend(rest)
+
+    def _leave_out(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if _is_worth_naming(name, self._fields.pop(name, None)):
+                self._left_out.append(f"`{name}`")
+
+    def _prompt_field(self) -> str:
+        present = [name for name in self._wanted if name in self._fields]
+        for name in present:
+            if self._fields[name] is not None:
+                return name
+        if present or not self._fields:
+            raise EmptyRecord
+        missing = "no prompt" if self._wanted == PROMPT_FIELDS else f"no `{self._wanted[0]}`"
+        found = ", ".join(self._fields)
+        raise ValueError(f"{missing} here, only {found:.200}; name the prompt's field with --prompt-field")
+
+    def _messages(self, name: str, value: Any) -> list[Message]:
+        if is_blank(value):
+            raise EmptyRecord
+        is_conversation = name in CONVERSATION_FIELDS and self._wanted == PROMPT_FIELDS
+        match value:
+            case str(text) if name == "instruction":
+                inputs = [f"\n\n{each}" for each in self._take_all(_INPUT_FIELDS)]
+                return [message("user", "".join([text, *inputs]))]
+            case str(text) if not is_conversation:
+                return [message("user", text)]
+            case [str() | [dict(), *_] as first_turn, *later] if not is_conversation:
+                if later:  # They would need the model's answers to the first.
+                    self._left_out.append(f"all but the first item of `{name}`")
+                return self._messages(name, first_turn)
+            case [*turns] if all(isinstance(turn, dict) for turn in turns):
+                return [to_message(turn) for turn in turns]
+        wanted = "a list of messages" if is_conversation else "text or a list of messages"
+        raise ValueError(f"`{name}` must be {wanted}, not {value!r:.40}")
+
+    def _tools(self) -> tuple[dict[str, Any], ...]:
+        """In OpenAI's form. A field of that name with something else in it stays among those left out."""
+        for name in _TOOL_FIELDS:
+            tools = _parse_tools(self._fields.get(name))
+            if tools is not None:
+                del self._fields[name]
+                return tuple(map(_openai_tool, tools))
+        return ()
+
+    def _take(self, names: tuple[str, ...]) -> Any:
+        return next(self._take_all(names), None)
+
+    def _take_all(self, names: tuple[str, ...]) -> Iterator[Any]:
+        for name in names:
+            if not is_blank(self._fields.get(name)):
+                yield self._fields.pop(name)
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -72,68 +147,37 @@ def _fields(record: Any) -> dict[str, Any]:
     if not isinstance(record, dict):
         return {"prompt": record}
     fields = {name.strip().lower(): value for name, value in record.items()}
-    return fields | fields["body"] if isinstance(fields.get("body"), dict) else fields
+    if isinstance(fields.get("body"), dict):
+        fields |= fields.pop("body")
+    return fields
 
 
-def _messages(fields: dict[str, Any]) -> tuple[Message, ...]:
-    present = [name for name in PROMPT_FIELDS if fields.get(name) is not None]
-    if not present:
-        found = ", ".join(name for name, value in fields.items() if value is not None) or "nothing"
-        raise ValueError(f"no prompt here, only {found}; name its field `prompt` or `messages`")
-    name = present[0]
-    match fields[name]:
-        case blank if _is_blank(blank):
-            raise ValueError(f"`{name}` is empty; fill it in, or delete the record")
-        case str(text) if name == "instruction" and not _is_blank(fields.get("input")):
-            messages = [_message("user", f"{text}\n\n{fields['input']}")]
-        case str(text) if name not in CONVERSATION_FIELDS:
-            messages = [_message("user", text)]
-        case [str(first), *_] if name not in CONVERSATION_FIELDS:  # Later turns need the model's answers.
-            messages = [_message("user", first)]
-        case [*turns] if all(isinstance(turn, dict) for turn in turns):
-            messages = list(map(_turn, turns))
-        case other:
-            wanted = "a list of messages" if name in CONVERSATION_FIELDS else "text or a list of messages"
-            raise ValueError(f"`{name}` must be {wanted}, not {other!r:.40}")
-    while messages and messages[-1]["role"] not in ("user", "tool"):
-        messages.pop()
-    if not messages or _is_blank(messages[-1]["content"]):
-        raise ValueError(f"`{name}` has no user turn to answer; add one, or delete the record")
-    system = fields.get("system") or fields.get("instructions")
-    if not _is_blank(system) and messages[0]["role"] != "system":
-        messages.insert(0, _message("system", system))
-    return tuple(messages)
+def _is_worth_naming(name: str, value: Any) -> bool:
+    if name in _LABELS or name.endswith("_id") or is_blank(value):
+        return False
+    return name in _SETTINGS or isinstance(value, str | list | dict)
 
 
-def _turn(turn: dict[str, Any]) -> Message:
-    speaker = turn.get("role", turn.get("from"))
-    if (role := _ROLES.get(str(speaker).lower())) is None:
-        raise ValueError(f"a message has the role {speaker!r}; use system, user, assistant or tool")
-    tool_use = {name: turn[name] for name in ("name", "tool_calls", "tool_call_id") if turn.get(name)}
-    content = turn.get("content", turn.get("value"))
-    return {**_message(role, "" if content is None and "tool_calls" in tool_use else content), **tool_use}
+def _parse_tools(value: Any) -> list[dict[str, Any]] | None:
+    """ShareGPT and CSV have them as JSON in a string."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return None
+    if isinstance(value, list) and all(map(_is_function, value)):
+        return value
+    return None
 
 
-def _message(role: str, content: Any) -> Message:
-    if isinstance(content, list):
-        content = "\n".join(map(_text_of_part, content))
-    if not isinstance(content, str):
-        raise ValueError(f"a {role} message must have text as its content, not {content!r:.40}")
-    try:
-        content.encode()
-    except UnicodeEncodeError:
-        raise ValueError(
-            "the text has half of a surrogate pair, as when an emoji is cut; remove it"
-        ) from None
-    return {"role": role, "content": content}
+def _is_function(tool: Any) -> bool:
+    return isinstance(tool, dict) and ("function" in tool or isinstance(tool.get("name"), str))
 
 
-def _text_of_part(part: Any) -> str:
-    match part:
-        case str(text) | {"text": str(text)}:
-            return text
-    raise ValueError(f"only text is supported, not {part!r:.40}")
-
-
-def _is_blank(value: Any) -> bool:
-    return not value.strip() if isinstance(value, str) else value in (None, [])
+def _openai_tool(tool: dict[str, Any]) -> dict[str, Any]:
+    """BFCL, ShareGPT and Responses give the bare function. The API bans the dots in BFCL's names."""
+    if "function" in tool:
+        return tool
+    function = {key: value for key, value in tool.items() if key != "type"}
+    function["name"] = tool["name"].replace(".", "_")
+    return {"type": "function", "function": function}

@@ -1,6 +1,7 @@
 """The three charts for the rows of one target. Each is SVG, or None where the rows lack its figures."""
 
 import io
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ STYLE: Any = {
 }
 WIDTH = 10.5
 PANELS_ACROSS = 4
-MOST_POSITIONS = 16
+MAX_POSITIONS = 16
 _COLOURS = ("#e8590c", "#1c7ed6", "#2f9e44", "#9c36b5", "#0c8599", "#c2255c", "#f59f00", "#5f3dc4")
 _GREY = "#495057"
 
@@ -70,7 +71,7 @@ def acceptance(rows: Sequence[Row]) -> str | None:
     cells = grouped((row for row in rows if (row.concurrency or 0) == lowest), _cell)
     figure, panels = _panels(cells, 0.9 + 0.27 * max(map(len, cells.values())), across=2)
     for axes, cell in panels:
-        width = min(max(len(row.per_position) for row in cell), MOST_POSITIONS)
+        width = min(max(len(row.per_position) for row in cell), MAX_POSITIONS)
         shares = [[*row.per_position, *[float("nan")] * width][:width] for row in cell]
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=1)
         for line, row in enumerate(cell):
@@ -101,7 +102,7 @@ def latency(rows: Sequence[Row]) -> str | None:
     for axes, cell in panels:
         for name, series in grouped(cell, lambda row: row.label).items():
             points = [(row.output_tok_s, row.tpot_ms) for row in series]
-            form = "o--" if series[0].method == PLAIN else "D-" if series[0].n == "auto" else "o-"
+            form = _line_format(series[0])
             axes.plot(*zip(*points, strict=True), form, ms=5, color=colours.get(name, _GREY), label=name)
             for row, point in zip(series, points, strict=True):
                 if row.method == PLAIN:
@@ -113,8 +114,17 @@ def latency(rows: Sequence[Row]) -> str | None:
     return _svg(figure, legend=True)
 
 
+def _line_format(row: Row) -> str:
+    if row.method == PLAIN:
+        return "o--"
+    return "D-" if row.n == "auto" else "o-"
+
+
 def _cell(row: Row) -> str:
-    return ", ".join(filter(None, (row.dataset, f"{row.concurrency} at once" if row.concurrency else "")))
+    parts = [row.dataset] if row.dataset else []
+    if row.concurrency:
+        parts.append(f"{row.concurrency} at once")
+    return ", ".join(parts)
 
 
 def _short(name: str) -> str:
@@ -129,7 +139,7 @@ def _panels(
     cells: dict[str, list[Row]], height: float, across: int = PANELS_ACROSS, sharey: bool = False
 ) -> tuple[Figure, list[tuple[Any, list[Row]]]]:
     across = min(across, len(cells))
-    down = -(-len(cells) // across)
+    down = math.ceil(len(cells) / across)
     figure = Figure(figsize=(WIDTH, height * down + 0.3), layout="constrained")
     grid = list(figure.subplots(down, across, squeeze=False, sharey=sharey).flat)
     for spare in grid[len(cells) :]:

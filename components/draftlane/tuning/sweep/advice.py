@@ -47,9 +47,10 @@ def advise(rows: Sequence[Row]) -> Advice:
 def _nothing_pays(rows: Sequence[Row], closest: list[Row]) -> Advice:
     first = closest[0]
     summary = f"Nothing beats {first.baseline}. The closest is {first.label}, at {_mean(closest):.2f} times."
+    loads = [row.concurrency for row in closest if row.concurrency and _pays(row)]
     if _mean(closest) > 1:
         summary += " That is within the noise; more prompts or rounds may settle it."
-    elif loads := [row.concurrency for row in closest if row.concurrency and _pays(row)]:
+    elif loads:
         summary += f" It pays only at a concurrency of {' and '.join(map(str, loads))}."
     plain = next((row.command for row in rows if row.method == PLAIN), "")
     return Advice(summary, plain or shlex.join(["draftlane", "serve", first.target, "--speculate", "off"]))
@@ -57,7 +58,8 @@ def _nothing_pays(rows: Sequence[Row], closest: list[Row]) -> Advice:
 
 def _break_even(arm: list[Row]) -> tuple[int | None, str]:
     loads = {row.concurrency: row for row in arm if row.concurrency}
-    if not (sure := [load for load, row in loads.items() if _pays(row)]):
+    sure = [load for load, row in loads.items() if _pays(row)]
+    if not sure:
         return None, ""
     last = max(load for load, row in loads.items() if (row.speedup or 0) > 1)
     limit = min((load for load in loads if load > last), default=None)
@@ -78,7 +80,8 @@ def _mean(arm: list[Row]) -> float:
 
 def _pays(row: Row) -> bool:
     """A single trial of ours has no interval, and proves nothing. A published figure is taken at its word."""
-    return ((row.speedup if row.trials is None else row.speedup_low) or 0) > 1
+    assured = row.speedup if row.trials is None else row.speedup_low
+    return assured is not None and assured > 1
 
 
 def _serve(row: Row) -> str:
@@ -87,8 +90,16 @@ def _serve(row: Row) -> str:
     method = next((each for each in Method if each in spelt), None)
     if method is None:
         return ""
-    published = recipes.find(row.target)
-    known = [each.drafter for each in published.recipes if each.method is method] if published else []
-    unnamed = "DRAFTER" if method.has_weights and method is not Method.MTP else None
-    speculate = ":".join(filter(None, (method, row.drafter or next(iter(known), unnamed))))
+    drafter = row.drafter or _published_drafter(row.target, method)
+    speculate = f"{method}:{drafter}" if drafter else str(method)
     return shlex.join(["draftlane", "serve", row.target, "--speculate", speculate, "--depth", str(row.n)])
+
+
+def _published_drafter(target: str, method: Method) -> str | None:
+    published = recipes.find(target)
+    for recipe in published.recipes if published else ():
+        if recipe.method is method:
+            return recipe.drafter
+    if method.has_weights and method is not Method.MTP:
+        return "DRAFTER"
+    return None

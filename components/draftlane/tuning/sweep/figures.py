@@ -17,20 +17,20 @@ def figures(trials: Mapping[int, Trial], baseline: Mapping[int, Trial], is_greed
     pairs = [(trial, baseline[number]) for number, trial in trials.items() if number in baseline]
     own = [trial for trial, _ in pairs] or list(trials.values())
     answers = [answer for trial in own for answer in trial.answers]
-    tally = sum((answer.tally for answer in answers), SpecDecodeStats())
-    decoding = sum(answer.seconds - answer.first_seconds for answer in answers)
+    spec_decode = sum((answer.spec_decode for answer in answers), SpecDecodeStats())
+    decoding = sum(answer.seconds - answer.ttft for answer in answers)
     found: dict[str, Any] = {
         "trials": len(own),
-        "output_tok_s": _rate(own),
-        "ttft_ms": 1000 * median(answer.first_seconds for answer in answers),
+        "output_tok_s": rate(own),
+        "ttft_ms": 1000 * median(answer.ttft for answer in answers),
         "tpot_ms": _share(1000 * decoding, sum(max(answer.tokens - 1, 0) for answer in answers)),
         "chunk_ms": _share(1000 * decoding, sum(max(answer.chunks - 1, 0) for answer in answers)),
-        "mean_accepted_length": tally.mean_accepted_length,
-        "acceptance_rate": _share(tally.accepted, tally.drafted),
-        "per_position": tuple(count / tally.steps for count in tally.accepted_at if count),
+        "mean_accepted_length": spec_decode.mean_accepted_length,
+        "acceptance_rate": _share(spec_decode.accepted, spec_decode.drafted),
+        "per_position": tuple(count / spec_decode.steps for count in spec_decode.accepted_at if count),
     }
     if pairs:
-        found["baseline_tok_s"] = _rate([plain for _, plain in pairs])
+        found["baseline_tok_s"] = rate([plain for _, plain in pairs])
         found["speedup_low"], found["speedup_high"] = interval(pairs)
     if pairs and is_greedy:
         both = [each for trial, plain in pairs for each in zip(trial.answers, plain.answers, strict=True)]
@@ -42,18 +42,26 @@ def interval(pairs: Sequence[tuple[Trial, Trial]]) -> tuple[float, float] | tupl
     """95% for the speed-up, by the jackknife over rounds. It covers both noise and the choice of prompts."""
     if len(pairs) < 2:
         return None, None
-    without_each = [_log_speedup([*pairs[:index], *pairs[index + 1 :]]) for index in range(len(pairs))]
-    freedom = len(pairs) - 1
-    width = _T[max(known for known in _T if known <= freedom)] * math.sqrt(freedom) * pstdev(without_each)
-    return math.exp(_log_speedup(pairs) - width), math.exp(_log_speedup(pairs) + width)
+    width = student_t(len(pairs) - 1) * standard_error(pairs)
+    return math.exp(log_speedup(pairs) - width), math.exp(log_speedup(pairs) + width)
 
 
-def _log_speedup(pairs: Sequence[tuple[Trial, Trial]]) -> float:
+def standard_error(pairs: Sequence[tuple[Trial, Trial]]) -> float:
+    """Of `log_speedup`, by the jackknife."""
+    without_each = [log_speedup([*pairs[:index], *pairs[index + 1 :]]) for index in range(len(pairs))]
+    return math.sqrt(len(pairs) - 1) * pstdev(without_each)
+
+
+def student_t(freedom: int) -> float:
+    return _T[max(known for known in _T if known <= freedom)]
+
+
+def log_speedup(pairs: Sequence[tuple[Trial, Trial]]) -> float:
     ours, theirs = zip(*pairs, strict=True)
-    return math.log(_rate(ours) / _rate(theirs))
+    return math.log(rate(ours) / rate(theirs))
 
 
-def _rate(trials: Sequence[Trial]) -> float:
+def rate(trials: Sequence[Trial]) -> float:
     return max(sum(trial.tokens for trial in trials), 1) / sum(trial.seconds for trial in trials)
 
 

@@ -62,7 +62,7 @@ class Row(BaseModel):
 
     @property
     def drafting(self) -> str:
-        return " ".join(filter(None, (self.method, self.drafter, self.variant)))
+        return " ".join(part for part in (self.method, self.drafter, self.variant) if part)
 
     @property
     def label(self) -> str:

@@ -7,19 +7,22 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from draftlane.cluster.status import LaneStatus
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from draftlane.cluster.status import Depth, LaneStatus
 from draftlane.errors import UsageError
 from draftlane.speculation.governor.modes import Mode
+from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.load import Trial, run_trial
 from draftlane.tuning.progress import Progress
-from draftlane.tuning.sweep.design import Arm, Depth, Step, SweepPlan, usual_depths
-from draftlane.tuning.sweep.engines import BenchmarkTarget
 from draftlane.tuning.sweep.figures import figures
+from draftlane.tuning.sweep.plan import Arm, PlannedTrial, SweepPlan, default_depths
 from draftlane.tuning.sweep.row import PLAIN, Row
+from draftlane.tuning.sweep.target import BenchmarkTarget
 
 log = logging.getLogger(__name__)
 
@@ -27,124 +30,158 @@ WARM_UP_TOKENS = 8
 
 
 @dataclass(frozen=True)
-class Settings:
-    design: SweepPlan
+class SweepConfig:
+    plan: SweepPlan
     dataset: str
     max_tokens: int
     temperature: float = 0.0
     depths: Sequence[Depth] = ()
-    """None given: the usual ones, up to each drafter's ceiling."""
+    """None given: the default ones, up to each drafter's ceiling."""
     side_by_side: bool = True
     deadline: float = math.inf
-    """By `time.monotonic`. Past it, the sweep ends once all arms are level, at the least rounds or more."""
+    """By `time.monotonic`. Past it, the sweep ends once all arms are level, at `min_rounds` or more."""
 
 
 class Sweep:
-    def __init__(self, contenders: Sequence[BenchmarkTarget], settings: Settings) -> None:
-        self._contenders, self._settings = {each.name: each for each in contenders}, settings
-        self._arms = [Arm(each.name, depth) for each in contenders for depth in self._depths(each)]
-        if not self._arms:
+    def __init__(self, targets: Sequence[BenchmarkTarget], config: SweepConfig) -> None:
+        self._targets = {target.name: target for target in targets}
+        self._config = config
+        self._plan = config.plan
+        self._lanes: dict[str, LaneStatus] = {}
+        self._trials: dict[tuple[Arm, int], dict[int, Trial]] = defaultdict(dict)
+        """By arm and concurrency, then by round."""
+
+        arms = [Arm(target.name, depth) for target in targets for depth in self._depths(target)]
+        if not arms:
             raise UsageError("There is no drafter to measure. Name one with --speculate.")
-        if plain := next((each for each in contenders if not each.ceiling), None):
-            self._baseline = Arm(plain.name)
+        plain = [target for target in targets if not target.ceiling]
+        if plain:
+            self._baseline = Arm(plain[0].name)
         else:
             log.warning(
                 "There is no plain lane, so the baseline is depth 0, which still pays for its drafter"
             )
-            self._baseline = Arm(self._arms[0].engine, 0)
-            self._arms = [arm for arm in self._arms if arm != self._baseline]
-        self._lanes: dict[str, LaneStatus] = {}
-        self._trials: dict[tuple[Arm, int], dict[int, Trial]] = defaultdict(dict)
+            self._baseline = Arm(arms[0].target, 0)
+        self._arms = [arm for arm in arms if arm != self._baseline]
 
     async def run(self, record: Callable[[list[Row]], None]) -> None:
-        design = self._settings.design
-        stages = design.stages(self._baseline, self._arms, self._settings.side_by_side)
-        progress = Progress(
-            "trial", [step.concurrency for stage in stages for step in stage], self._settings.deadline
-        )
-        for stage in stages:
-            async with AsyncExitStack() as stack:
-                opened = {}
-                for name in dict.fromkeys(step.arm.engine for step in stage):
-                    log.info("Preparing %s", name if self._contenders[name].ceiling else "the baseline")
-                    opened[name] = await stack.enter_async_context(self._contenders[name].open())
-                    await self._warm_up(name, opened[name])
-                for step in stage:
-                    with progress.step(step.concurrency):
-                        await self._measure(step, opened[step.arm.engine])
-                    record(self.rows())
-                    if time.monotonic() > self._settings.deadline and self._is_level():
-                        return
-
-    def _is_level(self) -> bool:
-        paired = {
-            len(self._trials[arm, each].keys() & self._trials[self._baseline, each].keys())
-            for arm in self._arms
-            for each in self._settings.design.concurrencies
-        }
-        return len(paired) == 1 and min(paired) >= self._settings.design.least_rounds
+        async with AsyncExitStack() as stack:
+            baseline = await self._open(self._baseline.target, stack)
+            await self._drop_long_prompts(baseline)
+            await self._warm_up(baseline)
+            lanes = {self._baseline.target: baseline}
+            stages = self._plan.stages(self._baseline, self._arms, self._config.side_by_side)
+            deadline = self._config.deadline
+            with logging_redirect_tqdm(), Progress("Trial", sum(map(len, stages)), deadline) as progress:
+                for stage in stages:
+                    await self._load(stage, lanes, stack)
+                    progress.unpause()  # Loading says nothing of the time that trials take.
+                    for trial in stage:
+                        await self._measure(trial, lanes[trial.arm.target])
+                        progress.update()
+                        record(self.rows())
+                        if time.monotonic() > deadline and self._is_level():
+                            return
 
     def rows(self) -> list[Row]:
         return [
             self._row(arm, concurrency)
-            for concurrency in self._settings.design.concurrencies
+            for concurrency in self._plan.concurrencies
             for arm in (self._baseline, *self._arms)
             if self._trials[arm, concurrency]
         ]
 
-    def _depths(self, contender: BenchmarkTarget) -> Sequence[Depth]:
-        if not contender.ceiling:
+    def _is_level(self) -> bool:
+        paired_rounds = {
+            len(self._trials[arm, load].keys() & self._trials[self._baseline, load].keys())
+            for arm in self._arms
+            for load in self._plan.concurrencies
+        }
+        return len(paired_rounds) == 1 and min(paired_rounds) >= self._plan.min_rounds
+
+    def _depths(self, target: BenchmarkTarget) -> Sequence[Depth]:
+        if not target.ceiling:
             return ()
-        if beyond := [each for each in self._settings.depths if each != "auto" and each > contender.ceiling]:
-            raise UsageError(
-                f"{contender.name} drafts at most {contender.ceiling}. Leave out depth {beyond[0]}."
-            )
-        return self._settings.depths or usual_depths(contender.ceiling)
+        for depth in self._config.depths:
+            if depth != "auto" and depth > target.ceiling:
+                raise UsageError(f"{target.name} drafts at most {target.ceiling}. Leave out depth {depth}.")
+        return self._config.depths or default_depths(target.ceiling)
 
-    async def _warm_up(self, name: str, opened: LaneHandle) -> None:
-        """With the longest prompts, so that one that does not fit fails now."""
-        client, lane = opened.client, opened.status
-        self._lanes[name] = lane
-        governor = lane.workers[0].governor
-        is_swept = any(arm.engine == name and arm.depth != "auto" for arm in self._arms)
-        if is_swept and governor and governor.mode in (Mode.FIXED, Mode.ASIDE):
+    async def _load(
+        self, stage: list[PlannedTrial], lanes: dict[str, LaneHandle], stack: AsyncExitStack
+    ) -> None:
+        """Leaves in `lanes` those that the stage needs, and no others."""
+        names = dict.fromkeys(trial.arm.target for trial in stage)
+        if lanes.keys() - names:
+            await stack.aclose()
+            lanes.clear()
+        for name in names:
+            if name not in lanes:
+                lanes[name] = await self._open(name, stack)
+                await self._warm_up(lanes[name])
+
+    async def _open(self, name: str, stack: AsyncExitStack) -> LaneHandle:
+        target = self._targets[name]
+        log.info("Preparing %s", name if target.ceiling else "the baseline")
+        lane = await stack.enter_async_context(target.open())
+        self._lanes[name] = lane.status
+        governor = lane.status.workers[0].governor
+        is_pinned = any(arm.target == name and arm.depth != "auto" for arm in self._arms)
+        if is_pinned and governor and governor.mode in (Mode.FIXED, Mode.ASIDE):
             raise UsageError(f"The depth of {name} cannot change. {governor.reason} Give --depth auto.")
-        design = self._settings.design
-        count = max(design.concurrencies)
-        longest = sorted(design.prompts, key=lambda prompt: -len(str(prompt.messages)))[:count]
-        await run_trial(client, longest, count, self._options(lane) | {"max_tokens": WARM_UP_TOKENS})
+        return lane
 
-    async def _measure(self, step: Step, opened: LaneHandle) -> None:
-        client, lane = opened.client, opened.status
-        if step.arm.depth is not None:
-            await opened.set_depth(step.arm.depth)
-        prompts = self._settings.design.prompts_of(step)
-        trial = await run_trial(client, prompts, step.concurrency, self._options(lane))
-        self._trials[step.arm, step.concurrency][step.round] = trial
+    async def _drop_long_prompts(self, lane: LaneHandle) -> None:
+        """For all arms alike, so that trials still compare in pairs."""
+        contexts = [target.context_length for target in self._targets.values() if target.context_length]
+        shortest = min(contexts, default=None)
+        prompts = await prompts_that_fit(lane, self._plan.prompts, self._config.max_tokens, shortest)
+        self._plan = replace(self._plan, prompts=prompts)
 
-    def _options(self, lane: LaneStatus) -> dict[str, Any]:
+    async def _warm_up(self, lane: LaneHandle) -> None:
+        """At the highest load, with the longest prompts."""
+        count = max(self._plan.concurrencies)
+        longest = sorted(self._plan.prompts, key=lambda prompt: -len(str(prompt.messages)))[:count]
+        options = self._options(lane) | {"max_tokens": WARM_UP_TOKENS}
+        await run_trial(lane.client, longest, count, options, salted=True)
+
+    async def _measure(self, trial: PlannedTrial, lane: LaneHandle) -> None:
+        if trial.arm.depth is not None:
+            await lane.set_depth(trial.arm.depth)
+        prompts = self._plan.prompts_of(trial)
+        result = await run_trial(lane.client, prompts, trial.concurrency, self._options(lane), salted=True)
+        self._trials[trial.arm, trial.concurrency][trial.round] = result
+
+    def _options(self, lane: LaneHandle) -> dict[str, Any]:
         return {
-            "model": lane.model,
-            "max_tokens": self._settings.max_tokens,
-            "temperature": self._settings.temperature,
-            "speculation": {"report": True, "lane": lane.lane},
+            "model": lane.status.model,
+            "max_tokens": self._config.max_tokens,
+            "temperature": self._config.temperature,
+            "speculation": {"report": True, "lane": lane.status.lane},
         }
 
     def _row(self, arm: Arm, concurrency: int) -> Row:
-        lane, is_baseline = self._lanes[arm.engine], arm == self._baseline
+        lane = self._lanes[arm.target]
         trials, baseline = self._trials[arm, concurrency], self._trials[self._baseline, concurrency]
-        drafting = [(each.method, each.drafter) for each in self._lanes.values()]
-        has_twin = drafting.count((lane.method, lane.drafter)) > 1
         return Row(
             target=lane.model,
-            method=PLAIN if is_baseline else str(lane.method),
-            dataset=self._settings.dataset,
+            method=PLAIN if arm == self._baseline else str(lane.method),
+            dataset=self._config.dataset,
             n=arm.depth or 0,
             concurrency=concurrency,
             drafter=lane.drafter or "",
-            variant=arm.engine if has_twin else "",
+            variant=self._variant(arm.target),
             baseline="no drafter" if self._baseline.depth is None else "depth 0",
             engine=lane.workers[0].engine,
-            command=shlex.join(self._contenders[arm.engine].command(arm.depth)),
-            **figures(trials, baseline, is_greedy=not self._settings.temperature),
+            command=shlex.join(self._targets[arm.target].command(arm.depth)),
+            **figures(trials, baseline, is_greedy=not self._config.temperature),
         )
+
+    def _variant(self, name: str) -> str:
+        """The target's whole name, where its method, drafter and variant do not tell it from another."""
+        keys = {
+            each: (lane.method, lane.drafter, self._targets[each].variant)
+            for each, lane in self._lanes.items()
+        }
+        has_twin = list(keys.values()).count(keys[name]) > 1
+        return name if has_twin else self._targets[name].variant

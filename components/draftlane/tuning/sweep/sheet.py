@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from draftlane.tuning.prompts.formats import decode
-from draftlane.tuning.prompts.records import BadRecord
-from draftlane.tuning.sweep.row import FORMAT_VERSION, Row
+from draftlane.tuning.sweep.row import FORMAT_VERSION, PLAIN, Row
+from draftlane.tuning.text import BadRecord, decode
 
 _NEEDED = ("target", "method", "n", "output_tok_s", "baseline_tok_s")
 _TEXT = {name for name, field in Row.model_fields.items() if field.annotation is str}
+_NUMBERS = [name for name in Row.model_fields if name not in {*_TEXT, "per_position"}]
 _SMALL = ("mean_accepted_length", "acceptance_rate", "agreement", "speedup_low", "speedup_high")
 """These never reach a thousand, so a mark in them is the decimal one."""
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -45,31 +45,53 @@ def from_csv(data: bytes) -> list[Row]:
     return [_row(place, record, decimal) for place, record in records]
 
 
+def is_sweep(data: bytes) -> bool:
+    """It has a sweep's header, whatever the state of its rows."""
+    try:
+        _header(decode(data).splitlines())
+    except BadRecord:
+        return False
+    return True
+
+
 def _decimal_mark(records: list[dict[str, str]]) -> str | None:
     """The first that cannot be a mark between groups of digits. None if the file does not tell."""
     for record in records:
-        for name in [name for name in Row.model_fields if name not in {*_TEXT, "per_position"}]:
-            found = re.search(r"([.,])\d+\D*$", cell := record.get(name, ""))
-            if found and (name in _SMALL or not re.fullmatch(rf"[1-9]\d{{0,2}}(\{found[1]}\d{{3}})+", cell)):
-                return found[1]
+        for name in _NUMBERS:
+            cell = record.get(name, "")
+            last_mark = re.search(r"([.,])\d+\D*$", cell)
+            if last_mark is None:
+                continue
+            may_be_grouped = re.fullmatch(rf"[1-9]\d{{0,2}}(\{last_mark[1]}\d{{3}})+", cell)
+            if name in _SMALL or not may_be_grouped:
+                return last_mark[1]
     return None
 
 
 def _records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
     lines = io.StringIO(text).readlines()
     start, delimiter, names = _header(lines)
-    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    place = f"line {start + 2}"
     try:
         for row in rows:
-            place, cells = f"line {start + 1 + rows.line_num}", [cell.strip() for cell in row]
+            cells = [cell.strip() for cell in row]
+            if any(_holds_rows(cell, delimiter, names) for cell in cells):
+                raise BadRecord(place, "a quote is not closed, so one cell runs over the next rows; close it")
             if any(cells[len(names) :]):
                 if (delimiter, names[-1]) != (";", "per_position"):
                     raise BadRecord(place, f"more cells than the header's {len(names)}; check its quotes")
                 cells[len(names) - 1 :] = [";".join(cells[len(names) - 1 :])]
             if any(cells) and list(map(_name, cells[: len(names)])) != names:
                 yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            place = f"line {start + 2 + rows.line_num}"
     except csv.Error as error:
-        raise BadRecord(f"line {start + 1 + rows.line_num}", f"bad quoting ({error})") from None
+        raise BadRecord(place, f'bad quoting ({error}); close the quote, and double each " within') from None
+
+
+def _holds_rows(cell: str, delimiter: str, names: list[str]) -> bool:
+    """Two stray quotes are valid CSV. They then enclose a line break and the delimiters of a whole row."""
+    return "\n" in cell and cell.count(delimiter) >= len(names) - 1
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
@@ -92,14 +114,16 @@ def _name(cell: str) -> str:
 
 
 def _row(place: str, record: dict[str, str], decimal: str | None) -> Row:
-    for name in ("output_tok_s", "baseline_tok_s") if decimal is None else ():
-        if re.fullmatch(r"\d+[.,]\d{3}", cell := record.get(name, "")):
+    for name in ("output_tok_s", "baseline_tok_s"):
+        cell = record.get(name, "")
+        if decimal is None and re.fullmatch(r"\d+[.,]\d{3}", cell):
             raise BadRecord(
                 place, f"`{name}` is {cell!r}, which can be read two ways; add a 0, or drop the mark"
             )
     decimal = decimal or "."
     values = {name: _value(name, cell, decimal) for name, cell in record.items() if name in Row.model_fields}
-    if isinstance(version := values.get("version"), float) and version > FORMAT_VERSION:
+    version = values.get("version")
+    if isinstance(version, float) and version > FORMAT_VERSION:
         problem = (
             f"the format is {version:g}, and this release reads up to {FORMAT_VERSION}; upgrade Draftlane"
         )
@@ -114,6 +138,8 @@ def _row(place: str, record: dict[str, str], decimal: str | None) -> Row:
 
 
 def _value(name: str, cell: str, decimal: str) -> Any:
+    if name == "method" and cell.lower() == PLAIN:
+        return PLAIN
     if name in _TEXT:
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
     if name == "per_position":  # A spreadsheet takes one value for a number, and several for text.

@@ -1,6 +1,8 @@
 """What a run trains, on which prompts, and what that takes in time and disk. Pure."""
 
+import hashlib
 import json
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +18,12 @@ METHODS = (Method.EAGLE3, Method.DFLASH, Method.DSPARK)
 
 ENDS_AT = {"collect": 0.45, "train": 0.83, "measure": 0.98}
 """As a share of the budget. What one stage leaves goes to the next."""
-MOST_EPOCHS = 12
+MAX_EPOCHS = 12
 """Past this a drafter only learns its few answers by heart."""
-LEAST_PROMPTS = 2
+MIN_PROMPTS = 2
 """On each side of the split."""
+PINNED_DEPTH = 3
+"""At which the new drafter is measured."""
 
 _WARM_UP = 0.05
 _STATE_BYTES = 2
@@ -35,17 +39,37 @@ class Scale:
     longest: int
     """In tokens, of a prompt with its answer."""
     batch_tokens: int
-    in_flight: int
+    concurrency: int
     draft_vocabulary: int
     block_layers: int
     """Of a drafter that writes whole blocks. EAGLE-3 has one."""
-    unrolled: int
-    """How many of its own steps EAGLE-3 is trained through."""
+    ttt_steps: int
+    """How many of its own steps EAGLE-3 is trained through (training-time test)."""
 
 
 # A CPU sees about a hundred thousand tokens, and does best with many small steps of a small drafter.
-ON_A_CPU = Scale(45, 16, 256, 2048, 768, 64, 4096, 1, 2)
-ON_A_GPU = Scale(120, 64, 1024, 8192, 8192, 256, 32_000, 5, 3)
+ON_A_CPU = Scale(
+    minutes=45,
+    held_out=16,
+    max_tokens=256,
+    longest=2048,
+    batch_tokens=768,
+    concurrency=64,
+    draft_vocabulary=4096,
+    block_layers=1,
+    ttt_steps=2,
+)
+ON_A_GPU = Scale(
+    minutes=120,
+    held_out=64,
+    max_tokens=1024,
+    longest=8192,
+    batch_tokens=8192,
+    concurrency=256,
+    draft_vocabulary=32_000,
+    block_layers=5,
+    ttt_steps=3,
+)
 
 
 def scale_for(hardware: Hardware) -> Scale:
@@ -53,11 +77,9 @@ def scale_for(hardware: Hardware) -> Scale:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Of the drafter."""
-
-    taps: tuple[int, ...]
-    """The target's layers whose inputs it reads."""
+class DrafterShape:
+    aux_layers: tuple[int, ...]
+    """The target's auxiliary hidden-state layers, whose inputs it reads."""
     target_layers: int
     width: int
     layers: int
@@ -66,30 +88,30 @@ class Shape:
 
     @property
     def bytes_per_token(self) -> int:
-        """The taps, and the last hidden state, from which the trainer works out the target's logits."""
-        return (len(self.taps) + 1) * self.width * _STATE_BYTES
+        """The auxiliary states and the last one, from which the trainer works out the target's logits."""
+        return (len(self.aux_layers) + 1) * self.width * _STATE_BYTES
 
     @property
     def checkpoint_bytes(self) -> int:
         """Two checkpoints with their optimiser states, and the result."""
         frozen = (self.target_vocabulary + self.vocabulary) * self.width
-        trained = (20 * self.layers + len(self.taps)) * self.width**2
+        trained = (20 * self.layers + len(self.aux_layers)) * self.width**2
         return (3 * frozen + 7 * trained) * _STATE_BYTES
 
 
-def shape_for(target: Checkpoint, method: Method, scale: Scale) -> Shape:
+def shape_for(target: Checkpoint, method: Method, scale: Scale) -> DrafterShape:
     layers, width, vocabulary = target.layers, target.hidden_size, target.vocab_size
     if not (layers and width and vocabulary):
         raise UsageError(f"{target.name} has no config.json with its sizes. Use a Hugging Face checkpoint.")
     if layers < 4:
         raise UsageError(f"{target.name} has {layers} layers, and a drafter reads three inner ones.")
-    taps = (2, layers // 2, layers - 3) if layers >= 8 else (1, layers // 2, layers - 1)
+    aux_layers = (2, layers // 2, layers - 3) if layers >= 8 else (1, layers // 2, layers - 1)
     depth = scale.block_layers if method.drafts_blocks else 1
-    return Shape(taps, layers, width, depth, min(scale.draft_vocabulary, vocabulary), vocabulary)
+    return DrafterShape(aux_layers, layers, width, depth, min(scale.draft_vocabulary, vocabulary), vocabulary)
 
 
 def split(
-    prompts: Sequence[Prompt], held_out: Sequence[Prompt] | None, most: int
+    prompts: Sequence[Prompt], held_out: Sequence[Prompt] | None, limit: int
 ) -> tuple[list[Prompt], list[Prompt]]:
     """Those to train on and those to measure on, which share no prompt.
 
@@ -97,21 +119,29 @@ def split(
     """
     pool = _shuffled(prompts)
     if held_out is None:
-        kept = dict(list(pool.items())[: min(most, max(LEAST_PROMPTS, len(pool) // 10))])
+        kept = dict(list(pool.items())[: min(limit, max(MIN_PROMPTS, len(pool) // 10))])
     else:
         kept = _shuffled(held_out)
     training = [prompt for text, prompt in pool.items() if text not in kept]
-    if min(len(training), len(kept)) < LEAST_PROMPTS:
+    if min(len(training), len(kept)) < MIN_PROMPTS:
         raise UsageError(
             f"That leaves {len(training)} different prompts to train on and {len(kept)} to measure on. "
-            f"Each takes at least {LEAST_PROMPTS}, and a useful drafter takes hundreds."
+            f"Each takes at least {MIN_PROMPTS}, and a useful drafter takes hundreds."
         )
-    return training, list(kept.values())[:most]
+    return training, list(kept.values())[:limit]
 
 
 def text_of(prompt: Prompt) -> str:
     """Equal for prompts that the target cannot tell apart."""
-    return json.dumps([prompt.raw, prompt.messages], sort_keys=True)
+    parts: list[object] = [prompt.raw, prompt.messages]
+    if prompt.tools:
+        parts.append(prompt.tools)
+    return json.dumps(parts, sort_keys=True)
+
+
+def digest(prompts: Sequence[Prompt]) -> str:
+    """It is stored in `training.json`, so neither this nor `text_of` may change."""
+    return hashlib.sha256("\n".join(map(text_of, prompts)).encode()).hexdigest()[:16]
 
 
 def _shuffled(prompts: Sequence[Prompt]) -> dict[str, Prompt]:
@@ -120,7 +150,7 @@ def _shuffled(prompts: Sequence[Prompt]) -> dict[str, Prompt]:
     return dict(distinct)
 
 
-def most_state_bytes(prompts: Sequence[Prompt], max_tokens: int, shape: Shape) -> int:
+def max_state_bytes(prompts: Sequence[Prompt], max_tokens: int, shape: DrafterShape) -> int:
     """If there is time for every prompt, and every answer is as long as it may be."""
     tokens = sum(len(text_of(prompt)) // _CHARACTERS_PER_TOKEN + max_tokens for prompt in prompts)
     return tokens * shape.bytes_per_token
@@ -135,17 +165,17 @@ def learning_rate_share(progress: float) -> float:
     return max(0.01, min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)))
 
 
-def trainer_settings(method: Method, shape: Shape, scale: Scale, longest: int) -> dict[str, Any]:
+def trainer_settings(method: Method, shape: DrafterShape, scale: Scale, longest: int) -> dict[str, Any]:
     """By the names of `speculators`. A batch holds whole answers, so it is no shorter than the longest."""
-    batch_tokens = max(scale.batch_tokens, -(-longest // 128) * 128)
+    batch_tokens = max(scale.batch_tokens, math.ceil(longest / 128) * 128)
     return {
         "speculator_type": str(method),
-        "target_layer_ids": list(shape.taps),
+        "target_layer_ids": list(shape.aux_layers),
         "num_layers": shape.layers,
         "full_attention_indices": list(range(shape.layers)),
         "draft_vocab_size": shape.vocabulary,
         "total_seq_len": batch_tokens,
-        "ttt_steps": scale.unrolled,
+        "ttt_steps": scale.ttt_steps,
         "block_size": 8,
         "max_anchors": batch_tokens // 8,
         "scheduler_type": "none",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from draftlane.planning.config import EngineConfig
-from draftlane.training.design import Scale, Shape
 from draftlane.training.folder import Folder
+from draftlane.training.plan import DrafterShape, Scale
 from draftlane.training.record import Job
 from draftlane.tuning.prompts import Prompt
 
@@ -14,9 +14,9 @@ from draftlane.tuning.prompts import Prompt
 class StageArgs:
     job: Job
     folder: Folder
-    plan: EngineConfig
+    engine: EngineConfig
     """Of the target alone."""
-    shape: Shape
+    shape: DrafterShape
     scale: Scale
     prompts: Sequence[Prompt]
     state_bytes: int

@@ -14,10 +14,10 @@ SETTINGS = {
 }
 
 
-def give(drafter: Any) -> None:
+def apply(drafter: Any) -> None:
     with torch.no_grad():
         _attend_to_self(drafter.layers[0].self_attn)
-        _doubt(drafter.norm.weight, drafter.lm_head.weight)
+        _soften_logits(drafter.norm.weight, drafter.lm_head.weight)
 
 
 def _attend_to_self(attention: Any) -> None:
@@ -31,7 +31,7 @@ def _attend_to_self(attention: Any) -> None:
     attention.q_proj.weight.copy_(by_head.repeat_interleave(attention.num_key_value_groups, 0).flatten(0, 1))
 
 
-def _doubt(final_norm: Any, head: Any) -> None:
+def _soften_logits(final_norm: Any, head: Any) -> None:
     """Through the target's own head, random states give confident and wrong logits."""
     spread = (head - head.mean(0)).norm(dim=1).mean().item()
     final_norm.fill_(min(1.0, LOGIT_SPREAD / spread))

@@ -1,61 +1,63 @@
-"""What a sweep measures: servers that it starts itself, or the lanes of a running deployment."""
+"""The lanes of a running deployment, as a sweep measures them."""
 
 import asyncio
 import logging
 import shlex
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from draftlane.client import Client
-from draftlane.cluster.status import LaneStatus, PolicyStatus
+from draftlane.cluster.status import Depth, LaneStatus, PolicyStatus
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.speculation.methods import Method
-from draftlane.tuning.lanes import POLICY_SECONDS, LaneHandle, only_lane
-from draftlane.tuning.server import Launch, serving
-from draftlane.tuning.sweep.design import Depth
+from draftlane.tuning.lanes import POLICY_SECONDS, LaneHandle
+from draftlane.tuning.sweep.target import BenchmarkTarget
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class BenchmarkTarget:
-    name: str
-    ceiling: int
-    """0 without a drafter."""
-    open: Callable[[], AbstractAsyncContextManager[LaneHandle]]
-    command: Callable[[Depth | None], list[str]]
-    """What an operator would type to serve this way."""
+class Deployment:
+    url: str
+    api_key: str | None = None
+    model: str | None = None
+    """Needed only where several are served."""
 
 
-@asynccontextmanager
-async def launched(launch: Launch) -> AsyncIterator[LaneHandle]:
-    async with serving(launch) as client:
-        yield await only_lane(client)
-
-
-async def deployed(client: Client, model: str | None, names: Sequence[str]) -> list[BenchmarkTarget]:
-    """The model's lanes. With `names`, only those, and the plain ones."""
-    lanes = [lane for lane in (await client.status()).lanes if lane.ready and lane.workers]
-    models = sorted({lane.model for lane in lanes})
-    if not models:
-        raise DraftlaneError("No worker is ready there. See `draftlane status`.")
-    if model not in models and (model or len(models) > 1):
-        raise UsageError(f"Name one of the served models: {', '.join(models)}.")
-    lanes = [lane for lane in lanes if lane.model == (model or models[0])]
-    known = {name for lane in lanes for name in (lane.lane, lane.method)}
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(
-            f"No lane is called {unknown[0]}. There are: {', '.join(lane.lane for lane in lanes)}."
-        )
+async def deployed_targets(client: Client, model: str | None, names: Sequence[str]) -> list[BenchmarkTarget]:
+    """The model's lanes. With `names`, of lanes or methods, only those and the plain ones."""
+    lanes = _of_model((await client.status()).lanes, model)
+    for name in names:
+        if not any(name in (lane.lane, lane.method) for lane in lanes):
+            raise UsageError(
+                f"No lane is called {name}. There are: {', '.join(lane.lane for lane in lanes)}."
+            )
+    if names:
+        lanes = [lane for lane in lanes if lane.method is None or lane.lane in names or lane.method in names]
     return [
         BenchmarkTarget(
-            lane.lane, _ceiling(lane), partial(_borrowed, client, lane), partial(_serve_at, client, lane)
+            name=lane.lane,
+            ceiling=_ceiling(lane),
+            open=partial(_borrowed, client, lane),
+            command=partial(_serve_at, client, lane),
+            context_length=lane.context_length,
         )
         for lane in lanes
-        if not (names and lane.method) or {lane.lane, lane.method} & set(names)
     ]
+
+
+def _of_model(lanes: list[LaneStatus], model: str | None) -> list[LaneStatus]:
+    ready = [lane for lane in lanes if lane.ready and lane.workers]
+    models = sorted({lane.model for lane in ready})
+    if not models:
+        raise DraftlaneError("No worker is ready there. See `draftlane status`.")
+    if model is None and len(models) == 1:
+        return ready
+    if model not in models:
+        raise UsageError(f"Name one of the served models: {', '.join(models)}.")
+    return [lane for lane in ready if lane.model == model]
 
 
 @asynccontextmanager
@@ -65,7 +67,7 @@ async def _borrowed(client: Client, status: LaneStatus) -> AsyncIterator[LaneHan
     if status.method is None:
         yield lane
         return
-    if status.method == Method.SUFFIX:
+    if status.method == Method.SUFFIX:  # Unlike the n-gram drafter, it ignores each trial's `cache_salt`.
         log.warning(
             "Lane %s drafts from its earlier answers, so repeated prompts will flatter it", status.lane
         )
@@ -101,7 +103,5 @@ def _policy_command(client: Client, lane: LaneStatus) -> list[str]:
 
 
 def _serve_at(client: Client, lane: LaneStatus, depth: Depth | None) -> list[str]:
-    return [
-        *_policy_command(client, lane),
-        *(["--weight", "1"] if depth is None else ["--depth", str(depth)]),
-    ]
+    setting = ["--weight", "1"] if depth is None else ["--depth", str(depth)]
+    return [*_policy_command(client, lane), *setting]

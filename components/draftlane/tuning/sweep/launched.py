@@ -1,0 +1,156 @@
+"""The servers that a sweep starts itself: one with no drafter, and one for each drafter."""
+
+import json
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import psutil
+
+from draftlane.cluster.status import Depth
+from draftlane.engines.backends import get_backend
+from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.args import EngineArgs
+from draftlane.planning.config import PreflightResult
+from draftlane.planning.hardware import GIB, Hardware
+from draftlane.speculation.methods import Method, Speculation
+from draftlane.tuning.lanes import LaneHandle, only_lane
+from draftlane.tuning.server import IDLE_TOOL_PARSER, ServeArgs, refuse_frontend_flags, serving
+from draftlane.tuning.sweep.run import SweepConfig
+from draftlane.tuning.sweep.target import BenchmarkTarget
+
+log = logging.getLogger(__name__)
+
+MIXED = "--mix-ngram"
+"""The `variant` of a model drafter that has the n-gram drafter beside it."""
+
+
+def launched_targets(
+    engine: EngineArgs, drafters: Sequence[str], config: SweepConfig
+) -> tuple[list[BenchmarkTarget], SweepConfig]:
+    """The baseline and each drafter, and `config` with whether they can all be loaded at once.
+
+    A drafter is a value of `--speculate`, or vLLM's JSON. With none, all that fit the model are taken.
+    A model drafter is also measured with `--mix-ngram`, if `engine` has that or no drafter is named.
+    """
+    refuse_unshared_flags(engine)
+    preflight = get_backend(engine.engine).check(engine.without_drafter())
+    has_tools = any(prompt.tools for prompt in config.plan.prompts)
+    needs_parser = has_tools and preflight.config.tool_call_parser in (None, "none")
+    targets = _Targets(
+        engine,
+        deepest=max((depth for depth in config.depths if depth != "auto"), default=0),
+        tool_call_parser=IDLE_TOOL_PARSER if needs_parser else engine.tool_call_parser,
+    )
+    for drafter in dict.fromkeys(drafters or preflight.candidates):
+        args = _with_drafter(engine, drafter)
+        with _left_out_on_error(drafter, is_required=bool(drafters)):
+            speculation = targets.add(args)
+            if speculation and speculation.method.has_weights and (engine.mix_ngram or not drafters):
+                with _left_out_on_error(f"{drafter} {MIXED}", is_required=bool(drafters)):
+                    targets.add(replace(args, mix_ngram=True))
+    if engine.mix_ngram and not any(target.variant for target in targets.found):
+        raise UsageError("No model drafter here can take --mix-ngram. Name one with --speculate, or drop it.")
+    side_by_side = engine.engine == "sim" or _fit_together(len(targets.found), preflight)
+    return targets.found, replace(config, side_by_side=side_by_side)
+
+
+def refuse_unshared_flags(engine: EngineArgs) -> None:
+    """Those that cannot go to every server."""
+    refuse_frontend_flags(engine.engine_flags)
+    flags = VllmFlags.parse(engine.engine_flags)
+    for name in ("ngram-memory", "mix-ngram"):
+        if name in flags:
+            raise UsageError(f"This command does not measure --{name}; drop it until you serve.")
+    for name in ("speculative-config", "spec-method", "spec-model"):
+        if name in flags:
+            raise UsageError(
+                f"--{name} would give the baseline a drafter too. `tune` takes its JSON as --speculate."
+            )
+
+
+class _Targets:
+    """Each is measured with flags that may differ from those of the command that is recommended for it."""
+
+    def __init__(self, engine: EngineArgs, deepest: int, tool_call_parser: str | None) -> None:
+        self._deepest = deepest
+        self._tool_call_parser = tool_call_parser
+        plain = engine.without_drafter()
+        self.found = [BenchmarkTarget("off", 0, self._opener(plain), partial(_serve_command, plain))]
+
+    def add(self, args: EngineArgs) -> Speculation | None:
+        """Unless `args` has a ceiling, it is raised to the deepest depth of the sweep."""
+        config = get_backend(args.engine).plan(args)
+        speculation = config.speculation
+        if speculation is None:
+            return None
+        if speculation.max_depth < self._deepest and args.max_depth is None:
+            return self.add(replace(args, max_depth=self._deepest))
+        variant = MIXED if args.mix_ngram else ""
+        target = BenchmarkTarget(
+            name=f"{args.speculate or args.speculative_config} {variant}".strip(),
+            ceiling=speculation.max_depth,
+            open=self._opener(_without_memory(args, speculation)),
+            command=partial(_serve_command, args),
+            context_length=config.drafter_context,
+            variant=variant,
+        )
+        self.found.append(target)
+        return speculation
+
+    def _opener(self, args: EngineArgs) -> Callable[[], AbstractAsyncContextManager[LaneHandle]]:
+        return partial(_open, replace(args, tool_call_parser=self._tool_call_parser))
+
+
+@contextmanager
+def _left_out_on_error(name: str, is_required: bool) -> Iterator[None]:
+    try:
+        yield
+    except DraftlaneError as error:
+        if is_required:
+            raise
+        log.warning("Leaving out %s: %s", name, error)
+
+
+def _with_drafter(engine: EngineArgs, drafter: str) -> EngineArgs:
+    if drafter == "off":
+        return engine.without_drafter()
+    if drafter.lstrip().startswith("{"):
+        return replace(engine, speculative_config=drafter, mix_ngram=False)
+    return replace(engine, speculate=drafter, mix_ngram=False)
+
+
+def _without_memory(args: EngineArgs, speculation: Speculation) -> EngineArgs:
+    """A sweep repeats its prompts, and a drafter must not draft each answer from an earlier trial's."""
+    if speculation.ngram:
+        return replace(args, ngram_memory=0)
+    if speculation.method is Method.SUFFIX:
+        config = json.loads(args.speculative_config or '{"method": "suffix"}')
+        config["suffix_decoding_max_cached_requests"] = 0
+        return replace(args, speculate=None, speculative_config=json.dumps(config))
+    return args
+
+
+@asynccontextmanager
+async def _open(args: EngineArgs) -> AsyncIterator[LaneHandle]:
+    async with serving(ServeArgs(args.model, args.to_flags())) as client:
+        yield await only_lane(client)
+
+
+def _serve_command(args: EngineArgs, depth: Depth | None) -> list[str]:
+    if isinstance(depth, int):
+        args = replace(args, depth=depth, max_depth=None)
+    return ["draftlane", "serve", args.model, *args.to_flags()]
+
+
+def _fit_together(servers: int, preflight: PreflightResult) -> bool:
+    """Only on a CPU. On a GPU, vLLM takes all the memory that there is."""
+    if preflight.config.hardware is not Hardware.CPU or not preflight.weight_bytes_per_device:
+        return False
+    memory = psutil.virtual_memory()
+    weights_in_float32 = 2 * preflight.weight_bytes_per_device
+    kv_cache = memory.total // 8
+    return servers * (weights_in_float32 + kv_cache + GIB) < memory.available
