@@ -1,43 +1,52 @@
-"""Compares Draftlane's governor with vLLM's own server at every fixed setting, through HTTP.
+"""Compares Draftlane with vLLM's own server at its best settings, through HTTP. It takes about 40 minutes.
 
     python dev/benchmarks/speed.py --workloads DIR [--json]
+    python dev/benchmarks/speed.py --workloads DIR --peers plain --rounds 1 --requests-alone 2
     python dev/benchmarks/speed.py --workloads DIR --speculate eagle3:DRAFT --workload math
+    python dev/benchmarks/speed.py --summarise speed.jsonl
 
-DIR holds edit.jsonl and chat.jsonl, with a `prompt` on each line. The mixed workload alternates the two,
-unless there is a mixed.jsonl. docs/benchmarks.md has the method and the results.
+DIR holds chat.jsonl, math.jsonl, code.jsonl and edit.jsonl. DIR/more holds other prompts under the same
+names, which fill the memory of the servers that have one. docs/benchmarks.md has the method and the results.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import platform
+import random
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from typing import Any, TextIO
 
+import msgspec
 import psutil
-from load import LoadError, read_prompts, run_load
-from servers import DTYPE, Server, ServerError, draftlane_server, vllm_server
+from servers import DTYPE, draftlane_server, vllm_server
+from speed_summary import OURS, LoggedTrial, summarise
 
-from draftlane.planning.devices import cpu_has_bfloat16
-from draftlane.tuning.sweep.design import batch_of, turns
+from draftlane import files
+from draftlane.cli import options
+from draftlane.cli.table import table
+from draftlane.client import Client
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.tuning.load import run_trial
+from draftlane.tuning.prompts import Prompt, PromptFile, read_prompts
+from draftlane.tuning.sweep.plan import rotated
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-CONCURRENCIES = (1, 24)
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORKLOADS = ("chat", "math", "code", "edit")
 # Every server gets these. With a prefix cache, a prompt's cost would depend on what had been sent before.
 ENGINE_FLAGS = (
     *("--enforce-eager", "--no-enable-prefix-caching", "--max-model-len", "2048", "--max-num-seqs", "32"),
     *("--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.02"),
     *DTYPE,
 )
-SERVER_BYTES = (4.5 if cpu_has_bfloat16() else 5.5) * 2**30
-"""What one more server needs, with room for the others to grow."""
-WARM_UP = "Count from 1 to 9, and again, and again: 1 2 3 4 5 6 7 8 9 1 2 3"
+WARM_UP = Prompt("warm-up", ({"role": "user", "content": "Repeat: 1 2 3 4 5 6 7 8 9 1 2 3 4 5 6 7 8 9"},))
 
 
 def ngram(depth: int, shortest_match: int, **more: Any) -> dict[str, Any]:
@@ -45,181 +54,236 @@ def ngram(depth: int, shortest_match: int, **more: Any) -> dict[str, Any]:
     return {"method": "ngram", "num_speculative_tokens": depth, **lookup, **more}
 
 
-# Each peer has the lookup that suits its depth best. vLLM's default, 5 to 5, is slower for all of them.
-NGRAM_PEERS = {
+# Each n-gram peer has the lookup that suits its depth best. vLLM's default, 5 to 5, is slower for all.
+LOOKUP_PEERS = {
+    "depth 2": ngram(2, 2),
+    "depth 8": ngram(8, 3),
     "table": ngram(12, 2, num_speculative_tokens_per_batch_size=[[1, 2, 12], [3, 8, 4], [9, 32, 0]]),
-    **{f"depth {depth}": ngram(depth, match) for depth, match in ((16, 4), (8, 3), (4, 2), (2, 2))},
+    "suffix": {"method": "suffix"},
 }
-DRAFTER_DEPTHS = (4, 2, 1)
+DRAFTER_DEPTHS = (1, 2, 4)
 
 
 @dataclass(frozen=True)
-class Contest:
-    model: str
-    speculate: str
+class PlannedBatch:
+    """Prompts that the servers answer in turn."""
 
-    @property
-    def peers(self) -> dict[str, dict[str, Any] | None]:
-        """The speculative config of each of vLLM's own servers."""
-        if self.speculate == "ngram":
-            return {"plain": None, **NGRAM_PEERS}
-        method, _, drafter = self.speculate.partition(":")
-        config = {"method": method, "model": drafter}
-        return {"plain": None} | {
-            f"depth {n}": config | {"num_speculative_tokens": n} for n in DRAFTER_DEPTHS
-        }
-
-    @property
-    def servers(self) -> list[str]:
-        return ["draftlane", *self.peers]
-
-    def start(self, name: str) -> AbstractContextManager[Server]:
-        if name == "draftlane":
-            return draftlane_server(self.model, ["--speculate", self.speculate, *ENGINE_FLAGS])
-        return vllm_server(self.model, ENGINE_FLAGS, self.peers[name])
-
-
-@dataclass
-class Cell:
     workload: str
     concurrency: int
-    rounds: dict[str, list[float]] = field(default_factory=dict)
-    """Output tokens per second, by server and round."""
-
-    def rate(self, server: str) -> float:
-        return geometric_mean(self.rounds[server])
+    prompts: list[Prompt]
 
 
-def read_workload(folder: Path, name: str) -> list[str]:
-    if name == "mixed" and not (folder / "mixed.jsonl").exists():
-        pairs = zip(read_workload(folder, "edit"), read_workload(folder, "chat"), strict=False)
-        return [prompt for pair in pairs for prompt in pair]
-    if not (prompts := read_prompts(folder / f"{name}.jsonl")):
-        raise ValueError(f"{name}.jsonl has no prompts")
+@dataclass(frozen=True)
+class Schedule:
+    """No prompt is in it twice."""
+
+    cold: list[PlannedBatch]
+    """The first of the other prompts. They are measured apart, as answers from an empty memory."""
+    memory: list[Prompt]
+    """The rest of them, which only a server with a memory answers."""
+    measured: list[PlannedBatch]
+
+
+def choose_peers(speculate: str, names: Sequence[str] | None) -> dict[str, dict[str, Any] | None]:
+    """The speculative config of each of vLLM's own servers."""
+    peers: dict[str, dict[str, Any] | None] = {"plain": None}
+    if speculate == "ngram":
+        peers |= LOOKUP_PEERS
+    else:
+        method, _, drafter = speculate.partition(":")
+        for depth in DRAFTER_DEPTHS:
+            peers[f"depth {depth}"] = {"method": method, "model": drafter, "num_speculative_tokens": depth}
+    wanted = [name.strip().replace("-", " ") for name in names] if names else list(peers)
+    for name in wanted:
+        if name not in peers:
+            raise UsageError(f"There is no peer {name!r}. There are: {', '.join(peers)}.")
+    return {name: config for name, config in peers.items() if name in wanted}
+
+
+def unseen_prompts(path: Path, seen: set[str]) -> list[Prompt]:
+    """Shuffled, since files are often sorted by kind. Adds them to `seen`."""
+    prompts = []
+    for prompt in read_prompts(PromptFile(path)):
+        text = str(prompt.messages)
+        if text not in seen:
+            seen.add(text)
+            prompts.append(prompt)
+    random.Random(0).shuffle(prompts)
     return prompts
 
 
-class Lineup:
-    """Keeps as many servers loaded as memory allows, so that they can take turns cell by cell."""
+def plan_schedule(args: argparse.Namespace) -> Schedule:
+    names = args.workload or WORKLOADS
+    others_each = args.other_prompts // len(names)
+    needed = args.rounds * (args.requests_alone + args.concurrency)
+    seen: set[str] = set()
+    others: dict[str, list[Prompt]] = {}
+    pools: dict[str, Iterator[Prompt]] = {}
+    for name in names:
+        pool = unseen_prompts(args.workloads / f"{name}.jsonl", seen)
+        more = unseen_prompts(args.workloads / "more" / f"{name}.jsonl", seen) if others_each else []
+        others[name] = more[:others_each]
+        pool += more[others_each:]  # Those that no memory gets make up for a short file.
+        if len(others[name]) < others_each or len(pool) < needed:
+            raise UsageError(
+                f"{name} has {len(pool)} prompts to measure and {len(others[name])} others, and this takes "
+                f"{needed} and {others_each}. Lower --rounds or --other-prompts."
+            )
+        pools[name] = iter(pool)
 
-    def __init__(self, contest: Contest) -> None:
-        self._contest = contest
-        self._loaded: dict[str, tuple[Server, ExitStack]] = {}
-
-    def heats(self) -> Iterator[dict[str, Server]]:
-        """Every server once, in as few groups as will fit."""
-        waiting = self._contest.servers
-        while waiting:
-            if not self._has_room() and self._loaded.keys().isdisjoint(waiting):
-                self._loaded.popitem()[1][1].close()
-            for name in waiting:
-                if name not in self._loaded and (self._has_room() or self._loaded.keys().isdisjoint(waiting)):
-                    self._load(name)
-            yield {name: self._loaded[name][0] for name in waiting if name in self._loaded}
-            waiting = [name for name in waiting if name not in self._loaded]
-
-    def close(self) -> None:
-        while self._loaded:
-            self._loaded.popitem()[1][1].close()
-
-    def _has_room(self) -> bool:
-        return not self._loaded or psutil.virtual_memory().available > SERVER_BYTES
-
-    def _load(self, name: str) -> None:
-        say(f"starting {name}")
-        stack = ExitStack()
-        server = stack.enter_context(self._contest.start(name))
-        self._loaded[name] = (server, stack)
-        asyncio.run(run_load(server.url, server.model, [WARM_UP] * 2, concurrency=2, max_tokens=24))
-
-
-def measure(args: argparse.Namespace, contest: Contest, workloads: Mapping[str, list[str]]) -> list[Cell]:
-    cells = [Cell(workload, concurrency) for concurrency in CONCURRENCIES for workload in workloads]
-    with closing(Lineup(contest)) as lineup:
-        for round_ in range(args.rounds):
-            for heat in lineup.heats():
-                for shift, cell in enumerate(cells, start=round_ * (len(cells) + 1)):
-                    count = args.requests_alone if cell.concurrency == 1 else args.requests_together
-                    prompts = batch_of(workloads[cell.workload], count, round_)
-                    for name in turns(list(heat), shift):
-                        load = run_load(
-                            heat[name].url, args.model, prompts, cell.concurrency, args.max_tokens
-                        )
-                        cell.rounds.setdefault(name, []).append(asyncio.run(load).tokens_per_second)
-                    rates = "  ".join(f"{name} {cell.rounds[name][-1]:.1f}" for name in heat)
-                    say(f"round {round_ + 1}, {cell.workload} at {cell.concurrency}: {rates}")
-    return cells
+    # The workloads take turns in the memory too, so that none is the freshest.
+    in_turns = [(name, others[name][index]) for index in range(others_each) for name in names]
+    cold_count = args.cold_prompts * len(names)
+    loads = [1] * args.requests_alone + [args.concurrency]
+    return Schedule(
+        cold=[PlannedBatch(name, 1, [prompt]) for name, prompt in in_turns[:cold_count]],
+        memory=[prompt for _, prompt in in_turns[cold_count:]],
+        measured=[
+            PlannedBatch(name, load, list(itertools.islice(pools[name], load)))
+            for _ in range(args.rounds)
+            for load in loads
+            for name in names
+        ],
+    )
 
 
-def summarise(cells: Sequence[Cell]) -> dict[str, Any]:
-    def over(peer: str) -> list[float]:
-        return [cell.rate("draftlane") / cell.rate(peer) for cell in cells]
+async def measure(
+    args: argparse.Namespace, peers: Mapping[str, Any], schedule: Schedule, log: TextIO
+) -> None:
+    """All servers stay loaded, and one works at a time."""
+    request = {"model": args.model, "max_tokens": args.max_tokens, "temperature": 0}
+    clients: dict[str, Client] = {}
+    batches_run = Counter[tuple[str, int]]()
+    total = len(schedule.cold) + len(schedule.measured)
 
-    fixed = [name for name in cells[0].rounds if name.startswith("depth")]
-    best_fixed = min(fixed, key=lambda peer: geometric_mean(over(peer)))
-    return {
-        "vs_plain": geometric_mean(over("plain")),
-        "vs_best_fixed": geometric_mean(over(best_fixed)),
-        "vs_table": geometric_mean(over("table")) if "table" in cells[0].rounds else None,
-        "worst_vs_plain": min(over("plain")),
-        "worst_vs_best_of_cell": min(min(over(peer)) for peer in fixed),
-        "best_fixed": best_fixed,
-    }
+    async def run_batch(number: int, batch: PlannedBatch) -> None:
+        rates = {}
+        turn = batches_run[batch.workload, batch.concurrency]
+        batches_run[batch.workload, batch.concurrency] += 1
+        for name in rotated(list(clients), turn):
+            trial = await run_trial(clients[name], batch.prompts, batch.concurrency, request)
+            is_cold = number < len(schedule.cold)
+            logged = LoggedTrial(number, batch.workload, batch.concurrency, is_cold, name, trial)
+            print(json.dumps(asdict(logged)), file=log, flush=True)
+            rates[name] = trial.tokens_per_second
+        listed = "  ".join(f"{name} {rates[name]:.1f}" for name in clients)
+        say(f"{number + 1} of {total}, {batch.workload} at {batch.concurrency}: {listed}")
+
+    async with AsyncExitStack() as stack:
+        for name in (OURS, *peers):
+            say(f"Starting {name}")
+            if name == OURS:
+                server = draftlane_server(args.model, ["--speculate", args.speculate, *ENGINE_FLAGS])
+            else:
+                server = vllm_server(args.model, ENGINE_FLAGS, peers[name])
+            clients[name] = await stack.enter_async_context(server)
+            # Salted, so that it compiles kernels and leaves the measured memory empty.
+            await run_trial(clients[name], [WARM_UP] * 2, 2, request | {"max_tokens": 24}, salted=True)
+        for number, batch in enumerate(schedule.cold):
+            await run_batch(number, batch)
+        for name in (OURS, "suffix"):
+            if name in clients and schedule.memory:
+                say(f"Filling the memory of {name}")
+                await run_trial(clients[name], schedule.memory, args.concurrency, request)
+        for number, batch in enumerate(schedule.measured, start=len(schedule.cold)):
+            await run_batch(number, batch)
 
 
-def describe_setup(args: argparse.Namespace, contest: Contest) -> dict[str, Any]:
-    sizes = ("model", "speculate", "rounds", "max_tokens", "requests_alone", "requests_together")
-    return {
+def run(args: argparse.Namespace) -> Path:
+    """Returns the log: a line for the setup, then one for each trial."""
+    if args.speculate != "ngram":
+        args.other_prompts = 0  # No server has a memory.
+    peers = choose_peers(args.speculate, args.peers)
+    schedule = plan_schedule(args)
+    sizes = ("model", "speculate", "rounds", "max_tokens", "requests_alone", "concurrency", "other_prompts")
+    setup = {
         **{name: getattr(args, name) for name in sizes},
         "machine": f"{platform.machine()}, {psutil.cpu_count()} CPUs",
         "vllm": metadata.version(metadata.packages_distributions()["vllm"][0]),
         "engine_flags": ENGINE_FLAGS,
-        "peers": contest.peers,
+        "peers": peers,
     }
+    path = args.log or files.unused("speed", ".jsonl")
+    with path.open("x") as log:
+        say(f"Trials go to {path}. If this stops early, --summarise reads that.")
+        print(json.dumps(setup), file=log, flush=True)
+        asyncio.run(measure(args, peers, schedule, log))
+    return path
 
 
-def print_table(cells: Sequence[Cell], servers: Sequence[str], summary: Mapping[str, Any]) -> None:
-    print(f"{'tokens/s':12}" + "".join(f"{name:>11}" for name in servers))
-    for cell in cells:
-        label = f"{cell.workload} at {cell.concurrency}"
-        print(f"{label:12}" + "".join(f"{cell.rate(name):11.1f}" for name in servers))
-    for key, value in summary.items():
-        print(f"{key}: {value:.2f}" if isinstance(value, float) else f"{key}: {value}")
+def read_result(path: Path) -> dict[str, Any]:
+    first, *lines = path.read_text().split("\n")[:-1]  # A kill may have cut the last line short.
+    setup = json.loads(first)
+    trials = [msgspec.json.decode(line, type=LoggedTrial) for line in lines]
+    return {**summarise(trials, [OURS, *setup["peers"]]), "setup": setup}
+
+
+def print_figures(title: str, figures: Mapping[str, Any]) -> None:
+    if not figures["cells"]:
+        return
+    rows = [[f"{title}, tokens/s", *figures["cells"][0]["tokens_per_second"]]]
+    for cell in figures["cells"]:
+        rates = [f"{rate:.1f}" for rate in cell["tokens_per_second"].values()]
+        rows.append([f"{cell['workload']} at {cell['concurrency']}", *rates])
+    print(table(rows))
+    for key, interval in figures["intervals"].items():
+        bounds = f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else ""
+        print(f"{key}: {figures[key]:.2f}{bounds}")
+    print()
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def main() -> None:
+def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--workloads", type=Path, required=True, metavar="DIR")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--workloads", type=Path, metavar="DIR")
+    source.add_argument("--summarise", type=Path, metavar="LOG", help="of an earlier run, whole or stopped")
+    parser.add_argument("--log", type=Path, metavar="FILE", help="default: speed.jsonl, or a free name")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--speculate", default="ngram", help="or METHOD:DRAFT")
-    parser.add_argument("--workload", action="append", metavar="NAME", help="default: edit, chat and mixed")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--max-tokens", type=int, default=128)
-    parser.add_argument("--requests-alone", type=int, default=2, help="per round, at concurrency 1")
-    parser.add_argument("--requests-together", type=int, default=24, help="per round, at concurrency 24")
+    parser.add_argument(
+        "--workload", action="append", metavar="NAME", help=f"default: {', '.join(WORKLOADS)}"
+    )
+    parser.add_argument(
+        "--peers",
+        type=lambda text: text.split(","),
+        metavar="LIST",
+        help="default: plain,depth-2,depth-8,table,suffix",
+    )
+    for flag, kind, default, meaning in (
+        ("--rounds", options.count, 3, "an interval takes two"),
+        ("--max-tokens", options.count, 96, "of each answer"),
+        ("--requests-alone", options.whole, 4, "of each workload in a round, one at a time"),
+        ("--concurrency", options.count, 12, "the requests of each workload that a round then sends at once"),
+        ("--other-prompts", options.whole, 96, "that a server with a memory answers first"),
+        ("--cold-prompts", options.whole, 3, "the first of those in each workload, which are measured apart"),
+    ):
+        parser.add_argument(
+            flag, type=kind, default=default, metavar="N", help=f"{meaning}; default: {default}"
+        )
     parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-    contest = Contest(args.model, args.speculate)
-    try:
-        names = args.workload or ("edit", "chat", "mixed")
-        workloads = {name: read_workload(args.workloads, name) for name in names}
-    except (OSError, ValueError, KeyError) as error:
-        parser.error(f"cannot read the workloads in {args.workloads}: {error!r}")
-    try:
-        cells = measure(args, contest, workloads)
-    except (ServerError, LoadError) as error:
-        sys.exit(str(error))
+    return parser.parse_args(argv)
 
-    summary = summarise(cells)
+
+def main() -> None:
+    args = parse_arguments()
+    try:
+        result = read_result(args.summarise or run(args))
+    except (DraftlaneError, OSError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
     if args.json:
-        rows = [{**asdict(c), "tokens_per_second": {name: c.rate(name) for name in c.rounds}} for c in cells]
-        print(json.dumps({**summary, "cells": rows, "setup": describe_setup(args, contest)}, indent=2))
+        print(json.dumps(result, indent=2))
     else:
-        print_table(cells, contest.servers, summary)
+        print_figures("From an empty memory", result["empty_memory"])
+        print_figures("Measured", result)
+    texts = result["texts"]
+    differing = ", ".join(f"{name} {count}" for name, count in texts["differing"].items() if count)
+    say(f"Texts that differ from {texts['reference']}'s, of {texts['compared']}: {differing or 'none'}")
 
 
 if __name__ == "__main__":

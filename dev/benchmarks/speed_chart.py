@@ -13,21 +13,24 @@ import matplotlib
 from matplotlib.figure import Figure
 
 COLOURS = {
-    "depth 2": "#d5dbe1",
-    "depth 4": "#b4bec8",
+    "depth 1": "#e3e8ed",
+    "depth 2": "#c5cdd5",
+    "depth 4": "#a9b4c0",
     "depth 8": "#8f9dab",
-    "depth 16": "#66788a",
     "table": "#3f7cac",
+    "suffix": "#2f9e44",
     "draftlane": "#e8590c",
 }
 LABELS = {"table": "table by batch size", "draftlane": "Draftlane, defaults"}
 
 
 def draw_panel(axes: Any, cells: list[dict[str, Any]]) -> None:
-    width = 0.86 / len(COLOURS)
-    for index, (server, colour) in enumerate(COLOURS.items()):
+    servers = [name for name in COLOURS if name in cells[0]["tokens_per_second"]]
+    width = 0.86 / len(servers)
+    for index, server in enumerate(servers):
+        colour = COLOURS[server]
         gains = [cell["tokens_per_second"][server] / cell["tokens_per_second"]["plain"] for cell in cells]
-        places = [place + (index - (len(COLOURS) - 1) / 2) * width for place in range(len(cells))]
+        places = [place + (index - (len(servers) - 1) / 2) * width for place in range(len(cells))]
         bars = axes.bar(places, gains, width * 0.92, color=colour, label=LABELS.get(server, server))
         if server == "draftlane":
             axes.bar_label(bars, fmt="%.2f", padding=5, color=colour, fontweight="bold")
@@ -48,7 +51,10 @@ def draw(result: dict[str, Any]) -> Figure:
         draw_panel(axes, [cell for cell in result["cells"] if cell["concurrency"] == concurrency])
     panels[0].set_ylabel("output tokens/s, over no speculation")
     setup = result["setup"]
-    figure.suptitle(f"{setup['model'].split('/')[-1]} with n-gram, vLLM {setup['vllm']}, {setup['machine']}")
+    method = setup["speculate"].partition(":")[0]
+    figure.suptitle(
+        f"{setup['model'].split('/')[-1]} with {method}, vLLM {setup['vllm']}, {setup['machine']}"
+    )
     keys = panels[0].get_legend_handles_labels()
     figure.legend(
         *keys, loc="outside lower center", ncols=7, frameon=False, columnspacing=1, handlelength=1.2
@@ -63,7 +69,10 @@ def main() -> None:
     args = parser.parse_args()
     # A fixed salt and no date: the same result gives the same file.
     matplotlib.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "draftlane"})
-    draw(json.loads(args.result.read_text())).savefig(args.chart, dpi=130, metadata={"Date": None})
+    result = json.loads(args.result.read_text())
+    if result["vs_plain"] is None:
+        parser.error("the chart is drawn over the peer `plain`, which this result lacks")
+    draw(result).savefig(args.chart, dpi=130, metadata={"Date": None})
 
 
 if __name__ == "__main__":
