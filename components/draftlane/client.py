@@ -127,7 +127,11 @@ class Client:
             raise Unreachable(self._describe_failure(error)) from None
 
     def _describe_failure(self, error: Exception) -> str:
-        cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+        cause: object = error
+        if isinstance(error, aiohttp.ClientConnectorError):
+            cause = error.os_error
+        if isinstance(cause, ConnectionRefusedError):  # asyncio words it "Connect call failed".
+            cause = "connection refused"
         if self._is_private:
             return (
                 f"The server that this command started has stopped answering ({cause}). "

@@ -87,7 +87,7 @@ def test_every_form_gives_the_same_prompts_however_it_was_saved(read, name):
 
 
 def test_a_conversation_is_kept_up_to_its_last_question(read):
-    turns = [("system", "Be brief."), ("human", "Hi"), ("gpt", "Hello"), ("human", "Why?"), ("gpt", "So.")]
+    turns = [("system", "Be brief."), ("human", "Hi"), ("gpt", "Hello"), (" Human ", "Why?"), ("gpt", "So.")]
     [prompt] = read("a.json", json.dumps({"conversations": [{"from": a, "value": b} for a, b in turns]}))
     assert [message["role"] for message in prompt.messages] == ["system", "user", "assistant", "user"]
 
@@ -152,6 +152,7 @@ def test_the_prompt_field_settles_a_table_and_is_never_ignored(read):
     ("name", "content", "warning"),
     [
         ("a.csv", "Ours\nquestion\nWhy?", "The header is line 2, and the text above it is left out"),
+        ("a.json", '{"system": "Hm.", "prompts": ["Why?"]}', "outside the list of records: `system`"),
         ("a.toml", "Why?", ".toml is not a known format"),
     ],
 )

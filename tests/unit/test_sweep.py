@@ -150,6 +150,7 @@ def test_names_survive_and_are_never_formulas(name):
         HEADER.replace(",", ";")
         + '\nm;MTP;d;1;4.060;2 344;1,95;0,948;0,948\nm;MTP;d;2;950,5;2344;2,8;0,9;"0.95;0.85"',
         PLAIN_FILE.replace(",", ";"),
+        PLAIN_FILE.replace("MTP,d,2", "Mtp,d,2"),
         PLAIN_FILE.replace(",", "\t").replace("output_tok_s", "Output tok/s"),
     ],
 )

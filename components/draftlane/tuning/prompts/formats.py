@@ -21,7 +21,7 @@ def read_records(text: str, file: PromptFile) -> tuple[Records, list[str]]:
     if not text.strip():
         return [], []
     if suffix in (".json", ".jsonl", ".ndjson") or _LOOKS_LIKE_JSON.match(text):
-        return list(json_records(text, file)), []
+        return json_records(text, file)
     if suffix in (".yaml", ".yml") and not file.legacy:
         raise BadRecord("line 1", "YAML is not read; give the prompts as JSON Lines, CSV or text")
     lines = io.StringIO(text).readlines()

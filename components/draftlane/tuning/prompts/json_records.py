@@ -7,7 +7,7 @@ from typing import Any
 
 from draftlane.tuning.prompts.messages import is_message
 from draftlane.tuning.prompts.prompt import PromptFile
-from draftlane.tuning.prompts.records import PROMPT_FIELDS
+from draftlane.tuning.prompts.records import PROMPT_FIELDS, is_worth_naming
 from draftlane.tuning.text import BadRecord
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # Joining files with `cat` leaves their marks between records.
@@ -15,39 +15,43 @@ _COMMA = re.compile(r"\s*,?\s*")
 _WRAPPERS = ("prompts", "data", "records", "requests")
 
 
-def json_records(text: str, file: PromptFile) -> Iterator[tuple[str, Any]]:
+def json_records(text: str, file: PromptFile) -> tuple[list[tuple[str, Any]], list[str]]:
+    """With warnings for the user."""
+    records: list[tuple[str, Any]] = []
+    left_out: dict[str, None] = {}
     line, counted = 1, 0
     try:
         for start, number, value in _json_values(text):
             line += text.count("\n", counted, start)
             counted = start
             place = f"line {line}" if number is None else f"record {number}, line {line}"
-            wrapped = _wrapped_records(value, place, file)
-            if wrapped is None:
-                yield place, value
-            else:
-                yield from ((f"record {index}", record) for index, record in enumerate(wrapped, start=1))
+            wrapper = _wrapper(value, place, file)
+            if wrapper is None:
+                records.append((place, value))
+                continue
+            for record in value.pop(wrapper):
+                records.append((f"record {len(records) + 1}", record))
+            left_out |= dict.fromkeys(f"`{name}`" for name in value if is_worth_naming(name, value[name]))
     except RecursionError:
         raise BadRecord(f"after line {line}", "the JSON is nested too deeply") from None
+    if left_out:
+        return records, [f"Left out, because it is outside the list of records: {', '.join(left_out):.500}"]
+    return records, []
 
 
-def _wrapped_records(value: Any, place: str, file: PromptFile) -> list[Any] | None:
-    """The list in an object such as {"prompts": [...]}, which has no prompt of its own."""
+def _wrapper(value: Any, place: str, file: PromptFile) -> str | None:
+    """The name of the list in an object such as {"prompts": [...]}, which has no prompt of its own."""
     own_fields = [file.field.lower().partition(".")[0]] if file.field else PROMPT_FIELDS
     if not isinstance(value, dict) or any(name in value for name in own_fields):
         return None
-    for name in _WRAPPERS:
-        listed = value.get(name)
-        if not isinstance(listed, list):
-            continue
-        if name == "data" and any(isinstance(item, str) for item in listed) and not file.legacy:
-            raise BadRecord(
-                place,
-                "the texts in `data` may be prompts, or questions and their answers; "
-                "name the list `prompts` to read each, or give --prompt-field data to read the first",
-            )
-        return listed
-    return None
+    name = next((name for name in _WRAPPERS if isinstance(value.get(name), list)), None)
+    if name == "data" and any(isinstance(item, str) for item in value[name]) and not file.legacy:
+        raise BadRecord(
+            place,
+            "the texts in `data` may be prompts, or questions and their answers; "
+            "name the list `prompts` to read each, or give --prompt-field data to read the first",
+        )
+    return name
 
 
 def _json_values(text: str) -> Iterator[tuple[int, int | None, Any]]:

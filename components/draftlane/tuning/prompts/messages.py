@@ -21,7 +21,7 @@ def is_message(value: Any) -> bool:
 def to_message(turn: dict[str, Any]) -> Message:
     """Raises `ValueError`, like `message`."""
     speaker = turn.get("role", turn.get("from"))
-    role = _ROLES.get(str(speaker).lower())
+    role = _ROLES.get(str(speaker).strip().lower())
     if role is None:
         raise ValueError(f"a message has the role {speaker!r}; use system, user, assistant or tool")
     tool_use = {name: turn[name] for name in ("name", "tool_calls", "tool_call_id") if turn.get(name)}

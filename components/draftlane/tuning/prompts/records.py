@@ -91,7 +91,7 @@ class _RecordReader:
 
     def _leave_out(self, names: tuple[str, ...]) -> None:
         for name in names:
-            if _is_worth_naming(name, self._fields.pop(name, None)):
+            if is_worth_naming(name, self._fields.pop(name, None)):
                 self._left_out.append(f"`{name}`")
 
     def _prompt_field(self) -> str:
@@ -152,7 +152,7 @@ def _fields(record: Any) -> dict[str, Any]:
     return fields
 
 
-def _is_worth_naming(name: str, value: Any) -> bool:
+def is_worth_naming(name: str, value: Any) -> bool:
     if name in _LABELS or name.endswith("_id") or is_blank(value):
         return False
     return name in _SETTINGS or isinstance(value, str | list | dict)

@@ -41,6 +41,7 @@ def from_csv(data: bytes) -> list[Row]:
     records = list(_records(decode(data)))
     if not records:
         raise BadRecord("line 2", "there are no rows under the header")
+    _unify_methods([record for _, record in records])
     decimal = _decimal_mark([record for _, record in records])
     return [_row(place, record, decimal) for place, record in records]
 
@@ -52,6 +53,15 @@ def is_sweep(data: bytes) -> bool:
     except BadRecord:
         return False
     return True
+
+
+def _unify_methods(records: list[dict[str, str]]) -> None:
+    """Each keeps its first spelling. Otherwise a retyped cell would split an arm, or make `None` a method."""
+    spellings = {PLAIN: PLAIN}
+    for record in records:
+        if "method" in record:
+            key = " ".join(record["method"].lower().split())
+            record["method"] = spellings.setdefault(key, record["method"])
 
 
 def _decimal_mark(records: list[dict[str, str]]) -> str | None:
@@ -138,8 +148,6 @@ def _row(place: str, record: dict[str, str], decimal: str | None) -> Row:
 
 
 def _value(name: str, cell: str, decimal: str) -> Any:
-    if name == "method" and cell.lower() == PLAIN:
-        return PLAIN
     if name in _TEXT:
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
     if name == "per_position":  # A spreadsheet takes one value for a number, and several for text.
