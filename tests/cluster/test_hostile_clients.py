@@ -49,6 +49,8 @@ def raw(server, data):
         ({"metadata": {"a": [[]] * 300_000}}, 413, "--max-json-items"),
         ({"prompt": "word " * 60_000}, 400, "--max-prompt-bytes"),
         ({"bad_words": ["a" * 40_000]}, 400, "32768 bytes"),
+        ({"guided_regex": "a" * 2**19}, 400, "--max-schema-bytes"),
+        ({"stop": [str(number) for number in range(33)]}, 400, "32"),
         ({"n": 129}, 400, "--max-choices"),
         ({"prompt": ["a"] * 65, "n": 2}, 400, "--max-choices"),
     ],
@@ -57,6 +59,14 @@ def raw(server, data):
 def test_a_limit_is_named(server, fields, status, flag):
     got, _, body = post(server, COMPLETIONS, **{"model": "m", "prompt": "hi"} | fields)
     assert (got, flag in body["error"]["message"]) == (status, True), body
+
+
+def test_the_pipelines_limits_are_as_documented(server):
+    tools = [{"type": "function", "function": {"name": f"f{number}"}} for number in range(1537)]
+    request = {"model": "m", "messages": user("hi"), "max_tokens": 1}
+    assert answer(server, CHAT, **request, tools=tools[:-1], stop=[str(number) for number in range(32)])
+    status, _, body = post(server, CHAT, **request, tools=tools)
+    assert (status, "1536" in body["error"]["message"]) == (400, True)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +82,7 @@ def test_a_limit_is_named(server, fields, status, flag):
 )
 def test_a_request_that_never_ends_is_cut_off(server, sent, status):
     assert raw(server, sent).split()[1] == status
-    wait_for(lambda: in_flight(server) == 0, "its place to be free")
+    wait_for(lambda: in_flight(server) == 0, "its slot to be free")
 
 
 def test_overload_is_a_429_and_clients_that_stop_reading_are_dropped(server):
@@ -144,28 +154,28 @@ ODD = [None, True, False, 0, 1, -1, 2, 0.5, 2**31, 2**64, 1e308, "", " ", "\0", 
 ODD += [[], {}, [[]], [{}], [None], [""], [2**31], [[1]], {"type": "text"}, {"type": "function"}, {"1": 1}]
 
 
-def mutated(path, luck):
-    body = {"model": "m", "stream": luck.random() < 0.5, **copy.deepcopy(SEEDS[path])}
-    for _ in range(luck.randint(1, 2)):
-        holder, key = body, luck.choice([*ROUTES[path].model_fields, *list(SEEDS[path]) * 8])
+def mutated(path, rng):
+    body = {"model": "m", "stream": rng.random() < 0.5, **copy.deepcopy(SEEDS[path])}
+    for _ in range(rng.randint(1, 2)):
+        holder, key = body, rng.choice([*ROUTES[path].model_fields, *list(SEEDS[path]) * 8])
         inner = body.get(key)
-        while inner and isinstance(inner, list | dict) and luck.random() < 0.8:
-            holder, key = inner, luck.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
+        while inner and isinstance(inner, list | dict) and rng.random() < 0.8:
+            holder, key = inner, rng.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
             inner = holder[key]
-        holder[key] = copy.deepcopy(luck.choice(ODD))
+        holder[key] = copy.deepcopy(rng.choice(ODD))
     data = bytearray(
         json.dumps(body | {"max_output_tokens" if "input" in body else "max_tokens": 2}).encode()
     )
-    if luck.random() < 0.1:
-        data[luck.randrange(len(data))] = luck.randrange(256)
+    if rng.random() < 0.1:
+        data[rng.randrange(len(data))] = rng.randrange(256)
     return bytes(data)
 
 
 @pytest.mark.parametrize("path", SEEDS)
 def test_no_input_gives_a_500(server, path):
-    luck, statuses = random.Random(path), {}
+    rng, statuses = random.Random(path), {}
     for _ in range(400):
-        status, _, reply = http("POST", server.url + path, body := mutated(path, luck))
+        status, _, reply = http("POST", server.url + path, body := mutated(path, rng))
         statuses.setdefault(status, []).append((body, reply))
         assert status == 200 or "message" in json.loads(reply)["error"]
     assert statuses.keys() - {404} == {200, 400}, [

@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from draftlane.cli.secrets import split
 from draftlane.cluster.settings import Login, Servers
-from draftlane.frontend.http.body import parse_object
+from draftlane.frontend.http.body import parse_object, parse_without_stalling
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limiter import ConcurrencyLimiter
 from draftlane.frontend.http.limits import BODIES_HELD, Limits
@@ -34,6 +35,14 @@ def test_structure_is_measured_exactly_whatever_the_strings_hold(value):
         with pytest.raises(ApiError) as refusal:
             parse_object(body, Limits(**{name: limit}))
         assert refusal.value.code == name
+
+
+async def test_a_large_body_is_parsed_off_the_event_loop():
+    def thread(body):
+        return threading.current_thread()
+
+    assert await parse_without_stalling(thread, b" " * 2**10) is threading.current_thread()
+    assert await parse_without_stalling(thread, b" " * 2**20) is not threading.current_thread()
 
 
 def test_numbers_count_too():

@@ -57,7 +57,7 @@ def test_beyond_the_context_is_refused(prompt, asked):
 @pytest.mark.parametrize(("can_limit", "budget"), [(True, 9), (False, None)])
 def test_anthropics_thinking_budget_reaches_a_model_that_thinks(can_limit, budget):
     body = {"model": "m", "messages": [{}], "thinking": {"type": "enabled", "budget_tokens": 9}}
-    annotations = validate("/v1/messages", json.dumps(body).encode(), Limits()).payload["nvext"][
+    annotations = json.loads(validate("/v1/messages", json.dumps(body).encode(), Limits()).body)["nvext"][
         "annotations"
     ]
     request = {"token_ids": [1], "sampling_options": {}, "stop_conditions": {}, "output_options": {}}

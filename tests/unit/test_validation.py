@@ -3,8 +3,9 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
-from draftlane.cluster.messages import OPEN_ENDED, RequestOptions
+from draftlane.cluster.messages import OPEN_ENDED, Lane, RequestOptions
 from draftlane.frontend.api.dynamo.schemas import ROUTES
 from draftlane.frontend.api.dynamo.validation import validate
 from draftlane.frontend.http.errors import ApiError
@@ -25,6 +26,10 @@ def validated(path=CHAT, **fields):
     return validate(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode(), Limits())
 
 
+def forwarded(request):
+    return json.loads(request.body_for(Lane(model="m", name="plain", context_length=1)))
+
+
 @pytest.mark.parametrize(
     ("path", "fields", "named"),
     [
@@ -41,6 +46,14 @@ def validated(path=CHAT, **fields):
         (CHAT, {"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
         (CHAT, {"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
         (CHAT, {"structured_outputs": {"regex": "a"}, "guided_regex": "b"}, "guided_regex"),
+        (CHAT, {"structured_outputs": {"choice": []}}, "structured_outputs.choice"),
+        (CHAT, {"guided_choice": []}, "guided_choice"),
+        (CHAT, {"guided_regex": "a" * 2**19}, "guided_regex"),
+        (RESPONSES, {"text": {"format": {"schema": "a" * 2**19}}}, "text"),
+        (CHAT, {"logit_bias": dict.fromkeys(range(2**15 + 1), 1)}, "logit_bias"),
+        (CHAT, {"logit_bias": {"one": 1}}, "logit_bias.one"),
+        (CHAT, {"allowed_token_ids": [1] * (2**18 + 1)}, "allowed_token_ids"),
+        (CHAT, {"stop_token_ids": [1] * (2**12 + 1)}, "stop_token_ids"),
         (CHAT, {"ignore_eos": True, "stop": "x"}, "ignore_eos"),
         (CHAT, {"messages": user([{"type": "image_url", "image_url": {}}])}, "messages.0.content.0"),
         (COMPLETIONS, {"echo": True}, "echo"),
@@ -64,6 +77,20 @@ def test_what_cannot_be_honoured_is_named(path, fields, named):
     assert named in refusal.value.message
 
 
+@pytest.mark.parametrize("holder", [None, "speculation", "structured_outputs", "logit_bias"])
+def test_a_thousand_wrong_keys_make_one_error(holder):
+    wrong = {f"x{number}": 1 for number in range(1000)}
+    with pytest.raises(ValidationError) as refusal:
+        ROUTES[CHAT].model_validate({"model": "m", **LEAST[CHAT], **({holder: wrong} if holder else wrong)})
+    assert refusal.value.error_count() == 1
+
+
+def test_a_huge_field_name_is_not_echoed_whole():
+    with pytest.raises(ApiError) as refusal:
+        validated(**{"x" * 10**6: 1})
+    assert len(json.dumps(refusal.value.body())) < 5000
+
+
 def test_values_that_ask_for_nothing_are_accepted():
     idle = {
         "echo": False,
@@ -84,7 +111,7 @@ def test_a_byte_order_mark_is_accepted():
 
 
 def test_what_the_pipeline_would_drop_travels_as_an_annotation():
-    payload = validated(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}).payload
+    payload = forwarded(validated(logit_bias={"7": -5}, bad_words=["no"], speculation={"enabled": False}))
     options = RequestOptions.from_annotations(payload["nvext"]["annotations"])
     assert options == RequestOptions(
         drafts=False, kind="short", max_tokens=OPEN_ENDED, logit_bias={7: -5}, bad_words=["no"]
@@ -93,8 +120,8 @@ def test_what_the_pipeline_would_drop_travels_as_an_annotation():
 
 
 def test_completions_default_to_16_tokens_unless_the_limit_is_null():
-    assert validated(COMPLETIONS).payload["max_tokens"] == 16
-    assert validated(COMPLETIONS, max_tokens=None).payload["max_tokens"] == OPEN_ENDED
+    assert forwarded(validated(COMPLETIONS))["max_tokens"] == 16
+    assert forwarded(validated(COMPLETIONS, max_tokens=None))["max_tokens"] == OPEN_ENDED
 
 
 @pytest.mark.parametrize(
@@ -135,5 +162,5 @@ def test_any_body_is_accepted_or_gets_a_400(path, fields):
     except ApiError as refusal:
         assert refusal.status == 400
     else:
-        assert "speculation" not in request.payload
-        assert None not in request.payload.values()
+        assert "speculation" not in forwarded(request)
+        assert None not in forwarded(request).values()

@@ -12,14 +12,23 @@ _TYPES = {
     404: "not_found_error",
     429: "rate_limit_error",
 }
+_UNION_BRANCH = re.compile(r"[a-z-]{1,20}\[|(str|int)$|\[key\]")
+
+
+def _shorten(text: str) -> str:
+    """For text that can quote the request."""
+    if len(text) <= _MAX_MESSAGE_LENGTH:
+        return text
+    half = _MAX_MESSAGE_LENGTH // 2
+    return f"{text[:half]} ... {text[-half:]}"
 
 
 class ApiError(Exception):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
-        if len(message) > _MAX_MESSAGE_LENGTH:  # It quotes the request.
-            message = f"{message[: _MAX_MESSAGE_LENGTH // 2]} ... {message[-_MAX_MESSAGE_LENGTH // 2 :]}"
-        super().__init__(message)
-        self.status, self.message, self.param, self.code = status, message, param, code
+        self.status, self.code = status, code
+        self.message = _shorten(message)
+        self.param = _shorten(param) if param else param
+        super().__init__(self.message)
 
     @classmethod
     def unsupported(cls, field: str, advice: str = "Leave it out.") -> Self:
@@ -36,7 +45,7 @@ class ApiError(Exception):
     def from_validation(cls, error: ValidationError) -> Self:
         problem = error.errors(include_input=False)[0]
         # Pydantic also puts the names of a union's branches in the path.
-        field = ".".join(str(part) for part in problem["loc"] if not re.search(r"\[|^(str|int)$", str(part)))
+        field = ".".join(str(part) for part in problem["loc"] if not _UNION_BRANCH.match(str(part)))
         if problem["type"] == "extra_forbidden":
             return cls.unsupported(field, "Check its spelling, or leave it out.")
         if not field:

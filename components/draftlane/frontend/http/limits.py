@@ -9,6 +9,8 @@ MIN_PROMPT_BYTES = 2**18
 MAX_HEADER_BYTES = 2**16
 MAX_PHRASE_BYTES = 2**15
 """For stops and bad words, which a worker tokenises or searches for while its other streams wait."""
+MAX_ENTRIES = {"logit_bias": 2**15, "stop_token_ids": 2**12, "allowed_token_ids": 2**18}
+"""A worker unpacks these while its other streams wait. The last is as long as the largest vocabularies."""
 VALUES_PER_ITEM = 8
 """A prompt of token ids has many numbers, and those cost less than items."""
 BODIES_HELD = 64
@@ -27,6 +29,7 @@ class Limits:
     max_prompt_bytes: int | None = _limit(
         None, f"refused without tokenising; default: {PROMPT_BYTES_PER_TOKEN} for each token of context"
     )
+    max_schema_bytes: int = _limit(2**19, "the schema, grammar or choices of a structured output")
     max_choices: int = _limit(128, "`n` times the number of prompts")
     max_requests: int = _limit(4096, "in flight; one more gets a 429")
     client_timeout: int = _limit(60, "seconds for a request to arrive, and that a client may stop reading")

@@ -4,8 +4,6 @@ import asyncio
 import json
 from collections.abc import Collection
 
-from pydantic_core import to_json
-
 from draftlane.cluster.messages import Lane, Reason
 from draftlane.frontend.api.dynamo.errors import pipeline_error
 from draftlane.frontend.api.dynamo.rewrite import ERROR_EVENT, ReportingRewriter, Rewriter, is_closed
@@ -13,6 +11,7 @@ from draftlane.frontend.api.dynamo.schemas import ROUTES
 from draftlane.frontend.api.dynamo.upstream import Connection, Upstream
 from draftlane.frontend.api.dynamo.validation import ValidatedRequest, validate
 from draftlane.frontend.dispatch import Dispatcher
+from draftlane.frontend.http.body import parse_without_stalling
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.exchange import Exchange
 from draftlane.frontend.http.limiter import Slot
@@ -45,8 +44,10 @@ class Relay:
         return await self._pipeline.get("/metrics") or b""
 
     async def handle(self, exchange: Exchange, slot: Slot) -> None:
-        limits = self._limits
-        request = validate(exchange.path, await exchange.body(limits.max_body_bytes, slot.charge), limits)
+        request = await parse_without_stalling(
+            lambda body: validate(exchange.path, body, self._limits),
+            await exchange.body(self._limits.max_body_bytes, slot.charge),
+        )
         # Cancelling the relay closes its connection to the pipeline, which stops the worker.
         relay = asyncio.create_task(self._route_with_retries(exchange, request))
         left = asyncio.create_task(exchange.client_left())
@@ -103,9 +104,8 @@ class Relay:
         """None of the client's headers go along: some would let it pin a worker or jump the queue."""
         exchange.set_header(LANE_HEADER, lane.name)
         rewriter = ReportingRewriter(lane) if request.report else Rewriter(lane)
-        body = to_json(request.payload | {"model": lane.address})
         try:
-            async with self._pipeline.request("POST", exchange.path, body) as response:
+            async with self._pipeline.request("POST", exchange.path, request.body_for(lane)) as response:
                 if response.status != 200:
                     error = await response.read()
                     raise pipeline_error(

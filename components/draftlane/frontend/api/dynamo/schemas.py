@@ -8,10 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from draftlane.frontend.http.schema import Many, Object, Share, Strict
+from draftlane.frontend.http.schema import FAIL_FAST, Many, Object, Share, Strict
 
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
+TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+Bias = Annotated[float, Field(ge=-100, le=100)]
+Choices = Annotated[Many[str], Field(min_length=1)]
+"""The pipeline would take an empty list for no constraint."""
 
 
 class SpeculationField(Strict):
@@ -26,7 +30,7 @@ class StructuredOutputs(Strict):
     json_: Object | str | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: str | None = None
-    choice: Many[str] | None = None
+    choice: Choices | None = None
     grammar: str | None = None
     whitespace_pattern: str | None = None
 
@@ -64,9 +68,7 @@ class SampledRequest(OpenAIRequest):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Field(gt=0, le=2)] | None = None
-    logit_bias: (
-        dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] | None
-    ) = None
+    logit_bias: Annotated[dict[TokenId, Bias], FAIL_FAST] | None = None
     bad_words: Many[str] | None = None
     allowed_token_ids: Many[Count] | None = None
     stop: str | Many[str] | None = None
@@ -80,7 +82,7 @@ class SampledRequest(OpenAIRequest):
     structured_outputs: StructuredOutputs | None = None
     guided_json: Object | None = None
     guided_regex: str | None = None
-    guided_choice: Many[str] | None = None
+    guided_choice: Choices | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
 

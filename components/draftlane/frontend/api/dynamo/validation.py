@@ -1,4 +1,4 @@
-"""Decides whether a request can be honoured in full, and restates it for the pipeline. Pure."""
+"""Decides whether a request can be honoured in full, and restates it for the pipeline."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from draftlane.cluster.messages import OPEN_ENDED, RequestOptions, RoutingFeatures
+from draftlane.cluster.messages import OPEN_ENDED, Lane, RequestOptions, RoutingFeatures
 from draftlane.frontend.api.dynamo.features import routing_features
 from draftlane.frontend.api.dynamo.schemas import (
     NO_EFFECT,
@@ -18,9 +18,9 @@ from draftlane.frontend.api.dynamo.schemas import (
     Request,
     SampledRequest,
 )
-from draftlane.frontend.http.body import parse_object
+from draftlane.frontend.http.body import let_the_loop_run, parse_object
 from draftlane.frontend.http.errors import ApiError
-from draftlane.frontend.http.limits import MAX_PHRASE_BYTES, Limits
+from draftlane.frontend.http.limits import MAX_ENTRIES, MAX_PHRASE_BYTES, Limits
 from draftlane.frontend.http.schema import Object
 
 COMPLETION_MAX_TOKENS = 16
@@ -29,34 +29,47 @@ COMPLETION_MAX_TOKENS = 16
 _MEDIA = {"image_url", "image", "input_image", "image_embeds", "audio_url", "input_audio", "video_url"}
 _MEDIA |= {"file", "input_file", "document"}
 _RENDERED = ("messages", "input", "system", "instructions", "tools", "chat_template_kwargs")
+_STRUCTURED = (
+    "response_format",
+    "structured_outputs",
+    "text",
+    "output_config",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "guided_whitespace_pattern",
+)
 _EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logit_bias", "bad_words")
 
 
 @dataclass(frozen=True)
 class ValidatedRequest:
-    payload: Object
-    """The body for the pipeline, but for `model`, which depends on the lane."""
+    body: bytes
+    """The JSON object for the pipeline, but for `model`, which depends on the lane."""
     features: RoutingFeatures
     report: bool
     prompt_bytes: int
     """Of all that the pipeline would tokenise for its longest prompt."""
 
+    def body_for(self, lane: Lane) -> bytes:
+        return b'{"model":%b,%b' % (to_json(lane.address), memoryview(self.body)[1:])
+
 
 def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     sent = parse_object(body, limits)
     payload = {name: value for name, value in sent.items() if not _is_unset(name, value)}
+    _check_sizes(payload, limits)
     try:
         request = ROUTES[path].model_validate(payload)
     except ValidationError as error:
         raise ApiError.from_validation(error) from None
+    let_the_loop_run(body)
     for field in ("messages", "input", "system"):
         _refuse_media(payload.get(field), field)
 
-    for field in ("bad_words", "stop", "stop_sequences"):
-        if len(to_json(payload.get(field))) > MAX_PHRASE_BYTES:
-            raise ApiError(400, f"`{field}` may take {MAX_PHRASE_BYTES} bytes in all. Shorten it.", field)
-
     asked = request.speculation
+    del payload["model"]
     payload.pop("speculation", None)
     if not request.stream:
         payload.pop("stream_options", None)
@@ -85,15 +98,29 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     if options.report:
         payload["nvext"]["extra_fields"] = ["engine_data"]
     prompts = _prompts(request) or [[payload.get(name) for name in _RENDERED]]
-    return ValidatedRequest(
-        payload, features, options.report, max(len(to_json(prompt)) for prompt in prompts)
-    )
+    prompt_bytes = max(len(to_json(prompt)) for prompt in prompts)
+    let_the_loop_run(body)
+    return ValidatedRequest(to_json(payload), features, options.report, prompt_bytes)
 
 
 def _is_unset(name: str, value: Any) -> bool:
     if name in _EMPTY_MEANS_UNSET:
         return value in (None, "", [], {})
     return value is None or value == NO_EFFECT.get(name)
+
+
+def _check_sizes(payload: Object, limits: Limits) -> None:
+    """Before the fields are validated, which takes time for each of their entries."""
+    for field, value in payload.items():
+        if field in MAX_ENTRIES and isinstance(value, list | dict) and len(value) > MAX_ENTRIES[field]:
+            raise ApiError(
+                400, f"`{field}` has {len(value)} entries, and may have {MAX_ENTRIES[field]}.", field
+            )
+        if field in ("bad_words", "stop", "stop_sequences") and len(to_json(value)) > MAX_PHRASE_BYTES:
+            raise ApiError(400, f"`{field}` may take {MAX_PHRASE_BYTES} bytes in all. Shorten it.", field)
+        if field in _STRUCTURED and len(to_json(value)) > limits.max_schema_bytes:
+            problem = f"`{field}` is larger than {limits.max_schema_bytes} bytes"
+            raise ApiError.over_limit(400, problem, "max_schema_bytes", field)
 
 
 def _refuse_media(parts: Any, field: str) -> None:
