@@ -23,7 +23,7 @@ from draftlane.cluster.messages import EngineStats
 from draftlane.cluster.settings import stall_seconds
 from draftlane.engines.base import EngineDeadError, EngineInfo, EngineOutput, EngineRequest, InvalidRequest
 from draftlane.engines.tokenizer import tokenizer_folder
-from draftlane.engines.vllm import convert, transfer
+from draftlane.engines.vllm import convert, sampler_limits, structured_output, transfer
 from draftlane.engines.vllm.arguments import engine_arguments, needs_cpu_sampler_patch
 from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.stall import StallWatch, work_of_children
@@ -85,6 +85,7 @@ class VllmEngine:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
         config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
+        structured_output.configure(config)
         return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
 
     async def _describe(self) -> EngineInfo:
@@ -154,6 +155,8 @@ class VllmEngine:
         generated: Counter[int] = Counter()
         try:
             params = convert.sampling_params(generation)
+            sampler_limits.check(params, self._llm)
+            params = await structured_output.validated(params, generation, self._llm)
             results = self._llm.generate(
                 convert.prompt(generation), params, generation.id, **generation.reasoning
             )
@@ -161,7 +164,7 @@ class VllmEngine:
                 async for result in results:
                     for output in result.outputs:
                         if output.finish_reason == "error":
-                            raise RuntimeError(f"vLLM failed request {generation.id}")
+                            raise structured_output.failure(generation, bool(generated or output.token_ids))
                         chunk = convert.chunk(output, result)
                         generated[chunk.index] += len(chunk.tokens)
                         if chunk.finish_reason and chunk.spec_decode is None:  # No drafter: a token a step.

@@ -1,0 +1,37 @@
+"""Lets each request use the grammar backend that it was validated for.
+
+vLLM 0.32 validates a request for whichever backend supports it, but its engine core compiles them all with
+the backend of the first. vLLM 0.35 keeps one backend of each kind, and so does this.
+"""
+
+import copy
+from typing import Any
+
+from vllm.v1.structured_output import StructuredOutputManager
+
+_grammar_init = StructuredOutputManager.grammar_init
+
+
+class GrammarBackendsPatch:
+    """Patches the process that makes or unpickles it. On the config, it reaches the engine core."""
+
+    def __init__(self) -> None:
+        StructuredOutputManager.grammar_init = _grammar_init_by_backend
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
+def _grammar_init_by_backend(manager: Any, request: Any) -> None:
+    """Each backend gets a shallow copy of the manager, which shares its tokenizer and its threads."""
+    if request.structured_output_request is None or not hasattr(manager, "backend"):
+        _grammar_init(manager, request)
+        return
+    copies = vars(manager).setdefault("copies_by_backend", {})
+    name = request.sampling_params.structured_outputs._backend
+    if name not in copies:
+        copies[name] = copy.copy(manager)
+        copies[name].backend = None
+    _grammar_init(copies[name], request)
+    if manager.backend is None:
+        manager.backend = copies[name].backend  # It allocates the one bitmask that all of them fill.
