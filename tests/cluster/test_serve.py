@@ -44,6 +44,7 @@ def test_the_report_counts_every_step(server, stream):
         "accepted": 7,
         "mean_accepted_length": 2.75,
         "per_position": [0.75, 0.5, 0.5, 0, 0, 0],
+        "by_source": {"ngram": {"drafted": 12, "accepted": 7}, "engine": {"drafted": 0, "accepted": 0}},
         "transferred_prompt_tokens": 0,
     }
 
@@ -136,6 +137,21 @@ def test_status_and_metrics_show_acceptance_and_depth(server):
     assert samples["draftlane_depth"] == 3
     assert 0 < samples["vllm:spec_decode_num_accepted_tokens_total"] < samples["vllm:generation_tokens_total"]
     assert {"dynamo_frontend_requests_total", "draftlane_estimated_acceptance"} <= samples.keys()
+
+
+def test_status_and_metrics_count_drafts_by_source(server):
+    answer(server, COMPLETIONS, model="m", prompt="hi")
+    wait_for(lambda: server.lanes()[0]["speculation"]["by_source"]["ngram"]["accepted"], "a report")
+    families = text_string_to_metric_families(http("GET", f"{server.url}/metrics")[2].decode())
+    samples = {
+        (each.name, each.labels.get("source")): each.value for family in families for each in family.samples
+    }
+    for kind in ("draft", "accepted"):
+        total = samples[f"vllm:spec_decode_num_{kind}_tokens_total", None]
+        assert [samples[f"draftlane_{kind}_tokens_total", source] for source in ("ngram", "engine")] == [
+            total,
+            0,
+        ]
 
 
 def test_a_key_guards_all_but_health_and_the_log_holds_neither_key_nor_prompt():

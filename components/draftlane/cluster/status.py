@@ -3,10 +3,16 @@
 Field names are public JSON keys. These are plain dataclasses, so that `draftlane status` starts quickly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Depth = int | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    drafted: int
+    accepted: int
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,8 @@ class SpeculationStatus:
     mean_accepted_length: float
     per_position: list[float]
     """For each draft position, the share of steps in which it was accepted."""
+    by_source: dict[str, SourceStatus] = field(default_factory=dict)
+    """Empty from an older frontend."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,15 @@
 """Counts of what speculation did, for one request or for a whole worker."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import accumulate, zip_longest
 from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class DraftCounts:
+    drafted: int
+    accepted: int
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,13 @@ class SpecDecodeStats:
     @classmethod
     def from_summary(cls, summary: Mapping[str, Any]) -> Self:
         steps = summary["steps"]
+        ngram = summary.get("by_source", {}).get("ngram", {})  # An older frontend sends none.
         return cls(
-            steps, summary["drafted"], tuple(round(share * steps) for share in summary["per_position"])
+            steps=steps,
+            drafted=summary["drafted"],
+            accepted_at=tuple(round(share * steps) for share in summary["per_position"]),
+            ngram_drafted=ngram.get("drafted", 0),
+            ngram_accepted=ngram.get("accepted", 0),
         )
 
     def __add__(self, other: "SpecDecodeStats") -> "SpecDecodeStats":
@@ -49,7 +60,15 @@ class SpecDecodeStats:
         """Tokens per step, the target's own included."""
         return 1 + self.accepted / max(self.steps, 1)
 
-    def summary(self) -> dict[str, int | float | list[float]]:
+    @property
+    def by_source(self) -> dict[str, DraftCounts]:
+        """The engine's drafter is a model, or one of its own lookups, such as vLLM's `suffix`."""
+        return {
+            "ngram": DraftCounts(self.ngram_drafted, self.ngram_accepted),
+            "engine": DraftCounts(self.drafted - self.ngram_drafted, self.accepted - self.ngram_accepted),
+        }
+
+    def summary(self) -> dict[str, Any]:
         """The figures under their public names."""
         return {
             "steps": self.steps,
@@ -57,4 +76,5 @@ class SpecDecodeStats:
             "accepted": self.accepted,
             "mean_accepted_length": self.mean_accepted_length,
             "per_position": [count / max(self.steps, 1) for count in self.accepted_at],
+            "by_source": {source: asdict(counts) for source, counts in self.by_source.items()},
         }

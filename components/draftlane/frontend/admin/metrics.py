@@ -25,6 +25,8 @@ _COUNTERS = {
     "vllm:spec_decode_num_draft_tokens": "Draft tokens verified",
     "vllm:spec_decode_num_accepted_tokens": "Draft tokens accepted",
     "vllm:spec_decode_num_accepted_tokens_per_pos": "Draft tokens accepted at each position",
+    "draftlane_draft_tokens": "Draft tokens verified, by the drafter that proposed them",
+    "draftlane_accepted_tokens": "Draft tokens accepted, by the drafter that proposed them",
     "draftlane_decode_steps": "Decode steps, with or without a draft",
 }
 _GAUGES = {
@@ -57,6 +59,9 @@ def _engine_samples(stats: EngineStats) -> Iterator[Sample]:
     yield "draftlane_decode_steps", stats.spec_decode.steps, {}
     for position, count in enumerate(stats.spec_decode.accepted_at):
         yield "vllm:spec_decode_num_accepted_tokens_per_pos", count, {"position": position}
+    for source, counts in stats.spec_decode.by_source.items():
+        yield "draftlane_draft_tokens", counts.drafted, {"source": source}
+        yield "draftlane_accepted_tokens", counts.accepted, {"source": source}
     if stats.governor is not None:
         yield from _governor_samples(stats.governor)
 

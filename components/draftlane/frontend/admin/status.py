@@ -6,6 +6,7 @@ from draftlane.cluster.status import (
     GovernorStatus,
     LaneStatus,
     PrefillWorkerStatus,
+    SourceStatus,
     SpeculationStatus,
     Status,
     WorkerPolicyStatus,
@@ -98,6 +99,7 @@ def _speculation(stats: SpecDecodeStats) -> SpeculationStatus:
         accepted=stats.accepted,
         mean_accepted_length=stats.mean_accepted_length,
         per_position=[count / max(stats.steps, 1) for count in stats.accepted_at],
+        by_source={name: SourceStatus(each.drafted, each.accepted) for name, each in stats.by_source.items()},
     )
 
 
