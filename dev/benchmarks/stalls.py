@@ -53,6 +53,10 @@ def schema(count: int) -> dict[str, object]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def predicted(content: object) -> dict[str, object]:
+    return {"prediction": {"type": "content", "content": content}}
+
+
 def tools(count: int) -> list[object]:
     return [
         {"type": "function", "function": {"name": f"f{n}", "parameters": schema(3)}} for n in range(count)
@@ -90,6 +94,13 @@ CASES: dict[str, tuple[str, Callable[[], dict[str, object]]]] = {
         CHAT,
         lambda: {"allowed_token_ids": [1000] * MAX_ENTRIES["allowed_token_ids"]},
     ),
+    "a prediction at its limit": (CHAT, lambda: predicted(text(LIMITS.max_prediction_bytes))),
+    "a prediction at its limit, n=128": (
+        CHAT,
+        lambda: predicted(text(LIMITS.max_prediction_bytes)) | {"n": 128, "temperature": 1},
+    ),
+    "a prediction of 49,000 parts": (CHAT, lambda: predicted([{"type": "text", "text": "word "}] * 49_000)),
+    "a prediction of 15 MB": (CHAT, lambda: predicted("x" * HUGE)),
     "a schema near its limit": (CHAT, lambda: {"guided_json": schema(LIMITS.max_schema_bytes // 34)}),
     "a schema of 40,000 properties": (CHAT, lambda: {"guided_json": schema(40_000)}),
 }

@@ -51,6 +51,7 @@ def raw(server, data):
         ({"bad_words": ["a" * 40_000]}, 400, "32768 bytes"),
         ({"guided_regex": "a" * 2**19}, 400, "--max-schema-bytes"),
         ({"stop": [str(number) for number in range(33)]}, 400, "32"),
+        ({"prediction": {"type": "content", "content": "a" * (2**19 + 1)}}, 400, "--max-prediction-bytes"),
         ({"n": 129}, 400, "--max-choices"),
         ({"prompt": ["a"] * 65, "n": 2}, 400, "--max-choices"),
     ],

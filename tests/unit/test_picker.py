@@ -121,6 +121,41 @@ def test_lanes_that_are_all_drained_compete_on_speed():
     assert routes == {("eagle3", Reason.FASTEST): 98, ("plain", Reason.MEASURING): 2}
 
 
+def predicting(weight=None, other_weight=None):
+    return [
+        PLAIN.model_copy(update={"weight": other_weight}),
+        EAGLE.model_copy(update={"uses_prediction": True, "weight": weight}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("state", "lanes", "features", "expected"),
+    [
+        ({}, predicting(), {}, ("eagle3", Reason.PREDICTION)),
+        ({}, predicting(), {"conversation": 7, "continues": True}, ("eagle3", Reason.PREDICTION)),
+        ({}, predicting(), {"has_prediction": False}, ("plain", Reason.FASTEST)),
+        ({}, predicting(), {"drafts": False}, ("plain", Reason.OPTED_OUT)),
+        ({}, predicting(weight=0), {}, ("plain", Reason.FASTEST)),
+        ({"eagle3": 500}, predicting(), {}, ("plain", Reason.FASTEST)),
+        ({"health": Health(withdrawn=True)}, predicting(), {}, ("plain", Reason.FASTEST)),
+        ({}, LANES, {}, ("plain", Reason.FASTEST)),
+    ],
+)
+def test_a_prediction_draws_a_request_to_a_slower_lane_within_bounds(state, lanes, features, expected):
+    router = fleet(**state)
+    router.record(RoutingFeatures(model="m", conversation=7), "plain", 0)
+    assert route(router, 1, lanes, **{"kind": "huge", "has_prediction": True} | features) == expected
+
+
+@pytest.mark.parametrize(
+    ("lanes", "weighted"), [(predicting(weight=0.1), "eagle3"), (predicting(other_weight=0.1), "plain")]
+)
+def test_a_prediction_changes_no_share(lanes, weighted):
+    router = fleet()
+    routes = Counter(route(router, second, lanes, has_prediction=True)[0] for second in range(2000))
+    assert routes[weighted] == pytest.approx(200, abs=40)
+
+
 def test_old_conversations_are_forgotten(monkeypatch):
     monkeypatch.setattr(picker, "MAX_CONVERSATIONS", 10)
     router = fleet()

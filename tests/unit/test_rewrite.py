@@ -43,7 +43,9 @@ def test_only_the_name_changes_however_the_stream_is_cut(texts, cuts):
 def test_the_report_is_on_the_last_chunk_alone(with_usage, cuts):
     events = [event(LANE.address, "a"), event(LANE.address, "b", "stop", **REPORT)]
     events += [event(LANE.address, usage={})] * with_usage
-    *sent, done = relay(ReportingRewriter(LANE), b"".join(events) + DONE, cuts).split(b"\n\n")[:-1]
+    *sent, done = relay(
+        ReportingRewriter(LANE, speculation=True, prediction=False), b"".join(events) + DONE, cuts
+    ).split(b"\n\n")[:-1]
     *earlier, last = chunks = [json.loads(each.removeprefix(b"data: ")) for each in sent]
     assert (len(chunks), done) == (len(events), DONE.strip())
     assert not any("nvext" in chunk for chunk in chunks)
@@ -51,5 +53,26 @@ def test_the_report_is_on_the_last_chunk_alone(with_usage, cuts):
     assert last["speculation"]["per_position"] == [0.75, 0.5, 0.5]
 
 
+@settings(derandomize=True, deadline=None)
+@given(CUTS)
+def test_a_predictions_counts_join_the_usage_and_nothing_else_is_added(cuts):
+    counts = {"accepted_prediction_tokens": 5, "rejected_prediction_tokens": 2}
+    report = {"nvext": {"engine_data": REPORT["nvext"]["engine_data"] | counts}}
+
+    def stream(model, report, details):
+        usage = {"completion_tokens_details": {"reasoning_tokens": 1} | details}
+        return (
+            event(model, "a", usage=None)
+            + event(model, "b", "stop", **report)
+            + event(model, usage=usage)
+            + DONE
+        )
+
+    rewriter = ReportingRewriter(LANE, speculation=False, prediction=True)
+    assert relay(rewriter, stream(LANE.address, report, {}), cuts) == stream(LANE.model, {}, counts)
+
+
 def test_a_report_delays_no_token():
-    assert ReportingRewriter(LANE).feed(event(LANE.address, "a")) == event(LANE.model, "a")
+    assert ReportingRewriter(LANE, speculation=True, prediction=False).feed(
+        event(LANE.address, "a")
+    ) == event(LANE.model, "a")

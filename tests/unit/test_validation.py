@@ -26,6 +26,10 @@ def validated(path=CHAT, **fields):
     return validate(path, json.dumps({"model": "m", **LEAST[path], **fields}).encode(), Limits())
 
 
+def predicted(content):
+    return {"prediction": {"type": "content", "content": content}}
+
+
 def forwarded(request):
     return json.loads(request.body_for(Lane(model="m", name="plain", context_length=1)))
 
@@ -33,7 +37,15 @@ def forwarded(request):
 @pytest.mark.parametrize(
     ("path", "fields", "named"),
     [
-        (CHAT, {"prediction": {"type": "content", "content": "x"}}, "prediction"),
+        (RESPONSES, predicted("x"), "prediction"),
+        (CHAT, {"prediction": "x"}, "prediction"),
+        (CHAT, {"prediction": {"content": "x"}}, "prediction.type"),
+        (CHAT, {"prediction": {"type": "content"}}, "prediction.content"),
+        (CHAT, predicted(3), "prediction.content"),
+        (CHAT, predicted(["x"]), "prediction.content.0"),
+        (CHAT, predicted([{"type": "image_url", "text": "x"}]), "prediction.content.0.type"),
+        (CHAT, predicted("é" * 2**18 + "x"), "prediction"),
+        (COMPLETIONS, {"prompt": ["a", "b"], **predicted("x")}, "prediction"),
         (CHAT, {"modalities": ["audio"]}, "modalities"),
         (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions"),
@@ -117,6 +129,14 @@ def test_what_the_pipeline_would_drop_travels_as_an_annotation():
         drafts=False, kind="short", max_tokens=OPEN_ENDED, logit_bias={7: -5}, bad_words=["no"]
     )
     assert payload.keys() == {"model", "messages", "max_tokens", "nvext"}
+
+
+def test_a_prediction_is_text_or_parts_and_an_empty_one_is_none():
+    parts = [{"type": "text", "text": text} for text in ("a", "", "b")]
+    assert validated(**predicted(parts)) == validated(**predicted("ab")) != validated()
+    for empty in ("", [], parts[1:2]):
+        assert validated(**predicted(empty)) == validated()
+    assert validated(**predicted("é" * 2**18)).features.kind == "short+prediction"
 
 
 def test_completions_default_to_16_tokens_unless_the_limit_is_null():

@@ -58,6 +58,7 @@ class Lane(Message):
     context_length: int
     refuses: frozenset[str] = frozenset()
     """Request fields that this lane cannot honour."""
+    uses_prediction: bool = False
     weight: float | None = None
     """The share of requests that policy gives it. None: it competes on speed."""
     kv: KvFormat | None = None
@@ -154,6 +155,7 @@ class RoutingFeatures(Message):
     drafts: bool = True
     fields: frozenset[str] = frozenset()
     """Those of the request's fields that some lanes refuse."""
+    has_prediction: bool = False
     kind: str = ""
     max_tokens: int | None = None
     conversation: int | None = None
@@ -175,6 +177,7 @@ class Reason(StrEnum):
     OPTED_OUT = "opted-out"
     CONVERSATION = "conversation"
     WEIGHT = "weight"
+    PREDICTION = "prediction"
     MEASURING = "measuring"
     FASTEST = "fastest"
     IDLEST = "idlest"
@@ -207,6 +210,7 @@ class RequestOptions(Message):
     thinking_budget: int | None = None
     logit_bias: dict[int, float] | None = None
     bad_words: list[str] | None = None
+    prediction: str = ""
 
     def to_annotation(self) -> str:
         return _ANNOTATION + self.model_dump_json(exclude_defaults=True)
@@ -224,3 +228,5 @@ class RequestReport(Message):
 
     spec_decode: Annotated[SpecDecodeStats, _wire_key("tally")]
     transferred_prompt_tokens: int = 0
+    accepted_prediction_tokens: int = 0
+    rejected_prediction_tokens: int = 0

@@ -122,7 +122,8 @@ class Engine(Protocol):
     async def decline(self, request_id: str, handoff: Mapping[str, Any]) -> None:
         """Tell the prefill worker that this KV will not be fetched."""
 
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """Safe in any thread, and releases the GIL."""
 
     def decode(self, tokens: list[int]) -> str: ...
 

@@ -31,6 +31,7 @@ FRONTEND_FLAGS = {
     "--max-json-depth",
     "--max-json-items",
     "--max-prompt-bytes",
+    "--max-prediction-bytes",
     "--max-schema-bytes",
     "--max-choices",
     "--max-requests",

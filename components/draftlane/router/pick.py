@@ -13,6 +13,8 @@ from draftlane.router.score import LaneState, answer_tokens, finish_seconds
 MAX_CONVERSATIONS = 100_000
 STAY_FACTOR = 2.0
 """A conversation leaves its cached prefix only for a lane that would finish this many times sooner."""
+PREDICTION_FACTOR = 4.0
+"""The same for a request with a prediction, and the lanes that can use it."""
 MEASURE_EVERY = 25
 """Of each kind of request, about one in this many refreshes what is known of a lane that is not chosen."""
 REFRESH_SECONDS = REPORT_SECONDS / 2
@@ -89,15 +91,18 @@ class Picker:
         plain = [lane for lane in usable if lane.method is None]
         if plain and not features.drafts:
             return plain[0], Reason.OPTED_OUT
-        if lane := self._by_affinity(features, usable, seconds):
+        preferred = _for_prediction(features, usable, seconds)
+        if lane := self._by_affinity(features, preferred, seconds):
             return lane, Reason.CONVERSATION
         if lane := self._by_weight(usable):
             return lane, Reason.WEIGHT
 
-        competing = [lane for lane in usable if lane.weight is None] or usable
+        competing = [lane for lane in preferred if lane.weight is None] or preferred
         if lane := self._due_for_measuring(features, competing):
             return lane, Reason.MEASURING
         best = competing[0]
+        if len(preferred) < len(usable):
+            return best, Reason.PREDICTION
         return best, Reason.FASTEST if best.name in seconds else Reason.IDLEST
 
     def _by_affinity(self, features: RoutingFeatures, lanes: list[Lane], seconds: Estimates) -> Lane | None:
@@ -156,3 +161,15 @@ class Picker:
         while self._recent and self._recent[0][0] < now - (REPORT_SECONDS + REFRESH_SECONDS) / 2:
             _, address = self._recent.popleft()
             self._unreported[address] -= 1
+
+
+def _for_prediction(features: RoutingFeatures, lanes: list[Lane], seconds: Estimates) -> list[Lane]:
+    """Drops the unweighted lanes that would ignore a prediction, if one that uses it is fast enough."""
+    if not features.has_prediction or not features.drafts:
+        return lanes
+    competing = [lane for lane in lanes if lane.weight is None]
+    soonest = min((seconds.get(lane.name, math.inf) for lane in competing), default=math.inf)
+    able = [lane for lane in competing if lane.uses_prediction]
+    if not any(seconds.get(lane.name, 0) <= PREDICTION_FACTOR * soonest for lane in able):
+        return lanes
+    return [lane for lane in lanes if lane.uses_prediction or lane.weight is not None]

@@ -4,16 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Protocol
 
-from draftlane.cluster.messages import Json, RequestReport
+from draftlane.cluster.messages import Json
 from draftlane.engines.base import Engine, EngineInfo, EngineOutput, EngineRequest, InvalidRequest
-from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.worker.dynamo import protocol
 from draftlane.worker.dynamo.in_flight import InFlight
 from draftlane.worker.keep_alive import Stream, with_keep_alive
 from draftlane.worker.kv_handoff import HandoffIssuer, HandoffRedeemer
 from draftlane.worker.latency_meter import LatencyMeter
+from draftlane.worker.reporter import Reporter
 
 
 class Context(Protocol):
@@ -42,7 +43,7 @@ class Handler:
         return self.in_flight.track(issuer.defer(with_keep_alive(self._prefill(payload, context))))
 
     async def _generate(self, redeemer: HandoffRedeemer | None, payload: Json, context: Context) -> Stream:
-        generated, stats = 0, SpecDecodeStats()
+        generated = 0
         if redeemer is not None:
             payload = await redeemer.redeem(payload)
         try:
@@ -50,20 +51,27 @@ class Handler:
             if protocol.has_ended(request, self._engine.decode):
                 await self._decline_handoff(payload, context)
                 return
+            request = await self._with_prediction(request, payload)
+            reporter = Reporter(request) if request.report or request.prediction else None
             async with aclosing(self._run(request, context)) as outputs:
                 async for output in outputs:
                     generated += len(output.tokens)
                     message = protocol.to_pipeline(output, request, generated)
-                    if request.report and output.spec_decode is not None:
-                        stats += output.spec_decode  # With n > 1 the frontend keeps only the last report.
-                        report = RequestReport(
-                            spec_decode=stats, transferred_prompt_tokens=output.transferred_tokens
-                        )
+                    if reporter and (report := await reporter.on_output(output)):
                         message["engine_data"] = report.model_dump(mode="json", by_alias=True)
                     yield message
         except InvalidRequest as error:
             await self._decline_handoff(payload, context)
             yield protocol.refusal(str(error))
+
+    async def _with_prediction(self, request: EngineRequest, payload: Json) -> EngineRequest:
+        if not self._info.uses_prediction or not request.drafts:
+            return request
+        text = protocol.prediction_in(payload)
+        if not text:
+            return request
+        tokens = await asyncio.to_thread(self._engine.encode, text, add_special_tokens=False)
+        return replace(request, prediction=tokens)
 
     async def _decline_handoff(self, payload: Json, context: Context) -> None:
         handoff = protocol.handoff_in(payload)

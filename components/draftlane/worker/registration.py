@@ -43,6 +43,7 @@ class ModelRegistration:
             drafter=identity.drafter,
             context_length=identity.context_length,
             refuses=frozenset(refuses),
+            uses_prediction=self.engine.uses_prediction,
             kv=identity.kv,
         )
 

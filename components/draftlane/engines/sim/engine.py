@@ -95,8 +95,8 @@ class SimEngine:
     async def decline(self, request_id: str, handoff: Mapping[str, Any]) -> None:
         """A simulated prefill worker holds nothing."""
 
-    def encode(self, text: str) -> list[int]:
-        return self._text.encode(text)
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        return self._text.encode(text, add_special_tokens)
 
     def decode(self, tokens: list[int]) -> str:
         return self._text.decode(tokens)

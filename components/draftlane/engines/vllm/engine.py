@@ -181,8 +181,9 @@ class VllmEngine:
     async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
         await self._llm.notify_kv_transfer_request_rejected(generation_id, dict(handoff))
 
-    def encode(self, text: str) -> list[int]:
-        return list(self._llm.get_tokenizer().encode(text))
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        tokenizer = self._llm.get_tokenizer()
+        return list(tokenizer.encode(text, add_special_tokens=add_special_tokens))
 
     def decode(self, tokens: list[int]) -> str:
         return str(self._llm.get_tokenizer().decode(tokens, skip_special_tokens=True))

@@ -98,5 +98,5 @@ def _validate(constraint: dict[str, Any], backend: str, llm: Any) -> Any:
 
 def _backends_share_a_bitmask(llm: Any) -> bool:
     """XGrammar's is as wide as the model's vocabulary. llguidance's also covers the tokenizer's."""
-    words = math.ceil(llm.model_config.get_vocab_size() / _BITMASK_WORD_BITS)
+    words: int = math.ceil(llm.model_config.get_vocab_size() / _BITMASK_WORD_BITS)
     return len(llm.get_tokenizer()) <= words * _BITMASK_WORD_BITS

@@ -29,6 +29,7 @@ class Limits:
     max_prompt_bytes: int | None = _limit(
         None, f"refused without tokenising; default: {PROMPT_BYTES_PER_TOKEN} for each token of context"
     )
+    max_prediction_bytes: int = _limit(2**19, "the text of a `prediction`, in UTF-8")
     max_schema_bytes: int = _limit(2**19, "the schema, grammar or choices of a structured output")
     max_choices: int = _limit(128, "`n` times the number of prompts")
     max_requests: int = _limit(4096, "in flight; one more gets a 429")

@@ -68,6 +68,10 @@ def to_engine_request(request: Json, request_id: str, engine: EngineInfo) -> Eng
     )
 
 
+def prediction_in(request: Json) -> str:
+    return RequestOptions.from_annotations(request.get("annotations") or ()).prediction
+
+
 def has_ended(request: EngineRequest, decode: Callable[[list[int]], str]) -> bool:
     """The pipeline also migrates a stream whose worker was lost just after its last token."""
     if not request.resumed:

@@ -15,7 +15,7 @@ _SIZES = ("short", "medium", "long", "huge")
 _SIZE_BYTES = (2**9, 2**12, 2**15)
 
 
-def routing_features(request: Request, payload: Object) -> RoutingFeatures:
+def routing_features(request: Request, payload: Object, has_prediction: bool) -> RoutingFeatures:
     turns: Any = payload.get("messages") or payload.get("input") or payload.get("prompt")
     preamble = payload.get("system") or payload.get("instructions")
     opening = _opening(turns)
@@ -26,7 +26,8 @@ def routing_features(request: Request, payload: Object) -> RoutingFeatures:
         lane=request.speculation.lane,
         drafts=drafts,
         fields=_sometimes_refused(payload),
-        kind=_kind(len(to_json([preamble, turns])), payload),
+        has_prediction=has_prediction,
+        kind=_kind(len(to_json([preamble, turns])), payload, has_prediction),
         max_tokens=next(
             filter(None, map(payload.get, ("max_completion_tokens", "max_tokens", "max_output_tokens"))), None
         ),
@@ -46,9 +47,11 @@ def _sometimes_refused(payload: Object) -> frozenset[str]:
     return frozenset(fields)
 
 
-def _kind(prompt_bytes: int, payload: Object) -> str:
-    """One of twelve. They are few so that each lane soon has a speed for every one."""
+def _kind(prompt_bytes: int, payload: Object, has_prediction: bool) -> str:
+    """One of sixteen. They are few so that each lane soon has a speed for every one."""
     size = _SIZES[bisect(_SIZE_BYTES, prompt_bytes)]
+    if has_prediction:
+        return f"{size}+prediction"
     if "tools" in payload:
         return f"{size}+tools"
     formats = [

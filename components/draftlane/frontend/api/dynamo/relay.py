@@ -103,7 +103,9 @@ class Relay:
     async def _forward(self, exchange: Exchange, request: ValidatedRequest, lane: Lane) -> None:
         """None of the client's headers go along: some would let it pin a worker or jump the queue."""
         exchange.set_header(LANE_HEADER, lane.name)
-        rewriter = ReportingRewriter(lane) if request.report else Rewriter(lane)
+        rewriter = Rewriter(lane)
+        if request.report or request.features.has_prediction:
+            rewriter = ReportingRewriter(lane, request.report, request.features.has_prediction)
         try:
             async with self._pipeline.request("POST", exchange.path, request.body_for(lane)) as response:
                 if response.status != 200:

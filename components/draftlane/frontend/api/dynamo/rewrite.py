@@ -42,11 +42,15 @@ class Rewriter:
 
 
 class ReportingRewriter(Rewriter):
-    """Also moves the worker's report to a top-level `speculation` in the response, or in its last chunk."""
+    """Also parses each chunk, to show the worker's report where the client asked for it.
 
-    def __init__(self, lane: Lane) -> None:
+    That is a top-level `speculation` in the response or its last chunk, and a prediction's counts in `usage`.
+    """
+
+    def __init__(self, lane: Lane, speculation: bool, prediction: bool) -> None:
         super().__init__(lane)
         self._lane = lane
+        self._shows_speculation, self._shows_prediction = speculation, prediction
         self._report: RequestReport | None = None
         self._held: dict[str, Any] | None = None
 
@@ -80,9 +84,22 @@ class ReportingRewriter(Rewriter):
         chunk: dict[str, Any] = from_json(data)
         if sent := (chunk.pop("nvext", None) or {}).get("engine_data"):
             self._report = RequestReport.model_validate(sent)
+        if self._shows_prediction and chunk.get("usage"):
+            self._count_prediction(chunk["usage"])
         return chunk
 
+    def _count_prediction(self, usage: dict[str, Any]) -> None:
+        """A worker that made no use of it sends no counts."""
+        report = self._report
+        usage["completion_tokens_details"] = {
+            **(usage.get("completion_tokens_details") or {}),
+            "accepted_prediction_tokens": report.accepted_prediction_tokens if report else 0,
+            "rejected_prediction_tokens": report.rejected_prediction_tokens if report else 0,
+        }
+
     def _with_report(self, chunk: dict[str, Any]) -> dict[str, Any]:
+        if not self._shows_speculation:
+            return chunk
         if self._report is None:  # Better none than one of made-up zeros.
             return chunk | {"speculation": None}
         report = {"lane": self._lane.name, "method": self._lane.method, **self._report.spec_decode.summary()}

@@ -6,7 +6,7 @@ structures, such as messages and tools, are left for it to check.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 
 from draftlane.frontend.http.schema import FAIL_FAST, Many, Object, Share, Strict
 
@@ -33,6 +33,26 @@ class StructuredOutputs(Strict):
     choice: Choices | None = None
     grammar: str | None = None
     whitespace_pattern: str | None = None
+
+
+class TextPart(Strict):
+    type: Literal["text"]
+    text: str
+
+
+class PredictionField(Strict):
+    type: Literal["content"]
+    content: Many[TextPart]
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _text_is_one_part(cls, content: Any) -> Any:
+        """As a union, a wrong part would be reported as not being a string."""
+        if isinstance(content, str):
+            return [{"type": "text", "text": content}]
+        if not isinstance(content, list):
+            raise ValueError("it should be text, or a list of text parts")
+        return content
 
 
 class Request(Strict):
@@ -78,6 +98,7 @@ class SampledRequest(OpenAIRequest):
     skip_special_tokens: bool | None = None
     return_tokens_as_token_ids: bool | None = None
     cache_salt: str | None = None
+    prediction: PredictionField | None = None
     response_format: Object | None = None
     structured_outputs: StructuredOutputs | None = None
     guided_json: Object | None = None

@@ -53,7 +53,7 @@ class ValidatedRequest:
     """Of all that the pipeline would tokenise for its longest prompt."""
 
     def body_for(self, lane: Lane) -> bytes:
-        return b'{"model":%b,%b' % (to_json(lane.address), memoryview(self.body)[1:])
+        return b'{"model":%b,%b' % (to_json(lane.address), self.body[1:])
 
 
 def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
@@ -81,7 +81,9 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     if isinstance(request, CompletionRequest) and "max_tokens" not in sent:
         payload["max_tokens"] = max(COMPLETION_MAX_TOKENS, request.min_tokens or 0)
 
-    features = routing_features(request, payload)
+    prediction = _prediction_text(request, limits)
+    payload.pop("prediction", None)
+    features = routing_features(request, payload, has_prediction=bool(prediction))
     max_tokens = features.max_tokens
     if max_tokens is None and isinstance(request, SampledRequest):
         max_tokens = payload["max_tokens"] = OPEN_ENDED
@@ -93,9 +95,10 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
         thinking_budget=request.thinking.budget_tokens if isinstance(request, MessagesRequest) else None,
         logit_bias=payload.pop("logit_bias", None),
         bad_words=payload.pop("bad_words", None),
+        prediction=prediction,
     )
     payload["nvext"] = {"annotations": [options.to_annotation()]}
-    if options.report:
+    if options.report or prediction:
         payload["nvext"]["extra_fields"] = ["engine_data"]
     prompts = _prompts(request) or [[payload.get(name) for name in _RENDERED]]
     prompt_bytes = max(len(to_json(prompt)) for prompt in prompts)
@@ -154,6 +157,18 @@ def _check_sampling(request: SampledRequest, limits: Limits) -> None:
         )
     if request.speculation.report and len(_prompts(request)) > 1:
         raise ApiError(400, "`speculation.report` covers one prompt. Send each alone.", "speculation.report")
+
+
+def _prediction_text(request: Request, limits: Limits) -> str:
+    if not isinstance(request, SampledRequest) or request.prediction is None:
+        return ""
+    text = "".join(part.text for part in request.prediction.content)
+    if len(text.encode()) > limits.max_prediction_bytes:
+        problem = f"`prediction` is larger than {limits.max_prediction_bytes} bytes"
+        raise ApiError.over_limit(400, problem, "max_prediction_bytes", "prediction")
+    if text and len(_prompts(request)) > 1:
+        raise ApiError(400, "`prediction` covers one prompt. Send each alone.", "prediction")
+    return text
 
 
 def _restate_structure(request: SampledRequest, payload: Object) -> None:
