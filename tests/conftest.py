@@ -1,4 +1,7 @@
+import os
 import signal
+
+from tests.support import warm
 
 # A shell's background job ignores SIGINT, and so would every process on which a test presses Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -12,11 +15,23 @@ LONGEST = (
 )
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start every engine in a new interpreter")
+    parser.addoption("--reverse", action="store_true", help="run the tests last to first")
+
+
+def pytest_configure(config):
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Several engines share the cores.
+    warm.enabled = not config.getoption("cold")
+
+
+def pytest_collection_modifyitems(config, items):
     """Each file goes to the next free process. A long one that started last would leave the others idle."""
 
     def rank(item):
         folder = item.path.relative_to(item.config.rootpath).parts[1]
         return folder != "engine", folder == "unit", item.path.name not in LONGEST
 
+    if config.getoption("reverse"):
+        items.reverse()
     items.sort(key=rank)

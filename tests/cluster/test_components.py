@@ -31,6 +31,13 @@ def cluster():
         yield cluster
 
 
+@pytest.fixture
+def empty():
+    with Cluster() as cluster:
+        cluster.front = cluster.frontend()
+        yield cluster
+
+
 def method_for(server, **body):
     status, headers, _ = post(server, CHAT, **{"model": "a", "messages": user("hi"), "max_tokens": 4} | body)
     assert status == 200
@@ -143,6 +150,8 @@ async def test_the_router_is_obeyed_and_the_edge_decides_without_it(cluster):
         wait_for, lambda: method_for(cluster.front, seed=1) == "ngram", "the other router's pick"
     )
     await contrary.close()
+    cluster.lane_router = cluster.router()
+    wait_for(lambda: "Router ready" in cluster.lane_router.log, "a router for the other tests")
 
 
 def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
@@ -161,11 +170,11 @@ def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
         assert front.stop() == 0
 
 
-def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(cluster):
+def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(empty):
     def workers():
         return [
             each
-            for lane in cluster.front.lanes()
+            for lane in empty.front.lanes()
             if lane["model"] == "c" and lane["ready"]
             for each in lane["workers"]
         ]
@@ -178,8 +187,8 @@ def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(cluster):
             usage["completion_tokens"],
         )
 
-    pair = [cluster.worker(*sim("c", "--depth", "2", "--max-model-len", "600")) for _ in range(2)]
-    wait_for(lambda: len(workers()) == 2, "both workers")
+    pair = [empty.worker(*sim("c", "--depth", "2", "--max-model-len", "600")) for _ in range(2)]
+    wait_for(lambda: empty.front.is_ready() and len(workers()) == 2, "both workers")
     body = {
         "model": "c",
         "prompt": "hi",
@@ -187,10 +196,10 @@ def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(cluster):
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    undisturbed = answer(cluster.front, COMPLETIONS, **body)
+    undisturbed = answer(empty.front, COMPLETIONS, **body)
     wait_for(lambda: not any(each["running"] for each in workers()), "idle workers")
     with ThreadPoolExecutor() as pool:
-        pending = pool.submit(answer, cluster.front, COMPLETIONS, **body)
+        pending = pool.submit(answer, empty.front, COMPLETIONS, **body)
         (busy,) = wait_for(lambda: [each["id"] for each in workers() if each["running"]], "the request")
         next(worker for worker in pair if busy in worker.log).popen.kill()
         assert told(pending.result()) == told(undisturbed)

@@ -10,7 +10,7 @@ from tests.support.browser import MARKUP, browse
 from tests.support.processes import SMALL_MODEL, http, serve
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def server():
     flags = ("--engine", "sim", "--served-model-name", MARKUP, "--depth", "3", "--sim-accepted", "3,0,1,3")
     with serve(SMALL_MODEL, *flags, "--api-key", "user", "--admin-key", "root") as server:

@@ -8,7 +8,7 @@ from threading import Event
 
 import pytest
 
-from tests.support.checkpoints import QUICK_START, write_pair
+from tests.support.checkpoints import write_pair
 from tests.support.network import INTERFACE, IP, Network, unavailable
 from tests.support.processes import CREDENTIALS, http, wait_for
 
@@ -146,7 +146,7 @@ def test_workers_join_and_leave_while_the_head_serves(site):
 
 def test_vllm_carries_kv_from_node_to_node(site):
     flags = ("--dtype", "float32", "--max-model-len", "512", "--max-num-seqs", "8")
-    env = QUICK_START | {"UCX_TLS": "tcp,self", "OMP_NUM_THREADS": "1"}  # shared memory would skip the wire
+    env = {"UCX_TLS": "tcp,self", "OMP_NUM_THREADS": "1"}  # shared memory would skip the wire
     node, prefill = site.join("prefill", "prefill", *flags, env=env)
     site.join("decode", "decode", *flags, env=env)
     site.wait_for(lambda: all(site.status().values()), "both workers")

@@ -8,7 +8,7 @@ from tests.support.processes import Cluster, draftlane, wait_for
 PROMPT = list(range(100, 150))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster():
     with Cluster() as cluster:
         cluster.front = cluster.frontend()

@@ -13,6 +13,7 @@ import pytest
 
 from tests.release import launches, observe, released
 from tests.support.api import COMPLETIONS, post, unread_request, user
+from tests.support.checkpoints import targets
 from tests.support.processes import SMALL_MODEL, serve, wait_for
 
 COUNTING = "one two three four five six seven eight " * 4 + "one two"
@@ -262,11 +263,11 @@ def test_a_client_that_leaves_frees_the_engine(server, stream):
     assert after["kv_usage"] == 0
 
 
-def test_a_frozen_engine_core_ends_the_request_and_the_server(server):
-    """This one comes last."""
-    family = psutil.Process(server.popen.pid).children()
-    next(each for each in family if "Engine" in each.name()).suspend()
-    with suppress(OSError):
-        assert post(server, COMPLETIONS, model="m", prompt="hi")[0] >= 500
-    assert server.popen.wait(60) == 1
-    assert "engine core has frozen" in server.log
+def test_a_frozen_engine_core_ends_the_request_and_the_server(tmp_path):
+    with serve(targets.llama(tmp_path), "--served-model-name", "m", "--speculate", "off") as server:
+        family = psutil.Process(server.popen.pid).children()
+        next(each for each in family if "Engine" in each.name()).suspend()
+        with suppress(OSError):
+            assert post(server, COMPLETIONS, model="m", prompt="hi")[0] >= 500
+        assert server.popen.wait(60) == 1
+        assert "engine core has frozen" in server.log

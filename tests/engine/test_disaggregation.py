@@ -6,10 +6,9 @@ import time
 import pytest
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
-from tests.support.checkpoints import QUICK_START, write_pair
+from tests.support.checkpoints import write_pair
 from tests.support.processes import Cluster, wait_for
 
-ONE_THREAD = {"OMP_NUM_THREADS": "1", **QUICK_START}
 COMMON = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024", "--depth", "4")
 COMMON += ("--kv-cache-memory-bytes", "400M")
 
@@ -17,12 +16,14 @@ COMMON += ("--kv-cache-memory-bytes", "400M")
 def start(cluster, model, *speculate):
     """One aggregated and one split lane of the same model and drafter."""
     cluster.front = cluster.frontend()
-    cluster.roles = {
-        role: cluster.worker(*COMMON, *speculate, "--role", role, model=model, env=ONE_THREAD)
-        for role in ("agg", "prefill", "decode")
-    }
+    cluster.start = lambda role: cluster.worker(*COMMON, *speculate, "--role", role, model=model)
+    cluster.roles = {role: cluster.start(role) for role in ("agg", "prefill", "decode")}
     cluster.wait_for_workers(cluster.front, 2)
     cluster.lane = {lane["role"]: lane["lane"] for lane in cluster.front.lanes()}
+    wait_for_kv(cluster)
+
+
+def wait_for_kv(cluster):
     wait_for(
         lambda: ask(cluster, "decode", prompt=[3, 4, 5])["speculation"]["transferred_prompt_tokens"],
         "KV",
@@ -60,6 +61,7 @@ class TestPair:
             yield cluster
 
     def test_kv_is_transferred_and_neither_text_nor_acceptance_changes(self, cluster):
+        time.sleep(1)  # For a report that postdates every earlier request.
         before = wait_for(
             lambda: (each := decode_worker(cluster))["transferred_prompt_tokens"] and each, "a report"
         )
@@ -123,7 +125,10 @@ class TestPair:
         # NIXL's own lease is 30 s.
         wait_for(lambda: holding() == [(0, 0, 0)] * 2, "idle workers", seconds=20)
 
-    def test_decode_serves_alone_once_prefill_has_left(self, cluster):
+    def test_decode_serves_alone_once_prefill_has_left_and_pairs_with_the_next(self, cluster):
         assert cluster.roles["prefill"].stop() == 0
         alone, whole = (ask(cluster, role, prompt="Alone at last, she") for role in ("decode", "agg"))
+        cluster.roles["prefill"] = cluster.start("prefill")
+        wait_for_kv(cluster)
         assert (alone["choices"], alone["speculation"]["transferred_prompt_tokens"]) == (whole["choices"], 0)
+        assert_same_as_aggregated(cluster, "Together again, they")

@@ -1,40 +1,42 @@
-"""Real vLLM workers in one plain lane, on real NATS and etcd. The last tests lose them one by one."""
+"""Real vLLM workers in one plain lane, on real NATS and etcd."""
 
 import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 import psutil
 import pytest
 
 from tests.support.api import COMPLETIONS, answer
-from tests.support.checkpoints import QUICK_START
 from tests.support.processes import Cluster, wait_for, wait_until_gone
 from tests.support.traffic import Traffic
 
 PREFIX_TOKENS = 300
+FLAGS = ("--served-model-name", "m", "--speculate", "off", "--max-model-len", 1024, "--dtype", "float32")
+FLAGS += ("--kv-cache-memory-bytes", "300M")
+
+
+@contextmanager
+def fleet(size, **options):
+    with Cluster() as cluster:
+        cluster.front = cluster.frontend()
+        cluster.workers = [cluster.worker(*FLAGS, **options) for _ in range(size)]
+        cluster.wait_for_workers(cluster.front, size)
+        yield cluster
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster() as cluster:
-        cluster.front = cluster.frontend()
-        flags = (
-            "--served-model-name",
-            "m",
-            "--speculate",
-            "off",
-            "--max-model-len",
-            "1024",
-            "--dtype",
-            "float32",
-        )
-        flags += ("--kv-cache-memory-bytes", "300M")
-        cluster.start = lambda: cluster.worker(*flags, env={"OMP_NUM_THREADS": "1", **QUICK_START})
-        cluster.workers = [cluster.start() for _ in range(3)]
-        cluster.wait_for_workers(cluster.front, 3)
+    with fleet(3) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def doomed():
+    with fleet(3) as cluster:
         yield cluster
 
 
@@ -93,25 +95,25 @@ def descendants(worker):
     return psutil.Process(worker.popen.pid).children(recursive=True)
 
 
-def test_streams_outlive_a_killed_worker_and_a_dead_engine_core(cluster):
-    killed, broken, _ = cluster.workers
+def test_streams_outlive_a_killed_worker_and_a_dead_engine_core(doomed):
+    killed, broken, _ = doomed.workers
 
     @cache
     def undisturbed(prompt, tokens):
         body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        return answer(cluster.front, COMPLETIONS, model="m", **body)["choices"][0]["text"]
+        return answer(doomed.front, COMPLETIONS, model="m", **body)["choices"][0]["text"]
 
     for number, tokens in itertools.product(range(2), (4, 32)):
         undisturbed(tuple(Traffic.prompt(number)), tokens)
 
     def wait_until_busy(worker):
         wait_for(
-            lambda: {each["id"]: each["running"] for each in cluster.front.workers()}[worker.worker_id] > 1,
+            lambda: {each["id"]: each["running"] for each in doomed.front.workers()}[worker.worker_id] > 1,
             "work",
         )
 
     with Traffic(
-        cluster.front.url, tokens=32, prompts=2, expect=lambda p, n: undisturbed(tuple(p), n)
+        doomed.front.url, tokens=32, prompts=2, expect=lambda p, n: undisturbed(tuple(p), n)
     ) as load:
         wait_until_busy(killed)
         orphans = descendants(killed)
@@ -126,26 +128,28 @@ def test_streams_outlive_a_killed_worker_and_a_dead_engine_core(cluster):
     assert "engine core has died" in broken.log
 
 
-def test_a_worker_that_is_killed_while_loading_leaves_nothing(cluster):
-    worker = cluster.start()
-    wait_for(
-        lambda: any("spawn_main" in str(each.cmdline()) for each in descendants(worker)), "the core", 300
-    )
-    orphans = descendants(worker)
-    worker.popen.kill()
-    wait_until_gone(orphans)
+def test_a_worker_that_is_killed_while_loading_leaves_nothing():
+    with Cluster() as cluster:
+        worker = cluster.worker(*FLAGS, cold=True)
+        wait_for(
+            lambda: any("spawn_main" in str(each.cmdline()) for each in descendants(worker)), "the core", 300
+        )
+        orphans = descendants(worker)
+        worker.popen.kill()
+        wait_until_gone(orphans)
 
 
-def test_a_worker_finishes_its_requests_on_ctrl_c(cluster):
-    healthy = cluster.workers[-1]
-    family = descendants(healthy)
-    with ThreadPoolExecutor() as pool:
-        body = {"model": "m", "prompt": "Once", "max_tokens": 60, "ignore_eos": True}
-        wait_for(lambda: len(cluster.front.workers()) == 1, "the dead worker to be forgotten")
+def test_a_cold_worker_compiles_nothing_and_finishes_its_requests_on_ctrl_c(tmp_path):
+    body = {"model": "m", "prompt": "Once", "max_tokens": 60, "ignore_eos": True, "logprobs": 1}
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    with fleet(1, cold=True, env=env) as cluster, ThreadPoolExecutor() as pool:
+        (worker,) = cluster.workers
+        family = descendants(worker)
         pending = pool.submit(answer, cluster.front, COMPLETIONS, **body)
         wait_for(lambda: cluster.front.workers()[0]["running"], "the request")
-        for process in (healthy.popen, *family):  # As a terminal does.
+        for process in (worker.popen, *family):  # As a terminal does.
             process.send_signal(signal.SIGINT)
         assert pending.result()["usage"]["completion_tokens"] == 60
-    assert healthy.popen.wait(60) == 0
-    wait_until_gone(family)
+        assert worker.popen.wait(60) == 0
+        wait_until_gone(family)
+    assert not list(tmp_path.rglob("*.so"))

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.checkpoints import METHODS, QUICK_START, write_pair
+from tests.support.checkpoints import METHODS, write_pair
 from tests.support.checkpoints.tokenizer import END, START
 from tests.support.checkpoints.weights import ALPHABET
 from tests.support.processes import http, serve, wait_for
@@ -91,7 +91,7 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
     pair = write_pair(method, folder)
     expected = [decode_plainly(pair.target, prompt) for prompt in PROMPTS]
 
-    with serve(pair.target, "--speculate", pair.speculate, *FLAGS, env={**QUICK_START, **pair.env}) as server:
+    with serve(pair.target, "--speculate", pair.speculate, *FLAGS, env=pair.env) as server:
         governed = ask_together(server)
         mode = server.workers()[0]["governor"]["mode"]
         # The governor may find that drafting does not pay, so the counts are taken at a pinned depth.

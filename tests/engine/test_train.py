@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import runner_v2
-from tests.support.checkpoints import QUICK_START, targets
+from tests.support.checkpoints import targets
 from tests.support.checkpoints.tokenizer import END, START
 from tests.support.processes import DRAFTLANE, Process, draftlane, http, serve, wait_for, wait_until_gone
 
@@ -45,7 +45,7 @@ def command(root):
 def collected(root, command):
     """The folder of a run that was killed as its training began."""
     folder = root / "killed"
-    with Process(*DRAFTLANE, *command, "-o", folder, env=QUICK_START) as run:
+    with Process(*DRAFTLANE, *command, "-o", folder, cold=False) as run:
         wait_for(lambda: run.assert_alive() or (folder / "work/train.log").exists(), "training", seconds=300)
         assert "Another run" in draftlane(*command, "-o", folder).stderr
         family = psutil.Process(run.popen.pid).children(recursive=True)
@@ -80,7 +80,7 @@ def test_the_states_are_the_targets_own_for_its_greedy_answer(collected, command
 
 def test_a_killed_run_goes_on_to_a_measured_drafter(collected, command, tmp_path):
     folder = shutil.copytree(collected, tmp_path / "my drafter")
-    result = draftlane(*command, "-o", folder, env=QUICK_START)
+    result = draftlane(*command, "-o", folder, cold=False)
     assert result.returncode == 0, result.stderr
     assert "Stage 1" not in result.stderr
     assert result.stdout.splitlines()[-1].startswith(
@@ -103,9 +103,9 @@ def test_a_block_drafter_trains_and_serves(method, collected, command, tmp_path)
     folder = shutil.copytree(collected, tmp_path / "drafter")
     record = folder / "training.json"
     record.write_text(record.read_text().replace("eagle3", method))
-    env = QUICK_START | (runner_v2.environment() if method == "dspark" else {})
+    env = runner_v2.environment() if method == "dspark" else {}
     given = (*command, "-o", folder, "--method", method)
-    with Process(DRAFTLANE[0], "-c", TRAIN_ALONE, *given, env=env) as run:
+    with Process(DRAFTLANE[0], "-c", TRAIN_ALONE, *given, env=env, cold=False) as run:
         assert run.popen.wait(300) == 0
 
     with serve(command[1], "--speculate", f"{method}:{folder}", "--depth", 3, *ENGINE, env=env) as server:

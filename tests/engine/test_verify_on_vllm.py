@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.checkpoints import QUICK_START, write_pair
+from tests.support.checkpoints import write_pair
 from tests.support.processes import draftlane
 
 ROOT = Path(__file__).parents[2]
@@ -16,7 +16,8 @@ def verify(tmp_path, worker, *flags):
     return draftlane(
         *("verify", pair.target, "--speculate", pair.speculate, "--dtype", "float32", *flags),
         *("--worker-cls", f"tests.support.faulty_workers.{worker}"),
-        env={**QUICK_START, "PYTHONPATH": str(ROOT)},
+        env={"PYTHONPATH": str(ROOT)},
+        cold=False,
     )
 
 

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import warm
+
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAFTLANE = (sys.executable, "-m", "draftlane")
 CREDENTIALS = {"NATS_AUTH_TOKEN": "1-sesame", "ETCD_AUTH_USERNAME": "root", "ETCD_AUTH_PASSWORD": "2-sesame"}
@@ -54,18 +56,26 @@ def http(method, url, body=None, headers=None):
         return response.status, response.headers, response.read()
 
 
-def draftlane(*arguments, env=None):
-    """Run a command to its end."""
+def draftlane(*arguments, env=None, cold=True):
+    """Run a command to its end. Give `cold=False` to one that starts real engines."""
     command = [*DRAFTLANE, *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300)
+    popen = subprocess.Popen if cold else warm.popen
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with popen(command, env=os.environ | (env or {}), **pipes) as child:
+        try:
+            stdout, stderr = child.communicate(timeout=300)
+        finally:
+            child.kill()
+    return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
 
 
 class Process:
     """A child whose output is kept. Leaving the context kills it and its descendants."""
 
-    def __init__(self, *command, env=None):
+    def __init__(self, *command, env=None, cold=True):
         self._output = tempfile.NamedTemporaryFile(prefix="draftlane-test-")  # noqa: SIM115
-        self.popen = subprocess.Popen(
+        popen = subprocess.Popen if cold else warm.popen
+        self.popen = popen(
             list(map(str, command)),
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
@@ -112,10 +122,10 @@ class Process:
 class Frontend(Process):
     """`draftlane frontend` or `draftlane serve`."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, cold=True):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        super().__init__(*DRAFTLANE, *arguments, "--http-port", port, env=env)
+        super().__init__(*DRAFTLANE, *arguments, "--http-port", port, env=env, cold=cold)
 
     def is_ready(self):
         self.assert_alive()
@@ -135,8 +145,9 @@ class Frontend(Process):
 
 
 @contextmanager
-def serve(model, *flags, env=None):
-    with Frontend("serve", model, *flags, env=env) as server:
+def serve(model, *flags, env=None, cold=False):
+    """Real vLLM is forked from a warm parent, unless `cold`."""
+    with Frontend("serve", model, *flags, env=env, cold=cold or "sim" in flags) as server:
         wait_for(server.is_ready, "draftlane serve", seconds=600)
         yield server
 
@@ -189,8 +200,11 @@ class Cluster(ExitStack):
     def router(self):
         return self.enter_context(Process(*DRAFTLANE, "router", env=self.env))
 
-    def worker(self, *flags, model=SMALL_MODEL, env=None):
-        worker = self.enter_context(Process(*DRAFTLANE, "worker", model, *flags, env=self.env | (env or {})))
+    def worker(self, *flags, model=SMALL_MODEL, env=None, cold=False):
+        command = (*DRAFTLANE, "worker", model, *flags)
+        worker = self.enter_context(
+            Process(*command, env=self.env | (env or {}), cold=cold or "sim" in flags)
+        )
         self._workers.append(worker)
         return worker
 

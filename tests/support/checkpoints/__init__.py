@@ -18,9 +18,6 @@ from tests.support.checkpoints import drafters, targets
 
 METHODS = ("ngram", "suffix", "draft", "eagle3", "dflash", "dspark", "native_mtp", "gemma4_mtp")
 
-QUICK_START = {"TORCH_COMPILE_DISABLE": "1"}
-"""Even an eager engine compiles a kernel for its first logprobs, which takes longer than a whole test."""
-
 
 @dataclass(frozen=True)
 class Pair:
