@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.api import COMPLETIONS, answer, post
-from tests.support.checkpoints import QUICK_START, write_pair
+from tests.support.checkpoints import write_pair
 from tests.support.processes import http, serve
 
 # The tiny model never ends a text, so each of these runs out of things to allow.
@@ -23,7 +23,7 @@ SLOW_ON_XGRAMMAR = {"type": "string", "pattern": "^([a-z ]{0,100}){0,50}$"}
 def server(tmp_path_factory):
     pair = write_pair("ngram", tmp_path_factory.mktemp("checkpoints"))
     flags = ("--speculate", "ngram", "--depth", 2, "--served-model-name", "m", "--max-model-len", 512)
-    with serve(pair.target, *flags, "--dtype", "float32", "--max-num-seqs", 8, env=QUICK_START) as server:
+    with serve(pair.target, *flags, "--dtype", "float32", "--max-num-seqs", 8) as server:
         assert text(server, ORDINARY) in ('"yes"', '"no"')  # vLLM 0.32 would now keep XGrammar for all.
         yield server
 
