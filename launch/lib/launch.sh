@@ -15,7 +15,7 @@ export DRAFTLANE_COMPONENTS=
 #   PLAIN_FLAGS               the same, less all that concern speculation
 #   DEVICE_FLAGS              what a worker needs to span its GPUs, or to share one
 component() {
-    DRAFTLANE_COMPONENTS+="$1: ${*:2}"$'\n'
+    DRAFTLANE_COMPONENTS+="${*@Q}"$'\n'
 }
 
 # launch TOPOLOGY FLAG...: sets up, starts NATS and etcd if need be, and then runs the components.

@@ -216,6 +216,14 @@ def test_help_and_a_dry_run_need_only_the_standard_library(machine, bare_python,
     assert f"VLLM_ROCM_USE_AITER=1 {ROOT}/.venv/bin/draftlane " in result.stdout
 
 
+def test_a_copy_of_a_script_runs_the_lines_as_edited(machine):
+    added = """--override-generation-config '{"temperature": 0}'"""
+    script = Path(PLAIN).read_text().replace("--speculate off", f"--speculate off {added}")
+    (machine.folder / "lib").symlink_to(ROOT / "launch/lib")
+    (machine.folder / "mine.sh").write_text(script)
+    assert f"--speculate off {added}\n" in machine.run("mine.sh", "--dry-run", "--hardware", "cpu").stdout
+
+
 def test_a_first_launch_sets_up_once_and_goes_on_in_the_new_venv(machine, bare_python):
     checkout = machine.folder / "a checkout"
     shutil.copytree(ROOT / "launch", checkout / "launch")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from draftlane.launcher.options import Options
 from draftlane.launcher.output import say, show_command
 
 _COMPONENTS = "DRAFTLANE_COMPONENTS"
-"""From launch/lib/launch.sh: a line of `NAME: COMMAND` for each."""
+"""From launch/lib/launch.sh: a line for each, with its name and command in quotes."""
 _BEGAN = "DRAFTLANE_LAUNCH_BEGAN"
 """From the launcher to itself, when it starts over after setup."""
 
@@ -32,8 +33,8 @@ class Script:
 
     @classmethod
     def from_environment(cls, path: Path, checkout: Path) -> Self:
-        lines = (line.partition(": ") for line in os.environ[_COMPONENTS].splitlines())
-        templates = {name: command.split() for name, _, command in lines}
+        lines = os.environ[_COMPONENTS].splitlines()
+        templates = {name: command for name, *command in map(shlex.split, lines)}
         return cls(path, checkout, templates, float(os.environ.get(_BEGAN, time.monotonic())))
 
     @property
