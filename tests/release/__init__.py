@@ -5,9 +5,18 @@ tests run it on this checkout. Whatever the release had must still be there, and
 """
 
 import json
+import subprocess
 from pathlib import Path
 
+COMMIT = "69482bc"
 DATA = Path(__file__).with_name("data")
+
+
+def unpack(folder):
+    """Takes the release from git's history, and returns the `PYTHONPATH` that runs it."""
+    archive = subprocess.check_output(["git", "archive", COMMIT, "components"], cwd=DATA.parents[2])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return f"{folder}/components"
 
 
 def released(name):

@@ -1,6 +1,6 @@
-"""Runs a release, and writes down in `data/` what it does. It takes a few minutes, and starts real vLLM.
+"""Runs the release, and writes down in `data/` what it does. It takes a few minutes, and starts real vLLM.
 
-python -m tests.release.record COMMIT [commands] [cluster] [engine]
+python -m tests.release.record [commands] [cluster] [engine]
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.release import DATA, launches, observe, shape
+from tests.release import DATA, launches, observe, shape, unpack
 from tests.support.checkpoints import targets
 from tests.support.processes import SMALL_MODEL, serve
 
@@ -72,11 +72,9 @@ def engine(folder):
         (DATA / "drafter" / name).write_text(text.replace(str(folder), "FOLDER").replace(str(DATA), "DATA"))
 
 
-def main(commit, *parts):
+def main(*parts):
     with TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "components"])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        os.environ["PYTHONPATH"] = f"{folder}/components"
+        os.environ["PYTHONPATH"] = unpack(folder)
         for part in (commands, cluster, engine):
             if not parts or part.__name__ in parts:
                 part(Path(folder))

@@ -49,11 +49,20 @@ def test_workers_register_where_the_release_looks_for_them(fleet):
 
 
 async def test_messages_keep_their_subjects_and_keys(fleet):
-    old, new = shape(released("wire.json")), shape(await observe.wire(fleet))
-    # What has been measured by now differs from run to run, and with it which values are null.
-    filled = {line.partition(": ")[0] for line in new if ": " in line}
-    comparable = {line for line in old if ": " not in line or line.partition(": ")[0] in filled}
-    assert lost({line for line in comparable if ".seconds." not in line}, new) == []
+    def keys(wire):
+        """Of all lanes together, and without the lanes that a reply happens to have timed."""
+        lines = (shape(message, subject.rpartition("-")[0] or subject) for subject, message in wire.items())
+        return {line for line in set().union(*lines) if not line.startswith("reply.seconds.")}
+
+    old = released("wire.json")
+    missing = keys(old)
+    for _ in range(10):  # Some values are null until there has been enough traffic.
+        new = await observe.wire(fleet)
+        missing -= keys(new)
+        if not missing:
+            break
+    assert new.keys() == old.keys()
+    assert sorted(missing) == []
 
 
 async def test_the_messages_of_released_components_are_understood(cluster):

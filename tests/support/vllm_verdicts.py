@@ -1,17 +1,19 @@
 """Asks the installed vLLM, in a process of its own, which command lines it accepts. No engine starts."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+from tests.support import warm
 
 
 def ask_vllm(launches: dict[str, list[str]], flags: list[list[str]], scratch: Path) -> dict[str, Any]:
     """Each of `launches` becomes a whole engine config. Each of `flags` is only parsed."""
     answer = scratch / "verdicts.json"
-    question = json.dumps([launches, flags, str(answer)])
-    subprocess.run([sys.executable, __file__], input=question, text=True, check=True, timeout=600)
+    question = scratch / "question.json"
+    question.write_text(json.dumps([launches, flags, str(answer)]))
+    warm.run(__name__, question)
     return json.loads(answer.read_text())
 
 
@@ -46,4 +48,4 @@ def _answer(launches: dict[str, list[str]], flags: list[list[str]], answer: str)
 
 
 if __name__ == "__main__":
-    _answer(*json.load(sys.stdin))
+    _answer(*json.loads(Path(sys.argv[1]).read_text()))

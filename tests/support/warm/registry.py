@@ -1,6 +1,6 @@
 """Fills vLLM's cache of what each architecture that the tests use can do.
 
-    python -m tests.support.warm_vllm
+    python -m tests.support.warm.registry
 
 Left to itself, each first engine would import all of vLLM once more, in another process, to find that out.
 """
