@@ -55,12 +55,13 @@ full() {
 set_up_without_vllm() {
     VENV=$VENV/quick
     local wanted
-    wanted=$({ echo "$ROOT" && cat pyproject.toml dev/locks/{cpu,dev}.txt; } | sha256sum)
+    wanted=$({ echo "$ROOT" && cat pyproject.toml dev/locks/{cpu,train,dev}.txt; } | sha256sum)
     [[ -f $VENV/stamp && $(<"$VENV/stamp") == "$wanted" ]] && return
     say "Installing Draftlane and the tools into $VENV"
     "${PYTHON:-python3}" -m venv "$VENV" || die "install python3-venv, or run \`bash dev/setup.sh --dev\`"
-    "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-        --constraint dev/locks/cpu.txt --requirement dev/locks/dev.txt --editable . safetensors
+    local install=("$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile)
+    "${install[@]}" --constraint dev/locks/cpu.txt --requirement dev/locks/dev.txt --editable . safetensors
+    "${install[@]}" --constraint dev/locks/train.txt --no-deps speculators # `train` only looks for it
     echo "$wanted" >"$VENV/stamp"
 }
 
