@@ -11,7 +11,9 @@ LONGEST = (
     "test_methods.py",
     "test_train.py",
     "test_governor_on_vllm.py",
+    "test_fleet_on_vllm.py",
     "test_worker_faults.py",
+    "test_outages.py",
 )
 
 

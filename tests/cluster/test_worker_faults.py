@@ -87,7 +87,7 @@ def test_an_answer_that_has_ended_does_not_go_on_when_its_stream_moves(cluster):
         assert (one.log + other.log).count("lost\n") == 3
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.thorough)])
 def test_a_stream_that_cannot_move_ends_with_an_error(cluster, fault):
     lost, _ = cluster.simulated(model := f"b{fault}", 2)
     with (
@@ -155,7 +155,7 @@ def test_slowness_is_not_mistaken_for_a_freeze(cluster):
     assert registered(cluster, "queue")[0]["prompt_tokens"] == 2, "a request was sent twice"
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, pytest.param(signal.SIGKILL, marks=pytest.mark.thorough)])
 def test_decode_serves_alone_when_the_last_prefill_worker_is_lost(cluster, fault):
     cluster.simulated(model := f"d{fault}", 1, "--role", "decode")
     prefill = cluster.prefill(model)

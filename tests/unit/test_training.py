@@ -1,6 +1,7 @@
 """What `draftlane train` decides, and what it refuses before any engine starts."""
 
 import json
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import given, settings
@@ -149,7 +150,10 @@ def test_a_new_run_has_the_whole_prompts_and_keeps_them(target, tmp_path, name):
     [
         ("a\na\nb\nb\n", [], "0 different prompts to train on"),
         ("a\nb\nc\nd\n", ["--method", "dspark", "--hardware", "cpu"], "Model Runner V2"),
-        ("a\nb\nc\nd\n", ["--max-model-length", "9"], "--max-model-len"),
+        pytest.param(
+            *("a\nb\nc\nd\n", ["--max-model-length", "9"], "--max-model-len"),
+            marks=pytest.mark.skipif(not find_spec("vllm"), reason="the flags are the installed vLLM's"),
+        ),
         ("a\nb\nc\nd\n", ["--scheduler_cls", "my.Scheduler"], "takes its own --scheduler-cls"),
         ("a\nb\nc\nd\n", ["--chat-template", "missing.jinja"], "missing.jinja is not a file"),
         ("a\nb\nc\nd\n", ["--chat-template", "/dev/null"], "/dev/null is not a file"),
