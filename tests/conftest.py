@@ -7,6 +7,7 @@ from tests.support import warm
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LONGEST = (
+    "test_ngram_on_vllm.py",
     "test_api.py",
     "test_methods.py",
     "test_train.py",

@@ -1,18 +1,13 @@
 """Real vLLM, in float32, writes the same text as plain decoding while the depth changes under it."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
-from tests.support import runner_v2
+from tests.support import runner_v2, warm
 from tests.support.checkpoints import write_pair
 
-ROOT = Path(__file__).parents[2]
 LETTERS = ["abc", "mnop", "stu", "ghij"]
 COPYING = [
     "def add(a, b):\n    return a + b\n\ndef add(a, b):\n    return a + b\n\ndef add(",
@@ -57,8 +52,7 @@ def runs(tmp_path_factory):
             cases = {each: describe(*case[1:3], folder) for each, case in CASES.items() if case[0] == runner}
             path.write_text(json.dumps(cases))
             extra = runner_v2.environment() if runner == "v2" else {"VLLM_USE_V2_MODEL_RUNNER": "0"}
-            command = [sys.executable, "-m", "tests.support.governed_engine", str(path)]
-            subprocess.run(command, cwd=ROOT, env={**os.environ, **extra}, check=True, timeout=900)
+            warm.run("tests.support.governed_engine", path, env=extra)
             results.update(json.loads(path.with_suffix(".out").read_text()))
         return results[name]
 

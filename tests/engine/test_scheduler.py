@@ -1,136 +1,14 @@
 """Drives vLLM's real scheduler classes, with the governor inside, against a scripted model runner."""
 
+# ruff: noqa: F811 (the fixture `rig` is imported)
 import asyncio
 import itertools
-import os
-from collections import deque
-from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.vllm import environment
-from draftlane.engines.vllm.governor_client import NO_DRAFTS, GovernorClient
+from draftlane.engines.vllm.ipc import NO_DRAFTS
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.methods import Method, Speculation
-from tests.support.checkpoints import write_pair
-
-CEILING = 8
-BLOCK = 16
-BOTH = pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
-
-
-@pytest.fixture(autouse=True)
-def vllm_environment():
-    with patch.dict(os.environ):
-        environment.prepare({})
-        yield
-
-
-class Rig:
-    """An engine core whose target counts upwards, and whose drafts are right for `good` positions."""
-
-    def __init__(self, scheduler, link, asynchronous):
-        self.scheduler, self.link, self.asynchronous = scheduler, link, asynchronous
-        self.good = {}
-        self.seconds = lambda output: 0.02 + 0.001 * output.total_num_scheduled_tokens
-        self.outputs = {}
-        self._now = scheduler.clock()
-        self._queue = deque()
-        scheduler.clock = lambda: self._now
-
-    def add(self, name, good, prompt=(0, 1, 2), max_tokens=20_000, **sampling):
-        from vllm import SamplingParams
-        from vllm.utils.hashing import sha256
-        from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
-        from vllm.v1.request import Request
-
-        init_none_hash(sha256)
-        self.good[name] = good
-        params = SamplingParams(max_tokens=max_tokens, **sampling)
-        hasher = get_request_block_hasher(BLOCK, sha256)
-        self.scheduler.add_request(Request(name, list(prompt), params, None, block_hasher=hasher))
-
-    def step(self):
-        """Schedules a step, and finishes it or, as vLLM does when steps overlap, the one before."""
-        output = self.scheduler.schedule()
-        self._queue.append(output)
-        if len(self._queue) > self.asynchronous:
-            self._finish(self._queue.popleft())
-        return output
-
-    def depths(self, steps):
-        """What each request had verified in the last of so many steps."""
-        *_, output = (self.step() for _ in range(steps))
-        return {name: len(output.scheduled_spec_decode_tokens.get(name, ())) for name in self.good}
-
-    async def set_policy(self, policy):
-        self.link.set_policy(policy)
-        await asyncio.sleep(0.01)
-
-    def _finish(self, output):
-        from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
-
-        self._now += self.seconds(output)
-        names = [name for name in output.num_scheduled_tokens if name in self.scheduler.requests]
-        sampled = []
-        for name in names:
-            accepted = min(self.good[name], len(output.scheduled_spec_decode_tokens.get(name, ())))
-            sampled.append(self._continuation(name, accepted + 1))
-        result = ModelRunnerOutput(names, {name: index for index, name in enumerate(names)}, sampled)
-        for client in self.scheduler.update_from_output(output, result).values():
-            self.outputs |= {each.request_id: each for each in client.outputs}
-        if not self.asynchronous:
-            depth = output.num_spec_tokens_to_schedule
-            drafts = [self._draft(name, depth) for name in names]
-            self.scheduler.update_draft_token_ids(DraftTokenIds(list(names), drafts))
-
-    def _continuation(self, name, count):
-        request = self.scheduler.requests.get(name)
-        return list(range(request.num_tokens, request.num_tokens + count)) if request else []
-
-    def _draft(self, name, depth):
-        right = self._continuation(name, min(depth, self.good[name]))
-        return right + [0] * (depth - len(right))
-
-
-@pytest.fixture
-async def rig(tmp_path_factory):
-    links = []
-
-    async def build(method, asynchronous=False, policy=None, options=None, adjust=None, **flags):
-        import torch
-        from vllm import EngineArgs
-        from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
-        from vllm.v1.structured_output import StructuredOutputManager
-
-        folder = tmp_path_factory.mktemp("rig")
-        pair = write_pair(method, folder)
-        speculation = Speculation(Method(method), pair.drafter, CEILING, 3, options or {})
-        link = GovernorClient(speculation, policy or DepthPolicy(), folder)
-        links.append(link)
-        args = EngineArgs(pair.target, dtype="float32", block_size=BLOCK, skip_tokenizer_init=True, **flags)
-        link.configure(args)
-        await link.start()
-        config = args.create_engine_config()
-        config.scheduler_config.async_scheduling = asynchronous  # A CPU never turns it on.
-        config.model_config.max_model_len = 100_000
-        config.cache_config.num_gpu_blocks = blocks = 20_000
-        if adjust:
-            adjust(config)
-        layer = FullAttentionSpec(block_size=BLOCK, num_kv_heads=1, head_size=1, dtype=torch.float32)
-        scheduler = config.scheduler_config.get_scheduler_cls()(
-            vllm_config=config,
-            kv_cache_config=KVCacheConfig(blocks, [], [KVCacheGroupSpec(["layer"], layer)]),
-            structured_output_manager=StructuredOutputManager(config),
-            block_size=BLOCK,
-        )
-        links.append(scheduler._channel)
-        await asyncio.sleep(0.01)
-        return Rig(scheduler, link, asynchronous)
-
-    yield build
-    for each in links:
-        each.close()
+from tests.support.scheduler_rig import BLOCK, BOTH, CEILING, rig, vllm_environment, with_full_graphs  # noqa: F401
 
 
 @BOTH
@@ -139,7 +17,7 @@ async def test_the_scheduler_follows_vllms_choice_of_scheduling(rig, asynchronou
 
     engine = await rig("draft", asynchronous)
     assert isinstance(engine.scheduler, AsyncScheduler) == asynchronous
-    assert engine.link.state.mode == ("uniform" if asynchronous else "per-request")
+    assert engine.client.state.mode == ("uniform" if asynchronous else "per-request")
 
 
 @BOTH
@@ -151,7 +29,7 @@ async def test_a_live_policy_pins_caps_and_frees_the_depth(rig, asynchronous):
         await engine.set_policy(policy)
         assert engine.step().num_spec_tokens_to_schedule == depth
         assert engine.depths(1) == {"a": depth}
-        assert (engine.link.state.mode, engine.link.state.depth) == ("pinned", depth)
+        assert (engine.client.state.mode, engine.client.state.depth) == ("pinned", depth)
     await engine.set_policy(DepthPolicy(max_depth=2))
     assert max(engine.step().num_spec_tokens_to_schedule for _ in range(200)) == 2
     await engine.set_policy(DepthPolicy())
@@ -204,11 +82,11 @@ async def test_prefills_are_not_timed(rig):
         engine.add(f"brief-{index}", good=0, max_tokens=1)
         engine.step()
     await asyncio.sleep(0.01)
-    assert engine.link.state.estimates[0].step_seconds is None
+    assert engine.client.state.estimates[0].step_seconds is None
 
     engine.depths(40)
     await asyncio.sleep(0.01)
-    assert engine.link.state.estimates[0].step_seconds == pytest.approx(0.02, rel=0.02)
+    assert engine.client.state.estimates[0].step_seconds == pytest.approx(0.02, rel=0.02)
 
 
 @BOTH
@@ -222,12 +100,6 @@ async def test_metrics_count_every_decode_step_and_ride_ahead_of_a_stop_string(r
     assert output.finish_reason is None
     assert output.spec_decode_metrics.histogram[:4] == [4, 0, 3, 0]
     assert output.spec_decode_metrics.num_draft_tokens == 9
-
-
-def with_full_graphs(config):
-    from vllm.config import CUDAGraphMode
-
-    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL_AND_PIECEWISE
 
 
 @pytest.mark.parametrize(
@@ -248,7 +120,7 @@ async def test_an_arrival_is_padded_only_if_that_keeps_the_step_uniform(rig, dep
 async def test_captured_graphs_cover_every_depth_that_the_governor_runs(rig):
     engine = await rig("draft", adjust=with_full_graphs)
     table = engine.scheduler.vllm_config.speculative_config.num_speculative_tokens_per_batch_size
-    assert engine.link.state.mode == "uniform"
+    assert engine.client.state.mode == "uniform"
     engine.add("good", good=CEILING)
     engine.add("poor", good=0)
     steps = [engine.depths(1) for _ in range(300)]
@@ -270,7 +142,7 @@ async def test_a_drafter_with_a_fixed_depth_is_cut_but_never_told(rig, asynchron
 
 async def test_data_parallel_ranks_all_draft_to_the_start_depth(rig):
     engine = await rig("draft", asynchronous=True, data_parallel_size=2)
-    assert engine.link.state.mode == "fixed"
+    assert engine.client.state.mode == "fixed"
     engine.add("a", good=0)
     assert {engine.step().num_spec_tokens_to_schedule for _ in range(100)} == {3}
     await engine.set_policy(DepthPolicy(1))
@@ -283,7 +155,7 @@ async def test_it_stands_aside_for_adaptive_verification(rig):
         config.speculative_config.enable_adaptive_verification = True
 
     engine = await rig("draft", asynchronous=True, adjust=adaptive)
-    assert engine.link.state.mode == "aside"
+    assert engine.client.state.mode == "aside"
     engine.add("a", good=0)
     engine.step()
     assert {engine.depths(1)["a"] for _ in range(100)} == {CEILING}
@@ -291,7 +163,7 @@ async def test_it_stands_aside_for_adaptive_verification(rig):
 
 async def test_it_follows_an_operators_own_table(rig):
     engine = await rig("ngram", options={"num_speculative_tokens_per_batch_size": [[1, 1, 5], [2, 64, 1]]})
-    assert engine.link.state.mode == "aside"
+    assert engine.client.state.mode == "aside"
     engine.add("a", good=0)
     assert engine.depths(50) == {"a": 5}
     engine.add("b", good=0)
@@ -325,8 +197,8 @@ async def test_steps_go_on_when_the_worker_stops_reading_or_is_gone(rig):
     engine.add("b", good=0)
     engine.depths(3)
     await asyncio.sleep(0.01)
-    assert engine.link.state.batch_size == 2
+    assert engine.client.state.batch_size == 2
 
-    engine.link.close()
+    engine.client.close()
     await asyncio.sleep(0.01)
     assert engine.depths(5) == {"a": 2, "b": 2}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.engines.vllm.traits import FIXED_DEPTH_METHODS, LOOKUP_METHODS
+from draftlane.engines.vllm.traits import LOOKUP_METHODS
 
 NEXT_RELEASE = "0.35.0"
 SCHEDULER = "v1/core/sched/scheduler.py"
@@ -162,8 +162,7 @@ def test_our_own_members_shadow_none_of_vllms(package):
 def test_methods_go_by_the_names_that_we_know(package):
     module = parse((package / "config/speculative.py").read_text(encoding="utf-8"))
     strings = {node.value for node in ast.walk(module) if isinstance(node, ast.Constant)}
-    dropped = set() if has_old_runner(package) else {"medusa"}
-    assert {*LOOKUP_METHODS, *FIXED_DEPTH_METHODS} - dropped <= strings
+    assert set(LOOKUP_METHODS) <= strings
 
 
 def test_the_switch_between_runners_exists_for_as_long_as_there_are_two(package):

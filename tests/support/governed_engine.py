@@ -20,7 +20,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from draftlane.engines.vllm import environment
-from draftlane.engines.vllm.governor_client import NO_DRAFTS, GovernorClient
+from draftlane.engines.vllm.governor_client import GovernorClient
+from draftlane.engines.vllm.ipc import NO_DRAFTS
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import Method, Speculation
 
@@ -43,14 +44,14 @@ def arguments(case: dict[str, Any]) -> Any:
     )
 
 
-async def generate(case: dict[str, Any], engine_args: Any, link: GovernorClient | None) -> dict[str, Any]:
+async def generate(case: dict[str, Any], engine_args: Any, client: GovernorClient | None) -> dict[str, Any]:
     """The last prompt opts out."""
     from vllm import LLMEngine, SamplingParams
     from vllm.v1.executor import Executor
 
     config = engine_args.create_engine_config()
     # vLLM turns this off on a CPU because it gains nothing there, not because it cannot run.
-    config.scheduler_config.async_scheduling = bool(link and case.get("asynchronous"))
+    config.scheduler_config.async_scheduling = bool(client and case.get("asynchronous"))
     engine = LLMEngine(config, Executor.get_class(config), log_stats=False)
     for index, prompt in enumerate(case["prompts"]):
         extra = {NO_DRAFTS: True} if index == len(case["prompts"]) - 1 else None
@@ -63,8 +64,8 @@ async def generate(case: dict[str, Any], engine_args: Any, link: GovernorClient 
     for step in itertools.count():
         if not engine.has_unfinished_requests():
             break
-        if link and step % STEPS_PER_POLICY == 0:
-            link.set_policy(POLICIES[step // STEPS_PER_POLICY % len(POLICIES)])
+        if client and step % STEPS_PER_POLICY == 0:
+            client.set_policy(POLICIES[step // STEPS_PER_POLICY % len(POLICIES)])
         await asyncio.sleep(0.001)
         answers |= {int(each.request_id): each.outputs[0] for each in engine.step() if each.finished}
     await asyncio.sleep(0.05)
@@ -72,7 +73,7 @@ async def generate(case: dict[str, Any], engine_args: Any, link: GovernorClient 
     ordered = [answers[index] for index in sorted(answers)]
     return {
         "tokens": [list(answer.token_ids) for answer in ordered],
-        "metrics": [asdict(answer.spec_decode_metrics) for answer in ordered] if link else None,
+        "metrics": [asdict(answer.spec_decode_metrics) for answer in ordered] if client else None,
         "runner_v2": config.use_v2_model_runner,
     }
 
@@ -80,18 +81,18 @@ async def generate(case: dict[str, Any], engine_args: Any, link: GovernorClient 
 async def governed(case: dict[str, Any]) -> dict[str, Any]:
     speculation = Speculation(Method(case["method"]), case["drafter"], case["ceiling"], 2, case["options"])
     directory = TemporaryDirectory()
-    link = GovernorClient(speculation, DepthPolicy(), Path(directory.name))
+    client = GovernorClient(speculation, DepthPolicy(), Path(directory.name))
     engine_args = arguments(case)
-    link.configure(engine_args)
+    client.configure(engine_args)
     engine_args.per_request_spec_decode_metrics = "detailed"
-    await link.start()
+    await client.start()
     try:
-        result = await generate(case, engine_args, link)
-        link.set_policy(DepthPolicy())
-        assert link.state is not None
-        return {**result, "state": asdict(link.state)}
+        result = await generate(case, engine_args, client)
+        client.set_policy(DepthPolicy())
+        assert client.state is not None
+        return {**result, "state": asdict(client.state)}
     finally:
-        link.close()
+        client.close()
         directory.cleanup()
 
 
@@ -109,10 +110,14 @@ def _run(engine: Any, case: dict[str, Any]) -> Any:
     return asyncio.run(engine(case))
 
 
-def main(path: Path) -> None:
+def import_vllm() -> None:
     environment.prepare({"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"})
     for module in ("vllm.v1.engine.llm_engine", "vllm.v1.worker.cpu_worker"):
         importlib.import_module(module)
+
+
+def main(path: Path) -> None:
+    import_vllm()
     baselines, results = {}, {}
     for name, case in json.loads(path.read_text()).items():
         if case["target"] not in baselines:

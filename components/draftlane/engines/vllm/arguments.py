@@ -1,4 +1,4 @@
-"""Turns a plan into vLLM's engine arguments."""
+"""Turns an `EngineConfig` into vLLM's engine arguments."""
 
 import logging
 import os
@@ -29,11 +29,13 @@ _VLLM_REASONING_PARSERS = {
 """By Dynamo's name, where the two differ."""
 
 
-def engine_arguments(plan: EngineConfig, directory: Path) -> Any:
-    """Everything but the drafter, which the governor's link sets. Sockets go in `directory`."""
+def engine_arguments(config: EngineConfig, directory: Path) -> Any:
+    """Everything but the drafter, which `GovernorClient` sets. Sockets go in `directory`."""
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(add_help=False, allow_abbrev=False))
     parser.error = _wrong_call
-    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", plan.model, *plan.engine_flags]))
+    arguments = AsyncEngineArgs.from_cli_args(
+        parser.parse_args(["--model", config.model, *config.engine_flags])
+    )
     if arguments.disable_log_stats:
         raise UsageError(
             "--disable-log-stats would blind routing and metrics, and no stats are logged. Drop it."
@@ -46,15 +48,15 @@ def engine_arguments(plan: EngineConfig, directory: Path) -> Any:
             enable_kv_cache_events=True, publisher="zmq", endpoint=f"ipc://{directory}/kv-events"
         )
     # The pipeline parses reasoning. vLLM needs the parser only to hold a grammar back until thinking ends.
-    if plan.reasoning_parser is not None:
-        name = _VLLM_REASONING_PARSERS.get(plan.reasoning_parser, plan.reasoning_parser.replace("-", "_"))
+    if config.reasoning_parser is not None:
+        name = _VLLM_REASONING_PARSERS.get(config.reasoning_parser, config.reasoning_parser.replace("-", "_"))
         if name in ReasoningParserManager.list_registered():
             arguments.reasoning_parser = name
         else:
             log.warning("vLLM lacks the parser %s, so structured output leaves no room to think", name)
-    if plan.hardware is Hardware.CPU and arguments.enforce_eager:
+    if config.hardware is Hardware.CPU and arguments.enforce_eager:
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Even eager, vLLM would compile for logprobs.
-    if needs_cpu_sampler_patch(plan):
+    if needs_cpu_sampler_patch(config):
         if arguments.worker_extension_cls:
             raise UsageError(
                 "--worker-extension-cls is taken: speculation on a CPU needs Draftlane's. Drop it."
@@ -63,8 +65,8 @@ def engine_arguments(plan: EngineConfig, directory: Path) -> Any:
     return arguments
 
 
-def needs_cpu_sampler_patch(plan: EngineConfig) -> bool:
-    return plan.hardware is Hardware.CPU and plan.speculation is not None
+def needs_cpu_sampler_patch(config: EngineConfig) -> bool:
+    return config.hardware is Hardware.CPU and config.speculation is not None
 
 
 def _wrong_call(message: str) -> NoReturn:

@@ -43,30 +43,32 @@ _SOMETIMES_REFUSED: dict[str, Any] = {"min_p": 0.5, "logit_bias": {0: 1.0}}
 class VllmEngine:
     name = "vllm"
 
-    def __init__(self, plan: EngineConfig) -> None:
-        self._plan = plan
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
         self._sockets = TemporaryDirectory(prefix="draftlane-")
-        self._totals = StatLogger()
+        self._stat_logger = StatLogger()
         self._stall = StallWatch(stall_seconds())
         self._llm: Any = None
+        self._vocab_size = 0
         self._governor: GovernorClient | None = None
 
     async def start(self) -> EngineInfo:
         directory = Path(self._sockets.name)
-        arguments = engine_arguments(self._plan, directory)
-        if self._plan.speculation is not None:
-            self._governor = GovernorClient(self._plan.speculation, DepthPolicy(self._plan.depth), directory)
+        arguments = engine_arguments(self._config, directory)
+        speculation = self._config.speculation
+        if speculation is not None:
+            self._governor = GovernorClient(speculation, DepthPolicy(self._config.depth), directory)
             self._governor.configure(arguments)
             await self._governor.start()
-        if self._plan.role is not Role.AGG:
-            transfer.configure(arguments, self._plan)
+        if self._config.role is not Role.AGG:
+            transfer.configure(arguments, self._config)
         try:
             # In a thread, so that `/health` answers and Ctrl-C works while the weights load.
             self._llm = await asyncio.to_thread(self._load, arguments)
         except (ValueError, RuntimeError, OSError, VLLMClientError) as error:
             log.debug("vLLM's traceback", exc_info=True)
             raise DraftlaneError(f"vLLM could not start: {error}") from None
-        if needs_cpu_sampler_patch(self._plan):
+        if needs_cpu_sampler_patch(self._config):
             await self._llm.collective_rpc("patch_cpu_sampler")
         info = await self._describe()
         if info.sampling_defaults.get("min_p") and "min_p" in info.refuses:
@@ -84,44 +86,46 @@ class VllmEngine:
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
-        config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
-        structured_output.configure(config)
-        return AsyncLLM.from_vllm_config(config, stat_loggers=[lambda *_: self._totals])
+        vllm_config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
+        structured_output.configure(vllm_config)
+        if self._governor is not None:
+            self._governor.adjust(vllm_config)
+        self._vocab_size = vllm_config.model_config.get_vocab_size()
+        return AsyncLLM.from_vllm_config(vllm_config, stat_loggers=[lambda *_: self._stat_logger])
 
     async def _describe(self) -> EngineInfo:
-        config, model = self._llm.vllm_config, self._llm.model_config
+        vllm_config, model = self._llm.vllm_config, self._llm.model_config
         defaults = model.get_diff_sampling_param()
         # As in `vllm serve`, a length that the operator set is a limit; the model's own is only a default.
-        from_operator = model.generation_config not in ("auto", "vllm")
-        cap = (
-            defaults.get("max_tokens")
-            if from_operator
-            else model.override_generation_config.get("max_new_tokens")
-        )
-        events = config.kv_events_config if config.cache_config.enable_prefix_caching else None
+        if model.generation_config in ("auto", "vllm"):
+            cap = model.override_generation_config.get("max_new_tokens")
+        else:
+            cap = defaults.get("max_tokens")
+        events = vllm_config.kv_events_config if vllm_config.cache_config.enable_prefix_caching else None
         if events is None:
             log.info("No KV events without prefix caching or with data parallelism; routing is by load alone")
         block_size = await self._attention_block_size()
-        context_length = min(model.max_model_len, self._plan.drafter_context or model.max_model_len)
-        is_split = self._plan.role is not Role.AGG
+        context_length = min(model.max_model_len, self._config.drafter_context or model.max_model_len)
+        is_split = self._config.role is not Role.AGG
         return EngineInfo(
             tokenizer_folder=await asyncio.to_thread(
                 tokenizer_folder, model.tokenizer, model.tokenizer_revision
             ),
             context_length=context_length,
             block_size=block_size,
-            kv_blocks=config.cache_config.num_gpu_blocks or 0,
-            max_batch_size=config.scheduler_config.max_num_seqs,
+            kv_blocks=vllm_config.cache_config.num_gpu_blocks or 0,
+            max_batch_size=vllm_config.scheduler_config.max_num_seqs,
             weights=f"{model.revision} {model.dtype} {model.quantization}",
             drafter_limits_context=context_length < model.max_model_len,
-            can_limit_thinking=bool(config.reasoning_config and config.reasoning_config.enabled),
+            can_limit_thinking=bool(vllm_config.reasoning_config and vllm_config.reasoning_config.enabled),
+            uses_prediction=bool(self._config.speculation and self._config.speculation.ngram),
             sampling_defaults=defaults,
             max_tokens_cap=cap,
             refuses=frozenset(
                 name for name, value in _SOMETIMES_REFUSED.items() if self._refuses(name, value)
             ),
             kv_events=events.endpoint if events else None,
-            kv=transfer.kv_format(self._plan, config, block_size) if is_split else None,
+            kv=transfer.kv_format(self._config, vllm_config, block_size) if is_split else None,
         )
 
     async def _attention_block_size(self) -> int:
@@ -135,10 +139,10 @@ class VllmEngine:
         return int(sizes[0] if sizes else self._llm.vllm_config.cache_config.block_size)
 
     def _refuses(self, option: str, value: Any) -> bool:
-        config = self._llm.vllm_config
+        vllm_config = self._llm.vllm_config
         try:
             SamplingParams(**{option: value}).verify(
-                config.model_config, config.speculative_config, None, None
+                vllm_config.model_config, vllm_config.speculative_config, None, None
             )
         except (VLLMClientError, ValueError):
             return True
@@ -149,37 +153,35 @@ class VllmEngine:
         sampling = {"max_tokens": 4, "temperature": 0.0, "ignore_eos": True, "logprobs": 1}
         async for _ in self.generate(EngineRequest("warm-up", [0, 1] * 4, sampling)):
             pass
-        self._totals.reset()
+        self._stat_logger.reset()
 
-    async def generate(self, generation: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+    async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         generated: Counter[int] = Counter()
         try:
-            params = convert.sampling_params(generation)
+            params = convert.sampling_params(request, self._vocab_size)
             sampler_limits.check(params, self._llm)
-            params = await structured_output.validated(params, generation, self._llm)
-            results = self._llm.generate(
-                convert.prompt(generation), params, generation.id, **generation.reasoning
-            )
+            params = await structured_output.validated(params, request, self._llm)
+            results = self._llm.generate(convert.prompt(request), params, request.id, **request.reasoning)
             async with aclosing(results):
                 async for result in results:
-                    for output in result.outputs:
-                        if output.finish_reason == "error":
-                            raise structured_output.failure(generation, bool(generated or output.token_ids))
-                        chunk = convert.chunk(output, result)
-                        generated[chunk.index] += len(chunk.tokens)
-                        if chunk.finish_reason and chunk.spec_decode is None:  # No drafter: a token a step.
-                            chunk.spec_decode = SpecDecodeStats(steps=max(generated[chunk.index] - 1, 0))
-                        yield chunk
+                    for completion in result.outputs:
+                        if completion.finish_reason == "error":
+                            raise structured_output.failure(request, bool(generated or completion.token_ids))
+                        output = convert.output(completion, result)
+                        generated[output.index] += len(output.tokens)
+                        if output.finish_reason and output.spec_decode is None:  # No drafter: a token a step.
+                            output.spec_decode = SpecDecodeStats(steps=max(generated[output.index] - 1, 0))
+                        yield output
         except (VLLMClientError, ValueError) as error:
             raise InvalidRequest(str(error)) from None
         except vllm_errors.EngineDeadError:
             raise EngineDeadError from None
 
-    async def abort(self, generation_id: str) -> None:
-        await self._llm.abort(generation_id)
+    async def abort(self, request_id: str) -> None:
+        await self._llm.abort(request_id)
 
-    async def decline(self, generation_id: str, handoff: Mapping[str, Any]) -> None:
-        await self._llm.notify_kv_transfer_request_rejected(generation_id, dict(handoff))
+    async def decline(self, request_id: str, handoff: Mapping[str, Any]) -> None:
+        await self._llm.notify_kv_transfer_request_rejected(request_id, dict(handoff))
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         tokenizer = self._llm.get_tokenizer()
@@ -196,10 +198,11 @@ class VllmEngine:
         if self._llm.errored:
             raise DraftlaneError("vLLM's engine core has died. Its own error, if it left one, is above.")
         has_requests = self._llm.output_processor.has_unfinished_requests()
-        if self._stall.has_stalled(time.monotonic(), has_requests, self._totals.records, work_of_children):
+        steps = self._stat_logger.records
+        if self._stall.has_stalled(time.monotonic(), has_requests, steps, work_of_children):
             kill_descendants()  # It would not answer to anything less.
             raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the patience.")
-        return self._totals.activity(self._governor.state if self._governor else None)
+        return self._stat_logger.stats(self._governor.state if self._governor else None)
 
     async def stop(self) -> None:
         llm, self._llm = self._llm, None

@@ -8,23 +8,22 @@ from typing import Any
 
 import msgspec
 
-from draftlane.engines.vllm.ipc import NO_DRAFTS, GovernorSettings, encode
+from draftlane.engines.vllm.ipc import GovernorSettings, encode
 from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.governor.modes import candidate_depths, depth_limit, under_policy
 from draftlane.speculation.methods import Speculation
 
-__all__ = ["NO_DRAFTS", "GovernorClient"]
-
 logger = logging.getLogger(__name__)
 
-SCHEDULER = "draftlane.engines.vllm.scheduler.governed_scheduler"
+SCHEDULER = "draftlane.engines.vllm.schedulers.governed_scheduler"
+NGRAM_WORKER = "draftlane.engines.vllm.ngram.worker.NgramWorker"
 DEPTH_TABLE = "num_speculative_tokens_per_batch_size"
 DEFAULT_MAX_BATCHES = (128, 256, 1024)
 
 
 class GovernorClient:
-    """Call `configure`, then `start`, then create the engine."""
+    """Call `configure`, `start` and `adjust`, then create the engine."""
 
     def __init__(self, speculation: Speculation, policy: DepthPolicy, directory: Path) -> None:
         self._speculation = speculation
@@ -57,13 +56,33 @@ class GovernorClient:
         governed = not (data_parallel or operator_table or config.get("enable_adaptive_verification"))
         if governed and speculation.method.has_weights and not engine_args.enforce_eager:
             config[DEPTH_TABLE] = capture_table(depths, speculation.start_depth, engine_args.max_num_seqs)
+        if speculation.ngram is not None:
+            engine_args.worker_cls = NGRAM_WORKER
+            config["num_speculative_tokens"] = speculation.ceiling
+            if not speculation.mixes_ngram and not engine_args.enforce_eager:
+                # Drafts differ in length, so the only step worth a full graph is one in which nobody drafts.
+                config[DEPTH_TABLE] = [[1, 1, 0]]
 
         engine_args.speculative_config = config
         engine_args.scheduler_cls = SCHEDULER
         engine_args.per_request_spec_decode_metrics = "summary"
         GovernorSettings(
-            str(self._path), speculation.start_depth, depths, self._policy, operator_table, data_parallel
+            socket_path=str(self._path),
+            start_depth=speculation.start_depth,
+            depths=depths,
+            policy=self._policy,
+            operator_table=operator_table,
+            data_parallel=data_parallel,
+            ngram=speculation.ngram,
         ).export()
+
+    def adjust(self, vllm_config: Any) -> None:
+        """For what vLLM settles only as it turns the arguments into its config."""
+        scheduler = vllm_config.scheduler_config
+        is_runner_v1 = not getattr(vllm_config, "use_v2_model_runner", True)
+        if self._speculation.ngram is not None and scheduler.async_scheduling and is_runner_v1:
+            logger.warning("On model runner V1 n-gram drafts need synchronous scheduling, so that is used")
+            scheduler.async_scheduling = False
 
     async def start(self) -> None:
         self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Core(self), self._path)
@@ -100,21 +119,21 @@ class GovernorClient:
 class _Core(asyncio.Protocol):
     """The connection from one engine core. Under data parallelism there are several."""
 
-    def __init__(self, link: GovernorClient) -> None:
-        self._link = link
+    def __init__(self, client: GovernorClient) -> None:
+        self._client = client
         self._unread = b""
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
-        self._link._connected(transport)
+        self._client._connected(transport)
 
     def data_received(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
         if lines:
-            self._link._on_state(msgspec.json.decode(lines[-1], type=GovernorState))
+            self._client._on_state(msgspec.json.decode(lines[-1], type=GovernorState))
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._link._cores.discard(self._transport)
+        self._client._cores.discard(self._transport)
 
 
 def capture_table(depths: tuple[int, ...], start_depth: int, max_batch: int | None) -> list[list[int]]:

@@ -11,11 +11,15 @@ from dataclasses import dataclass
 import msgspec
 
 from draftlane.speculation.depth import DepthPolicy, GovernorState
+from draftlane.speculation.methods import NgramConfig
 
 SETTINGS_VARIABLE = "DRAFTLANE_GOVERNOR"
 
 NO_DRAFTS = "draftlane_no_drafts"
 """A request whose `SamplingParams.extra_args` has this key, set to True, gets zero drafts."""
+PREDICTION = "draftlane_prediction"
+RESUMED = "draftlane_resumed"
+"""Further keys there, for the n-gram drafter. They hold the fields of `EngineRequest` with those names."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class GovernorSettings:
     operator_table: bool = False
     data_parallel: bool = False
     """As the operator asked: a rank of a dense model is told that it is alone."""
+    ngram: NgramConfig | None = None
 
     def export(self) -> None:
         os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(self).decode()

@@ -8,41 +8,42 @@ from typing import Any
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from draftlane.engines.vllm.scheduler import GovernedAsyncScheduler, GovernedScheduler
+from draftlane.engines.vllm.schedulers import governed_class
 from draftlane.engines.vllm.transfer import TRANSFERRED
 
 
 def plain_scheduler(*, vllm_config: Any, **arguments: Any) -> Any:
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
-    return _with_receipts(base)(vllm_config=vllm_config, **arguments)
+    return _with_transfer_stats(base)(vllm_config=vllm_config, **arguments)
 
 
 def governed_scheduler(*, vllm_config: Any, **arguments: Any) -> Any:
-    base = GovernedAsyncScheduler if vllm_config.scheduler_config.async_scheduling else GovernedScheduler
-    return _with_receipts(base)(vllm_config=vllm_config, **arguments)
+    return _with_transfer_stats(governed_class(vllm_config))(vllm_config=vllm_config, **arguments)
 
 
-def _with_receipts(base: Any) -> Any:
-    class ReceiptScheduler(base):  # type: ignore[misc]
+def _with_transfer_stats(base: Any) -> Any:
+    class KvTransferStatsScheduler(base):  # type: ignore[misc]
         def __init__(self, **arguments: Any) -> None:
             super().__init__(**arguments)
-            self._receipts: dict[str, int] = {}
+            self._transferred: dict[str, int] = {}
 
         def add_request(self, request: Any) -> None:
             super().add_request(request)
             if (request.kv_transfer_params or {}).get(TRANSFERRED):
-                self._receipts[request.request_id] = 0
+                self._transferred[request.request_id] = 0
 
         def update_from_output(self, output: Any, result: Any) -> Any:
             outputs = super().update_from_output(output, result)
-            if self._receipts:
+            if self._transferred:
                 # On every output, because those that wait to be read are merged, and the last one's is kept.
                 for each in (each for client in outputs.values() for each in client.outputs):
-                    if each.request_id in self._receipts:
+                    if each.request_id in self._transferred:
                         if each.prefill_stats is not None:
-                            self._receipts[each.request_id] = each.prefill_stats.num_external_cached_tokens
-                        each.kv_transfer_params = {TRANSFERRED: self._receipts[each.request_id]}
-                self._receipts = {key: count for key, count in self._receipts.items() if key in self.requests}
+                            self._transferred[each.request_id] = each.prefill_stats.num_external_cached_tokens
+                        each.kv_transfer_params = {TRANSFERRED: self._transferred[each.request_id]}
+                self._transferred = {
+                    key: count for key, count in self._transferred.items() if key in self.requests
+                }
             return outputs
 
-    return ReceiptScheduler
+    return KvTransferStatsScheduler

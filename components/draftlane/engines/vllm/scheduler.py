@@ -4,13 +4,14 @@ Every name of vLLM's that is used here is pinned by tests/engine/test_vllm_contr
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from draftlane.engines.vllm.ipc import NO_DRAFTS, Channel, GovernorSettings
+from draftlane.engines.vllm.ipc import NO_DRAFTS, PREDICTION, RESUMED, Channel, GovernorSettings
 from draftlane.engines.vllm.traits import drafter_follows, read_traits
 from draftlane.speculation.governor.base import DraftRequest, Step
 from draftlane.speculation.governor.create import create_governor
@@ -19,13 +20,6 @@ from draftlane.speculation.governor.modes import choose_mode
 from draftlane.speculation.governor.timer import StepTimer
 
 REPORT_SECONDS = 0.25
-
-
-def governed_scheduler(*, vllm_config: Any, **arguments: Any) -> Any:
-    """The `scheduler_cls`. Only by now has vLLM decided whether it schedules asynchronously."""
-    asynchronous = vllm_config.scheduler_config.async_scheduling
-    scheduler = GovernedAsyncScheduler if asynchronous else GovernedScheduler
-    return scheduler(vllm_config=vllm_config, **arguments)
 
 
 class GovernedScheduler(Scheduler):  # type: ignore[misc]
@@ -56,11 +50,11 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
     def add_request(self, request: Any) -> None:
         super().add_request(request)
         params = request.sampling_params
-        if params is not None and (params.extra_args or {}).get(NO_DRAFTS):
+        if (params.extra_args or {}).get(NO_DRAFTS):
             self._opted_out.add(request.request_id)
         else:
-            self._governor.add_request(DraftRequest(request.request_id, request.max_tokens))
-        if params is not None and params.stop:
+            self._governor.add_request(_draft_request(request))
+        if params.stop:
             self._with_stop_strings.add(request.request_id)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
@@ -69,6 +63,10 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         # drafts. That keeps the step inside a captured graph only if the others are at the ceiling too.
         pad = self._padding_helps and self._depth == self.num_spec_tokens and not self._opted_out
         self.dynamic_sd_lookup = self._operator_table or (None if pad else self._flat_table)
+        return self._schedule_step(*args, **kwargs)
+
+    def _schedule_step(self, *args: Any, **kwargs: Any) -> Any:
+        """With the policy up to date."""
         return super().schedule(*args, **kwargs)
 
     def _update_after_schedule(self, output: Any) -> None:
@@ -116,7 +114,11 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         one_token_each = output.total_num_scheduled_tokens == load.batch_size + verified
         seconds = self._timer.lap(now, depth, decode_only=one_token_each and not output.scheduled_new_reqs)
         sampled = result.sampled_token_ids or ()
-        self._governor.observe(Step(load, depth, seconds, result.req_ids, sampled, drafts, verified))
+        planned = self._planned_in(output)
+        self._governor.observe(Step(load, depth, seconds, result.req_ids, sampled, drafts, verified, planned))
+
+    def _planned_in(self, output: Any) -> Collection[str]:
+        return ()
 
     def _count_steps(self, output: Any, result: Any) -> dict[str, Any]:
         """Adds the steps without a draft to each request's metrics, as vLLM counts only the others.
@@ -160,6 +162,18 @@ class GovernedAsyncScheduler(GovernedScheduler, AsyncScheduler):  # type: ignore
                 if request.spec_token_ids:
                     request.spec_token_ids = placeholders
         self._drop_opted_out_drafts()
+
+
+def _draft_request(request: Any) -> DraftRequest:
+    extra = request.sampling_params.extra_args or {}
+    return DraftRequest(
+        id=request.request_id,
+        max_tokens=request.max_tokens,
+        prompt=request.prompt_token_ids,
+        tenant=request.cache_salt,
+        prediction=extra.get(PREDICTION, ()),
+        resumed=extra.get(RESUMED, 0),
+    )
 
 
 def _load(output: Any) -> Load:

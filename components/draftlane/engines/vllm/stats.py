@@ -3,6 +3,7 @@
 from typing import Any
 
 from draftlane.cluster.messages import EngineStats
+from draftlane.engines.vllm.ngram import counts
 from draftlane.speculation.depth import GovernorState
 from draftlane.speculation.stats import SpecDecodeStats
 
@@ -32,8 +33,9 @@ class StatLogger:
             self._latest[engine_idx] = scheduler_stats
             if (drafts := scheduler_stats.spec_decoding_stats) is not None:
                 self._drafts += drafts.num_drafts
+                accepted_at = tuple(drafts.num_accepted_tokens_per_pos)
                 self._drafting += SpecDecodeStats(
-                    0, drafts.num_draft_tokens, tuple(drafts.num_accepted_tokens_per_pos)
+                    0, drafts.num_draft_tokens, accepted_at, *counts.of_step(drafts)
                 )
 
     def log_engine_initialized(self) -> None:
@@ -41,7 +43,7 @@ class StatLogger:
 
     log = log_engine_initialized
 
-    def activity(self, governor: GovernorState | None) -> EngineStats:
+    def stats(self, governor: GovernorState | None) -> EngineStats:
         ranks = self._latest.values()
         return EngineStats(
             running=sum(rank.num_running_reqs for rank in ranks),

@@ -19,6 +19,7 @@ def read_traits(config: Any, settings: GovernorSettings) -> EngineTraits:
         data_parallel=settings.data_parallel,
         adaptive_verification=config.speculative_config.enable_adaptive_verification,
         operator_table=settings.operator_table,
+        ngram=settings.ngram,
     )
 
 

@@ -39,8 +39,8 @@ class Step(NamedTuple):
     """What was verified, for the requests that had a draft."""
     verified: int
     """The sum of the drafts' lengths."""
-    from_ngram: Collection[str] = ()
-    """The requests whose draft came from Draftlane's n-gram drafter."""
+    planned: Collection[str] = ()
+    """The requests that had a `PlannedDraft`."""
 
     def acceptance_sample(self, without: Collection[str] = ()) -> tuple[list[int], list[int]]:
         """Tokens verified and tokens accepted, for a sample of the requests that had a draft."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from draftlane.speculation.depth import DepthPolicy, GovernorState
+from draftlane.speculation.methods import NgramConfig
 
 
 class Mode(StrEnum):
@@ -29,10 +30,16 @@ class EngineTraits:
     adaptive_verification: bool = False
     operator_table: bool = False
     """The operator wrote a table of depth by batch size."""
+    ngram: NgramConfig | None = None
+    """Draftlane's n-gram drafter runs: in place of a free drafter, or beside any other."""
 
 
 def choose_mode(engine: EngineTraits) -> tuple[Mode, str]:
     """The mode, and why, as a sentence for an operator."""
+    if engine.ngram and engine.free_drafts:
+        return Mode.PER_REQUEST, "Each n-gram draft goes as deep as its chances repay at the measured price."
+    if engine.ngram:
+        return Mode.UNIFORM, "The model drafts to one depth, and better n-gram drafts replace its own."
     if engine.adaptive_verification:
         return Mode.ASIDE, "vLLM's adaptive verification is on, and chooses the depth itself."
     if engine.data_parallel:

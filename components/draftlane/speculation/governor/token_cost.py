@@ -29,6 +29,9 @@ class Prices(NamedTuple):
     token: float
     """Each token verified."""
 
+    def seconds(self, verified: float) -> float:
+        return self.step + self.entry * min(verified, 1) + self.token * verified
+
 
 class TokenCost:
     """A straight line for each load bucket, so it is the tangent to the true curve where the engine runs."""

@@ -180,7 +180,6 @@ class DraftTrimmer:
             if survival is not None:
                 tokens = 1 + self._drafted_share * sum(survival[:depth])
             if prices is not None:
-                verified = self._drafted_share * load.batch_size * depth
-                seconds = prices.step + prices.entry * min(verified, 1) + prices.token * verified
+                seconds = prices.seconds(self._drafted_share * load.batch_size * depth)
             estimates.append(DepthEstimate(depth, tokens, seconds))
         return tuple(estimates)

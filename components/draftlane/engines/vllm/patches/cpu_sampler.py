@@ -1,8 +1,8 @@
-"""Mends the rejection sampler in vLLM 0.32's CPU build, where sampling with a drafter is otherwise wrong.
+"""Patches the rejection sampler in vLLM 0.32's CPU build, where sampling with a drafter is otherwise wrong.
 
 Its kernel that repeats a request's temperature, top-k and top-p for each draft position writes to a temporary
 copy, so drafts are judged under uninitialised values. And a top-k step with no draft kills the engine. Greedy
-decoding meets neither fault. Each mend applies only if the fault shows, so a fixed build is left alone.
+decoding meets neither fault. Each patch applies only if the fault shows, so a fixed build is left alone.
 """
 
 from typing import Any

@@ -1,0 +1,19 @@
+"""Picks the scheduler class. Only in the engine core has vLLM decided whether it schedules asynchronously."""
+
+from typing import Any
+
+from draftlane.engines.vllm.ipc import GovernorSettings
+from draftlane.engines.vllm.ngram.scheduler import NgramAsyncScheduler, NgramScheduler
+from draftlane.engines.vllm.scheduler import GovernedAsyncScheduler, GovernedScheduler
+
+
+def governed_scheduler(*, vllm_config: Any, **arguments: Any) -> Any:
+    """The `scheduler_cls`."""
+    return governed_class(vllm_config)(vllm_config=vllm_config, **arguments)
+
+
+def governed_class(vllm_config: Any) -> type[GovernedScheduler]:
+    is_async = vllm_config.scheduler_config.async_scheduling
+    if GovernorSettings.from_environment().ngram is None:
+        return GovernedAsyncScheduler if is_async else GovernedScheduler
+    return NgramAsyncScheduler if is_async else NgramScheduler

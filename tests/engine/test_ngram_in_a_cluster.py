@@ -1,0 +1,68 @@
+"""Our n-gram drafter on real decode workers, whose prompts arrive as KV, while one of them is lost."""
+
+import json
+import urllib.request
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import runner_v2
+from tests.support.api import COMPLETIONS, answer
+from tests.support.checkpoints import write_pair
+from tests.support.processes import Cluster, wait_for
+
+FLAGS = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024")
+FLAGS += ("--kv-cache-memory-bytes", "400M", "--speculate", "ngram", "--depth", "3")
+REQUEST = {"model": "m", "prompt": "abcdefghijklmnopqrstuvwxyz abc", "temperature": 0}
+STREAMS = 4
+
+
+def events(stream):
+    return [json.loads(line.removeprefix(b"data: ")) for line in stream if line.startswith(b"data: {")]
+
+
+@pytest.mark.parametrize("runner", ["v2", pytest.param("v1", marks=pytest.mark.thorough)])
+def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(runner, tmp_path):
+    # The answers must outlast the kill, and runner V1 is a hundred times faster than the interpreter.
+    env, tokens = (runner_v2.environment(), 48) if runner == "v2" else ({}, 600)
+    target = write_pair("ngram", tmp_path).target
+    with Cluster(DRAFTLANE_STALL_SECONDS="60") as cluster, ExitStack() as stack:
+        front = cluster.frontend()
+        _, doomed, _ = (
+            cluster.worker(*FLAGS, "--role", role, model=target, env={"OMP_NUM_THREADS": "1", **env})
+            for role in ("prefill", "decode", "decode")
+        )
+        cluster.wait_for_workers(front, 2)
+
+        def ask(max_tokens, **speculation):
+            speculation["report"] = True
+            return answer(front, COMPLETIONS, **REQUEST, max_tokens=max_tokens, speculation=speculation)
+
+        wait_for(lambda: ask(1)["speculation"]["transferred_prompt_tokens"], "KV", 300)
+        plain = ask(tokens, enabled=False)["choices"][0]["text"]
+
+        streams = []
+        for number in range(STREAMS):
+            body = REQUEST | {
+                "max_tokens": tokens,
+                "cache_salt": str(number),
+                "prediction": {"type": "content", "content": plain},
+                "speculation": {"report": True},
+                "stream": True,
+                "stream_options": {"include_usage": True},
+            }
+            opened = urllib.request.urlopen(front.url + COMPLETIONS, json.dumps(body).encode(), timeout=300)
+            streams.append(stack.enter_context(opened))
+        doomed.popen.kill()
+        answers = list(map(events, streams))
+
+    migrated = 0
+    for chunks in answers:
+        assert "".join(choice["text"] for chunk in chunks for choice in chunk["choices"]) == plain
+        usage, report = chunks[-1]["usage"], chunks[-1]["speculation"]
+        assert usage["completion_tokens"] == tokens
+        assert usage["completion_tokens_details"]["accepted_prediction_tokens"] == tokens
+        assert report["transferred_prompt_tokens"]
+        assert report["by_source"]["ngram"]["accepted"] == report["accepted"] > 2 * report["steps"]
+        migrated += 1 + report["steps"] + report["accepted"] < tokens  # A report covers the last worker.
+    assert migrated

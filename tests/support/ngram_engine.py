@@ -1,0 +1,181 @@
+"""Runs batches through a real vLLM with our n-gram drafter, and through a plain one, and records the answers.
+
+python -m tests.support.ngram_engine CASES.json    # writes CASES.out
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from draftlane.engines.vllm.governor_client import GovernorClient
+from draftlane.engines.vllm.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.ngram import counts
+from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.methods import Method, NgramConfig, Speculation
+from tests.support.governed_engine import arguments, forked, import_vllm
+
+TOKENS = 32
+MODEL_DEPTH = 3
+DIGITS = list(b"012")
+SHORT = list(b"Say: abc")
+LONG = [
+    list((letter + "The quick brown fox jumps over the lazy dog. " * 3).encode()[:108]) for letter in "abcd"
+]
+"""Each fills most of a KV block, so that the four answers need more blocks than the engine has."""
+
+
+def batches(samples, answer):
+    """By name, each request's prompt, tenant and options. `answer` is plain decoding's to `SHORT`."""
+    from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+
+    text = bytes(answer).decode()
+    predicted = {"extra_args": {PREDICTION: answer}}
+    edited = {"extra_args": {PREDICTION: [*answer[:12], *b"###", *answer[15:]]}}
+    resumed = {"extra_args": {PREDICTION: answer, RESUMED: 10}, "max_tokens": TOKENS - 10}
+    grammar = StructuredOutputsParams(regex=f"{text[:9]}[0-9]{{3}}[a-z ]{{40}}")
+    sampled = {"temperature": 2, "allowed_token_ids": DIGITS, "max_tokens": 16}
+    sampled["extra_args"] = {PREDICTION: DIGITS[:1] * 16}
+    return {
+        "first": [(SHORT, "a", {})],
+        "remembered": [(SHORT, "a", {})],
+        "predicted": [(SHORT, "b", predicted), (SHORT, "c", edited), (SHORT + answer[:10], "d", resumed)],
+        "stopped": [(SHORT, "e", {**predicted, "stop": [text[14:20]]})],
+        "structured": [(SHORT, "f", {**predicted, "structured_outputs": grammar}), (SHORT, "g", predicted)],
+        "choices": [
+            (
+                SHORT,
+                "h",
+                {
+                    **predicted,
+                    "n": 2,
+                    "output_kind": RequestOutputKind.FINAL_ONLY,
+                    "temperature": 0.01,
+                    "seed": 0,
+                },
+            )
+        ],
+        "preempted": [(prompt, "i", {"max_tokens": 28}) for prompt in LONG],
+        "sampled": [(SHORT, f"s{seed}", {**sampled, "seed": seed}) for seed in range(samples)],
+    }
+
+
+def run_batch(engine, name, requests):
+    from vllm import SamplingParams
+
+    for index, (prompt, tenant, options) in enumerate(requests):
+        params = SamplingParams(**{"temperature": 0, "max_tokens": TOKENS, **options})
+        prompt = {"type": "token", "prompt_token_ids": prompt, "cache_salt": tenant}
+        engine.add_request(f"{name}-{index:04}", prompt, params)
+    scheduler, finished, preempted = engine.engine_core.engine_core.scheduler, {}, False
+    while engine.has_unfinished_requests():
+        finished |= {each.request_id: each.outputs for each in engine.step() if each.finished}
+        preempted |= any(request.num_preemptions for request in scheduler.requests.values())
+    choices = [choice for _, outputs in sorted(finished.items()) for choice in outputs]
+    return {"answers": list(map(describe, choices)), "preempted": preempted}
+
+
+def describe(choice):
+    answer = {"text": choice.text, "tokens": list(choice.token_ids)}
+    if metrics := choice.spec_decode_metrics:
+        answer["steps"], answer["drafted"] = sum(metrics.histogram), metrics.num_draft_tokens
+        answer["longest"] = max(length for length, steps in enumerate(metrics.histogram) if steps)
+        answer["ngram_drafted"], answer["ngram_accepted"] = counts.of_request(metrics)
+    return answer
+
+
+def start(config):
+    from vllm import LLMEngine
+    from vllm.v1.executor import Executor
+
+    config.cache_config.num_gpu_blocks_override = 6
+    return LLMEngine(config, Executor.get_class(config), log_stats=False)
+
+
+async def plain(case):
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # It writes the same in float32, and far sooner.
+    engine = start(arguments(case).create_engine_config())
+    answer = run_batch(engine, "reference", [(SHORT, "a", {})])["answers"][0]["tokens"]
+    return {name: run_batch(engine, name, each) for name, each in batches(case["samples"], answer).items()}
+
+
+async def drafting(case):
+    method, ngram = Method(case["method"]), NgramConfig(8 << 20, 16)
+    speculation = Speculation(
+        method, case["drafter"], MODEL_DEPTH if method.has_weights else 16, 2, {}, ngram
+    )
+    with TemporaryDirectory() as directory:
+        depth = MODEL_DEPTH if method.has_weights else 8
+        client = GovernorClient(speculation, DepthPolicy(depth), Path(directory))
+        engine_args = arguments(case)
+        client.configure(engine_args)
+        await client.start()
+        if case["asynchronous"]:
+            allow_async_scheduling()
+        config = engine_args.create_engine_config()
+        engine = start(config)
+        engine.collective_rpc(patch_sampler)
+        # As on a GPU, more tokens make a step no longer. The interpreter's own times would stop long drafts.
+        scheduler = engine.engine_core.engine_core.scheduler
+        scheduler.clock = itertools.count().__next__
+        results = {}
+        for name, requests in batches(case["samples"], case["answer"]).items():
+            if name == "sampled":  # Most of these drafts fail, and the interpreter is slow to find that out.
+                client.set_policy(DepthPolicy(2))
+            await asyncio.sleep(0.01)
+            results[name] = run_batch(engine, name, requests)
+        client.close()
+    return {
+        "batches": results,
+        "runner_v2": config.use_v2_model_runner,
+        "scheduler": type(scheduler).__name__,
+    }
+
+
+def allow_async_scheduling():
+    """A CPU turns it off, as it gains nothing there, and does so again when some drafters load."""
+    from vllm.platforms.cpu import CpuPlatform
+
+    check = CpuPlatform.check_and_update_config
+
+    def keep_it_on(config):
+        check(config)
+        config.scheduler_config.async_scheduling = True
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_it_on)
+
+
+def patch_sampler(worker):
+    from draftlane.engines.vllm.patches.cpu_sampler import CpuSamplerPatch
+
+    CpuSamplerPatch.patch_cpu_sampler(worker)
+
+
+def patch_interpreter():
+    """Triton's interpreter widens a mask made with a scalar, as in the grammar kernel, and then fails."""
+    from triton.runtime import interpreter
+
+    def store(_, pointers, value, mask, *__):
+        return interpreter._interpreter.store(pointers.data, value.data, mask.data.astype(bool))
+
+    interpreter.InterpreterBuilder.create_masked_store = store
+
+
+def main(path):
+    import_vllm()
+    patch_interpreter()
+    baselines, results = {}, {}
+    for name, case in json.loads(path.read_text()).items():
+        key = case["target"], case["samples"]
+        if key not in baselines:
+            baselines[key] = forked(plain, case)
+        answer = baselines[key]["first"]["answers"][0]["tokens"]
+        results[name] = {**forked(drafting, {**case, "answer": answer}), "plain": baselines[key]}
+    path.with_suffix(".out").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
