@@ -12,7 +12,7 @@ def replace(path: Path, text: str) -> None:
     draft = path.resolve().with_name(f".{path.name}.partial") if is_plain else path
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="surrogateescape")  # It may quote a file's name.
         if is_plain:
             draft.replace(path.resolve())
     except OSError as error:

@@ -123,7 +123,7 @@ def _template(text: str) -> Path:
     path = Path(text).absolute()
     with suppress(OSError, UnicodeDecodeError):
         if path.is_file():
-            path.read_text()
+            path.read_text("utf-8")
             return path
     raise argparse.ArgumentTypeError(f"{text} is not a file of text that can be read")
 

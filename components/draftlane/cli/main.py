@@ -1,6 +1,7 @@
 """Finds the subcommand and turns errors into exit codes. Only the chosen command's module is imported."""
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -31,6 +32,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may not hold a model's name.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         secrets.hide()
         logs.configure()

@@ -58,7 +58,7 @@ def prepare(args: TrainArgs) -> tuple[StageArgs, list[Prompt]]:
         method=args.method,
         prompts=plan.digest(training),
         held_out=plan.digest(held_out),
-        chat_template=template.read_text() if template else None,
+        chat_template=template.read_text("utf-8") if template else None,
         max_tokens=args.max_tokens or scale.max_tokens,
         temperature=args.temperature,
     )

@@ -60,6 +60,6 @@ class ModelRegistration:
             context_length=engine.context_length,
             tool_call_parser=plan.tool_call_parser,
             reasoning_parser=plan.reasoning_parser,
-            chat_template=template.read_text() if template else None,
+            chat_template=template.read_text("utf-8") if template else None,
             kv=engine.kv,
         )
