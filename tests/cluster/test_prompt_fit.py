@@ -9,7 +9,7 @@ from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.lanes import only_lane
 from draftlane.tuning.load import run_trial
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import IDLE_TOOL_PARSER, ServeArgs, serving
+from draftlane.tuning.server import IDLE_TOOL_PARSER, serving
 from tests.support.processes import SMALL_MODEL
 
 TEMPLATE = "{% for tool in tools or [] %}{{ tool.function.description }}{% endfor %}{{ messages[0].content }}"
@@ -28,7 +28,7 @@ async def test_tools_are_rendered_and_count_towards_the_context(tmp_path):
     with_tool = replace(short, tools=(tool,))
     one_over = replace(of_words(35), tools=(tool,))
 
-    async with serving(ServeArgs(SMALL_MODEL, flags)) as client:
+    async with serving(SMALL_MODEL, flags) as client:
         lane = await only_lane(client)
         prompts = [short, with_tool, one_over, exact, over, huge]
         fitting = await prompts_that_fit(lane, prompts, max_tokens=10)

@@ -11,14 +11,14 @@ from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import ServeArgs, serving
+from draftlane.tuning.server import serving
 from draftlane.tuning.verify import VerifyArgs, verify
 from tests.support.checkpoints import write_pair
 from tests.support.processes import DRAFTLANE, SMALL_MODEL, Process, draftlane, wait_for
 
 
 def simulated(*flags):
-    return ServeArgs(SMALL_MODEL, ["--engine", "sim", "--sim-step-ms", "1", *flags])
+    return serving(SMALL_MODEL, ["--engine", "sim", "--sim-step-ms", "1", *flags])
 
 
 def prompt(line, text, raw=False):
@@ -49,7 +49,7 @@ async def test_rounds_run_governed_then_pinned(monkeypatch, caplog):
 
 async def test_a_refused_prompt_is_named_and_the_log_is_kept():
     with pytest.raises(DraftlaneError, match=r"prompt at line 9 failed: .* 64 tokens") as failure:
-        async with serving(simulated("--max-model-len", "64")) as client:
+        async with simulated("--max-model-len", "64") as client:
             await answer_greedily(client, SMALL_MODEL, [prompt(1, "Hi"), prompt(9, "word " * 99)], 4, 2)
 
     log = Path(re.search(r"log is (\S+)$", str(failure.value))[1])
@@ -59,7 +59,7 @@ async def test_a_refused_prompt_is_named_and_the_log_is_kept():
 
 async def test_a_wrong_call_of_the_server_stays_a_wrong_call():
     with pytest.raises(UsageError, match="does not take --misspelt"):
-        async with serving(simulated("--misspelt")):
+        async with simulated("--misspelt"):
             pass
 
 

@@ -29,7 +29,7 @@ OTHERS = [["--http_port", "9000"], ["--dry-run"], ["--max-choices=2"], ["--api_k
 def test_the_worker_gets_its_flags_as_typed_and_no_others(arguments):
     words, _ = split_secrets(["--model=m", "--hardware=cpu", *(word for each in arguments for word in each)])
     expected = [word for each in arguments if each in WORKERS for word in each]
-    assert parse_options(words, spans_nodes=False).worker_flags() == ["--hardware=cpu", *expected]
+    assert parse_options(words).worker_flags() == ["--hardware=cpu", *expected]
 
 
 @pytest.mark.parametrize(

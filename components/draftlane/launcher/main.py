@@ -7,7 +7,7 @@ from pathlib import Path
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import dry_run
-from draftlane.launcher.options import choose_hardware, parse_options, split_secrets
+from draftlane.launcher.options import NODE_FLAGS, choose_hardware, parse_options, split_secrets
 from draftlane.launcher.script import Script
 from draftlane.launcher.topologies import TOPOLOGIES
 
@@ -30,7 +30,9 @@ def main(checkout: Path) -> int:
 
 def _launch(topology: str, script: Script, words: list[str]) -> int:
     _hide_secrets(words)
-    options = parse_options(words, spans_nodes=topology == "disaggregated")
+    options = parse_options(words)
+    if topology != "disaggregated":
+        options.refuse(NODE_FLAGS, "is for disagg_spec_decoding.sh")
     plan = TOPOLOGIES[topology](script, options)
     if options.dry_run:
         dry_run.show(plan, options)

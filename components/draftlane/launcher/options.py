@@ -91,7 +91,8 @@ class Options:
         return [argument for argument in self.arguments if argument.is_among(flags)]
 
     def refuse(self, flags: Collection[str], reason: str) -> None:
-        _refuse(self.arguments, flags, reason)
+        if given := self.given(flags):
+            raise UsageError(f"{given[0].name} {reason}")
 
     def frontend_flags(self) -> list[str]:
         return [word for argument in self.given(FRONTEND_FLAGS) for word in (argument.name, argument.value)]
@@ -120,7 +121,7 @@ class Options:
         return f"{scheme}://{host}:{self.http_port}"
 
 
-def parse_options(words: Sequence[str], spans_nodes: bool) -> Options:
+def parse_options(words: Sequence[str]) -> Options:
     if words and not words[0].startswith("-"):
         raise UsageError(f"'{words[0]}' is not a flag; to serve that model, say --model {words[0]}")
     arguments = list(_scan(words, _TAKE_A_VALUE))
@@ -132,8 +133,6 @@ def parse_options(words: Sequence[str], spans_nodes: bool) -> Options:
     request_plane = values.get("--request-plane", "tcp")
     if request_plane not in ("tcp", "nats"):
         raise UsageError(f"--request-plane is '{request_plane}'; use tcp or nats")
-    if not spans_nodes:
-        _refuse(arguments, NODE_FLAGS, "is for disagg_spec_decoding.sh")
     hardware = choose_hardware(values.get("--hardware"))
     default_model, default_drafter = _CPU_DEFAULTS if hardware is Hardware.CPU else _GPU_DEFAULTS
     model = values.get("--model") or os.environ.get("DRAFTLANE_MODEL") or default_model
@@ -187,12 +186,6 @@ def _scan(words: Sequence[str], take_a_value: Collection[str]) -> Iterator[Argum
 
 def _values(arguments: Sequence[Argument]) -> dict[str, str]:
     return {argument.name: argument.value for argument in arguments}
-
-
-def _refuse(arguments: Sequence[Argument], flags: Collection[str], reason: str) -> None:
-    for argument in arguments:
-        if argument.is_among(flags):
-            raise UsageError(f"{argument.name} {reason}")
 
 
 def _parse_gpus(listed: str | None, hardware: Hardware) -> list[str]:

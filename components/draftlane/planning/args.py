@@ -53,20 +53,13 @@ class EngineArgs:
 
     def to_flags(self) -> list[str]:
         """What follows `draftlane serve MODEL` to start the same engine in another process."""
-        return [*self.drafter_flags(), *self.target_flags(), *self.engine_flags]
-
-    def drafter_flags(self) -> list[str]:
-        return _flags(
+        flags = _flags(
             speculate=self.speculate,
             speculative_config=self.speculative_config,
             depth=self.depth,
             max_depth=self.max_depth,
             ngram_memory=self.ngram_memory,
             mix_ngram=self.mix_ngram,
-        )
-
-    def target_flags(self) -> list[str]:
-        return _flags(
             chat_template=self.chat_template,
             connector=self.connector.name.lower() if self.connector else None,
             hardware=self.hardware,
@@ -76,6 +69,7 @@ class EngineArgs:
             tool_call_parser=self.tool_call_parser,
             engine=None if self.engine == "vllm" else self.engine,
         )
+        return [*flags, *self.engine_flags]
 
 
 def _flags(**values: object) -> list[str]:

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from draftlane.client import Client, connect
@@ -24,14 +23,6 @@ write, so calls come back as the text that the model wrote."""
 _ERROR_PREFIX = "draftlane: error: "
 
 
-@dataclass(frozen=True)
-class ServeArgs:
-    model: str
-    flags: Sequence[str]
-    env: Mapping[str, str] = field(default_factory=dict)
-    """Defaults: a variable that is already set wins."""
-
-
 def refuse_frontend_flags(engine_flags: Sequence[str]) -> None:
     flags = VllmFlags.parse(engine_flags)
     for name in ("http-host", "http-port", "api-key", "admin-key", "tls-cert-path", "served-model-name"):
@@ -39,12 +30,12 @@ def refuse_frontend_flags(engine_flags: Sequence[str]) -> None:
             raise UsageError(f"This command runs its own private servers; drop --{name}.")
 
 
-def serving(args: ServeArgs) -> AbstractAsyncContextManager[Client]:
-    """`draftlane serve` on a free loopback port."""
+def serving(model: str, flags: Sequence[str], **default_env: str) -> AbstractAsyncContextManager[Client]:
+    """`draftlane serve` on a free loopback port. A variable that is already set wins over `default_env`."""
     port = free_ports()
-    command = [sys.executable, "-m", "draftlane", "serve", args.model, *args.flags, "--http-port", str(port)]
+    command = [sys.executable, "-m", "draftlane", "serve", model, *flags, "--http-port", str(port)]
     # The keys of a deployment would only lock us out of our own server.
-    env = {**args.env, **os.environ, "DRAFTLANE_API_KEY": "", "DRAFTLANE_ADMIN_KEY": ""}
+    env = {**default_env, **os.environ, "DRAFTLANE_API_KEY": "", "DRAFTLANE_ADMIN_KEY": ""}
     return running(command, port, env)
 
 

@@ -15,7 +15,7 @@ from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import IDLE_TOOL_PARSER, ServeArgs, refuse_frontend_flags, serving
+from draftlane.tuning.server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.verdict import Round, Verdict
 
 log = logging.getLogger(__name__)
@@ -40,14 +40,14 @@ async def verify(args: VerifyArgs) -> Verdict:
 
     # The drafter goes first: it is the likelier to fail.
     log.info("Starting %s with the drafter", speculating.model)
-    async with serving(speculating) as client:
+    async with serving(speculating.model, speculating.to_flags()) as client:
         lane = await only_lane(client)
         args = replace(args, prompts=await prompts_that_fit(lane, args.prompts, args.max_tokens))
         batch = min(args.concurrency, len(args.prompts))
         drafted = await _answer_with_drafts(lane, args, batch)
 
     log.info("Starting %s without it", plain.model)
-    async with serving(plain) as client:
+    async with serving(plain.model, plain.to_flags(), **config.env) as client:
         plain_lane = await only_lane(client)
         reference = {load: await _answer(plain_lane, args, load) for load in sorted({1, batch})}
 
@@ -73,7 +73,7 @@ def _plan(engine: EngineArgs) -> EngineConfig:
     return config
 
 
-def _servers(args: VerifyArgs, config: EngineConfig) -> tuple[ServeArgs, ServeArgs]:
+def _servers(args: VerifyArgs, config: EngineConfig) -> tuple[EngineArgs, EngineArgs]:
     """With the drafter, and without it."""
     engine = args.engine
     has_tools = any(prompt.tools for prompt in args.prompts)
@@ -85,10 +85,7 @@ def _servers(args: VerifyArgs, config: EngineConfig) -> tuple[ServeArgs, ServeAr
         reasoning_parser=engine.reasoning_parser or "none",
     )
     # The plan's flags and environment go to both, so that a recipe's settings are not what gets compared.
-    plain = replace(speculating.without_drafter(), engine_flags=config.engine_flags)
-    return ServeArgs(engine.model, speculating.to_flags()), ServeArgs(
-        engine.model, plain.to_flags(), config.env
-    )
+    return speculating, replace(speculating.without_drafter(), engine_flags=config.engine_flags)
 
 
 def _default_tolerance(config: EngineConfig) -> float:

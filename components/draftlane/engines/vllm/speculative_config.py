@@ -1,6 +1,8 @@
 """Reads the flags that choose a drafter, in Draftlane's spelling or vLLM's, and writes vLLM's config."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from draftlane.engines.vllm.flags import VllmFlags, json_object
@@ -37,6 +39,13 @@ def to_vllm_config(speculation: Speculation) -> dict[str, Any]:
 
 def vllm_method(method: Method) -> str:
     return "draft_model" if method is Method.DRAFT else method.value
+
+
+def without_suffix_cache(args: EngineArgs) -> EngineArgs:
+    """For `suffix`, which otherwise drafts from the answers to earlier requests."""
+    config = json_object("--speculative-config", args.speculative_config or '{"method": "suffix"}')
+    config["suffix_decoding_max_cached_requests"] = 0
+    return replace(args, speculate=None, speculative_config=json.dumps(config))
 
 
 def read_speculative_args(args: EngineArgs, flags: VllmFlags) -> SpeculativeArgs:

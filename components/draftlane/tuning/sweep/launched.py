@@ -1,6 +1,5 @@
 """The servers that a sweep starts itself: one with no drafter, and one for each drafter."""
 
-import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
@@ -12,13 +11,14 @@ import psutil
 from draftlane.cluster.status import Depth
 from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.speculative_config import without_suffix_cache
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import PreflightResult
 from draftlane.planning.hardware import GIB, Hardware
 from draftlane.speculation.methods import Method, Speculation
 from draftlane.tuning.lanes import LaneHandle, only_lane
-from draftlane.tuning.server import IDLE_TOOL_PARSER, ServeArgs, refuse_frontend_flags, serving
+from draftlane.tuning.server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.sweep.run import SweepConfig
 from draftlane.tuning.sweep.target import BenchmarkTarget
 
@@ -128,15 +128,13 @@ def _without_memory(args: EngineArgs, speculation: Speculation) -> EngineArgs:
     if speculation.ngram:
         return replace(args, ngram_memory=0)
     if speculation.method is Method.SUFFIX:
-        config = json.loads(args.speculative_config or '{"method": "suffix"}')
-        config["suffix_decoding_max_cached_requests"] = 0
-        return replace(args, speculate=None, speculative_config=json.dumps(config))
+        return without_suffix_cache(args)
     return args
 
 
 @asynccontextmanager
 async def _open(args: EngineArgs) -> AsyncIterator[LaneHandle]:
-    async with serving(ServeArgs(args.model, args.to_flags())) as client:
+    async with serving(args.model, args.to_flags()) as client:
         yield await only_lane(client)
 
 
