@@ -39,14 +39,14 @@ KINDS = [
 
 def report(worker: int, chance: Random) -> WorkerReport:
     steps = tuple((2.0**power, 0.01 + 0.002 * power * chance.uniform(1, 2)) for power in range(8))
-    pace = LatencyModel(steps, {kind: KindLatency(300, chance.uniform(1, 4), 0.1) for kind in KINDS})
+    latency = LatencyModel(steps, {kind: KindLatency(300, chance.uniform(1, 4), 0.1) for kind in KINDS})
     load = EngineStats(running=chance.randrange(100))
     return WorkerReport(
         worker=str(worker),
         engine="sim",
         lane=LANES[worker % len(LANES)],
         max_batch_size=256,
-        latency=pace,
+        latency=latency,
         stats=load,
     )
 

@@ -22,7 +22,7 @@ from typing import Self
 
 from draftlane.launcher import watchdog
 
-_ORPHAN_GRACE_SECONDS = 3
+_CLEANUP_GRACE_SECONDS = 3
 """The most that children get once their supervisor has been killed."""
 
 
@@ -61,9 +61,9 @@ class Supervisor:
         self.folder = Path(tempfile.mkdtemp(prefix="draftlane."))
         """Private to this user, and deleted after the children have gone."""
         self._children: list[Child] = []
-        orphan_grace = min(grace_seconds, _ORPHAN_GRACE_SECONDS)
+        cleanup_grace = min(grace_seconds, _CLEANUP_GRACE_SECONDS)
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", watchdog.__file__, str(orphan_grace), self.folder],
+            [sys.executable, "-I", "-S", watchdog.__file__, str(cleanup_grace), self.folder],
             stdin=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,

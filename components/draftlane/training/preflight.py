@@ -44,7 +44,7 @@ class TrainArgs:
 
 def prepare(args: TrainArgs) -> tuple[StageArgs, list[Prompt]]:
     """With the held-out prompts."""
-    _refuse_unusable_setup(args.engine)
+    _refuse_unusable_engine(args.engine)
     preflight, context = VllmBackend().inspect(args.engine.without_drafter())
     if not args.engine.skip_check:
         _refuse_what_would_not_serve(context, args.method, str(args.output))
@@ -82,7 +82,7 @@ def within_the_disk(args: StageArgs) -> StageArgs:
     return replace(args, state_bytes=min(args.state_bytes, allowed))
 
 
-def _refuse_unusable_setup(engine: EngineArgs) -> None:
+def _refuse_unusable_engine(engine: EngineArgs) -> None:
     if find_spec("speculators") is None:
         raise DraftlaneError(
             "Training needs `speculators`. Run `bash dev/setup.sh --train`, or install the `train` extra."

@@ -73,7 +73,7 @@ def read_json(path: Path) -> dict[str, Any]:
             raise DraftlaneError(f"{path} is empty; download it again") from None
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         raise DraftlaneError(
-            f"{path} is not valid JSON ({cause}); mend it and {_SAVE_AS_UTF8}, or download it again"
+            f"{path} is not valid JSON ({cause}); correct it and {_SAVE_AS_UTF8}, or download it again"
         ) from None
     if not isinstance(value, dict):
         raise DraftlaneError(f"{path} holds no JSON object; download it again")

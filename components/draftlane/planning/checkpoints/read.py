@@ -25,7 +25,7 @@ def read_checkpoint(
             raise AccessError(f"{name} is a file; name the folder that holds config.json and the weights")
     except OSError as error:
         raise DraftlaneError(
-            f"cannot read {error.filename or name}: {error.strerror}; restore it, or mend its permissions"
+            f"cannot read {error.filename or name}: {error.strerror}; restore it, or change its permissions"
         ) from error
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise AccessError(
