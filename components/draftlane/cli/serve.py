@@ -1,13 +1,12 @@
 """`draftlane serve`"""
 
 import argparse
-import json
-import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from draftlane.cli import frontend, stderr_filter, worker
 from draftlane.errors import UsageError
+from draftlane.launcher.output import example_request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,16 +33,10 @@ def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
             await start_router(cluster.bus)
             async with run_worker(cluster, engine, config, worker_config):
                 await front.until_ready()
-                print(_ready(listener.url, worker_config.served_name, keyed=bool(access.api_key)), flush=True)
+                url, model = listener.url, worker_config.served_name
+                curl = example_request(url, model, needs_key=bool(access.api_key))
+                print(f"\nReady: serving {model} on {url}. Try:\n\n  {curl}\n", flush=True)
                 yield
                 await front.drain()
 
     run_until_stopped(everything())
-
-
-def _ready(url: str, model: str, keyed: bool) -> str:
-    prompt = "Write a poem about why Sakura trees are beautiful."
-    body = json.dumps({"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": 250})
-    key = ' -H "Authorization: Bearer $DRAFTLANE_API_KEY"' if keyed else ""
-    curl = f"curl {url}/v1/chat/completions -H 'Content-Type: application/json'{key} -d {shlex.quote(body)}"
-    return f"\nReady: serving {model} on {url}. Try:\n\n  {curl}\n"

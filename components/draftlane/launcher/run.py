@@ -1,7 +1,6 @@
 """Runs a plan until it is told to stop, and starts again what dies after a good start."""
 
 import asyncio
-import json
 import os
 import signal
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 from draftlane.errors import DraftlaneError
 from draftlane.launcher import readiness, server_admin
 from draftlane.launcher.options import Options
-from draftlane.launcher.output import say
+from draftlane.launcher.output import example_request, say
 from draftlane.launcher.plan import Component, Goal, Plan
 from draftlane.launcher.script import shell_status
 from draftlane.launcher.servers import ETCD
@@ -172,12 +171,5 @@ class _Launch:
 
 def _invitation(options: Options, seconds: int) -> str:
     url, model = options.frontend_url, options.served_name
-    headers = "-H 'Content-Type: application/json'"
-    if os.environ.get("DRAFTLANE_API_KEY"):
-        headers += ' -H "Authorization: Bearer $DRAFTLANE_API_KEY"'
-    message = {"role": "user", "content": "Write a poem about why Sakura trees are beautiful."}
-    body = json.dumps({"model": model, "messages": [message], "max_tokens": 250}, ensure_ascii=False)
-    return (
-        f"\nReady after {seconds} s: {model} at {url}. Ctrl-C stops everything. Try:\n\n"
-        f"curl {url}/v1/chat/completions {headers} -d '{body}'\n"
-    )
+    curl = example_request(url, model, needs_key=bool(os.environ.get("DRAFTLANE_API_KEY")))
+    return f"\nReady after {seconds} s: {model} at {url}. Ctrl-C stops everything. Try:\n\n{curl}\n"
