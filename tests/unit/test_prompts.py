@@ -169,6 +169,7 @@ def test_records_with_nothing_to_answer_are_skipped_and_counted(read, caplog):
     assert "record 2, line 1; record 3, line 1; record 5, line 1." in caplog.text
     assert len(read("a.csv", "id,prompt\n1,a\n2")) == 1
     assert "Skipped 1 of 2 records, which have no user's text to answer: line 3." in caplog.text
+    assert len(read("a.jsonl", '{"question": [[]]}\n{"question": "a"}')) == 1
 
 
 AREA = {"name": "math_area", "description": "Of a square.", "parameters": {"type": "dict"}}
@@ -217,6 +218,7 @@ def test_text_is_not_mistaken_for_json_or_a_table(read, line):
         ("a.json", '[\n "a",\n "b"\n "c"]', "line 4: not valid JSON"),
         ("a.json", '{"prompts": ["a", 7]}', "record 2: "),
         pytest.param("a.json", "[" * 100_000, "nested too deeply", id="nested"),
+        pytest.param("a.jsonl", '{"id": ' + "1" * 5000 + "}", "too many digits", id="digits"),
         ("a.csv", 'id,prompt\n1,"a\nb"\n2,Hello, world', "line 4: more cells than the header's 2"),
         ("a.csv", 'id,prompt\n1,"open\n2,b', "line 2: bad quoting"),
         ("a.csv", "id,kind,body\n1,question,Why?\n2,remark,So.", "line 1: this looks like the header"),

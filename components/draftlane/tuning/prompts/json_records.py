@@ -34,6 +34,8 @@ def json_records(text: str, file: PromptFile) -> tuple[list[tuple[str, Any]], li
             left_out |= dict.fromkeys(f"`{name}`" for name in value if is_worth_naming(name, value[name]))
     except RecursionError:
         raise BadRecord(f"after line {line}", "the JSON is nested too deeply") from None
+    except ValueError:  # Python's limit, of some thousands of digits.
+        raise BadRecord(f"after line {line}", "a number has too many digits; put it in quotes") from None
     if left_out:
         return records, [f"Left out, because it is outside the list of records: {', '.join(left_out):.500}"]
     return records, []

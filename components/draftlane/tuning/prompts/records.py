@@ -115,7 +115,7 @@ class _RecordReader:
                 return [message("user", "".join([text, *inputs]))]
             case str(text) if not is_conversation:
                 return [message("user", text)]
-            case [str() | [dict(), *_] as first_turn, *later] if not is_conversation:
+            case [str() | [] | [dict(), *_] as first_turn, *later] if not is_conversation:
                 if later:  # They would need the model's answers to the first.
                     self._left_out.append(f"all but the first item of `{name}`")
                 return self._messages(name, first_turn)
