@@ -1,7 +1,8 @@
 """A text, and a hash table from its contexts (the last 1 to 24 tokens) to the tokens that followed them.
 
-The table is a suffix trie that is expanded lazily. A context that was seen once gets no longer contexts below
-it, since its slot points into the text, which has them. That takes about two slots a token instead of nine.
+The table is a suffix trie that is expanded lazily. A leaf is a context that was seen once, or a long one that
+has had only one successor. It needs no longer contexts below it, since its slot points into the text, which
+has them. So a token takes one or two slots instead of nine.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from draftlane.speculation.ngram.native import (
     Tokens,
     address_of,
     kernel,
+    prefetch,
     record_at,
     reserve,
     struct,
@@ -54,6 +56,8 @@ corpus_at = record_at(CORPUS)
 SLOT_BYTES = SLOT.itemsize
 _BUCKET_BYTES = 4 * SLOT_BYTES
 _MAX_COUNT = 255
+_ALWAYS_EXPANDED = 3
+"""Contexts up to this long get longer ones below them as soon as they are seen twice."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -75,6 +79,10 @@ class Corpus:
         header["oldest"] = header["end"] = CONTEXT
         header["buckets"] = 1
         header["max_buckets"] = max_buckets
+
+    def end_at(self, length: int) -> None:
+        self.text[CONTEXT + length] = NO_TOKEN
+        self._header["end"] = CONTEXT + length
 
 
 @kernel
@@ -103,6 +111,26 @@ def _bucket(corpus: Record, context_hash: np.uint64) -> int:
     if index >= corpus.buckets:
         index &= corpus.bucket_mask >> 1
     return int(corpus.slots + index * _BUCKET_BYTES)
+
+
+@kernel
+def prefetch_context(corpus: Record, context_hash: np.uint64) -> None:
+    bucket = _bucket(corpus, context_hash)
+    prefetch(bucket)
+    prefetch(bucket + _BUCKET_BYTES // 2)
+
+
+@kernel
+def prefetch_short_contexts(corpus: Record, key: Record, context: Tokens) -> None:
+    context_hash = key.seed
+    for back in range(_ALWAYS_EXPANDED + 1):
+        context_hash = extend_hash(context_hash, context[-1 - back])
+        prefetch_context(corpus, context_hash)
+
+
+@kernel
+def is_leaf(slot: Record, level: int) -> bool:
+    return bool(slot.total == 1 or (level >= _ALWAYS_EXPANDED and slot.streak >= slot.total))
 
 
 @kernel
@@ -139,7 +167,7 @@ def _split_bucket(corpus: Record) -> None:
 
 @kernel
 def _create(corpus: Record, key: Record, context_hash: np.uint64, position: int) -> None:
-    """Records a context's first occurrence, in place of its bucket's oldest."""
+    """Records a context's first occurrence, in place of its bucket's oldest, unless that is newer."""
     bucket = _bucket(corpus, context_hash)
     oldest = bucket
     for offset in range(0, _BUCKET_BYTES, SLOT_BYTES):
@@ -149,6 +177,8 @@ def _create(corpus: Record, key: Record, context_hash: np.uint64, position: int)
         if slot_at(bucket + offset).position < slot_at(oldest).position:
             oldest = bucket + offset
     slot = slot_at(oldest)
+    if slot.position > position:
+        return
     slot.hash, slot.position, slot.tag = context_hash, position, key.tag
     slot.first, slot.first_count = token_at(corpus, position), 1
     slot.second, slot.second_count = NO_TOKEN, 0
@@ -207,9 +237,11 @@ def insert(corpus: Record, key: Record, position: int) -> None:
             return
         slot = slot_at(address)
         earlier = slot.position
-        was_leaf = slot.total == 1
+        was_leaf = is_leaf(slot, level)
         _count(slot, token, position)
+        if is_leaf(slot, level):
+            return
         if was_leaf and level + 1 < len(ORDERS):
-            # The context is no longer unique, so its first occurrence moves one level down.
+            # The context now needs longer ones, so its previous occurrence moves one level down.
             longer_hash = _hash_further(corpus, earlier, context_hash, order, ORDERS[level + 1])
             _create(corpus, key, longer_hash, earlier)

@@ -15,6 +15,7 @@ from draftlane.speculation.ngram.step import finish, observe_batch, propose_batc
 
 _TOKENS_INDEXED_ON_ADD = 256
 _TOKENS_INDEXED_PER_STEP = 2048
+_MAX_REQUESTS_INDEXED_PER_STEP = 8
 
 
 class Drafts(NamedTuple):
@@ -118,6 +119,10 @@ class NgramDrafter:
         tokens = self._tokens[: bounds[-1]].tolist()
         return Drafts([tokens[start:stop] for start, stop in pairwise(bounds)], gain, self._survival[:rows])
 
+    def is_indexing(self, request_id: str) -> bool:
+        """Whether part of the request's prompt or prediction has yet to be read."""
+        return request_id in self._indexing
+
     def _addresses_of(self, request_ids: Sequence[str]) -> NDArray[np.int64]:
         return np.array([self._addresses.get(request_id, 0) for request_id in request_ids], np.int64)
 
@@ -128,7 +133,8 @@ class NgramDrafter:
 
     def _index_backlog(self, request_ids: Sequence[str]) -> None:
         """Shares one step's budget among the running requests. One that is only queued takes no table yet."""
-        waiting = [request_id for request_id in request_ids if request_id in self._indexing][:8]
+        waiting = [request_id for request_id in request_ids if request_id in self._indexing]
+        del waiting[_MAX_REQUESTS_INDEXED_PER_STEP:]
         for request_id in waiting:
             request = self._indexing[request_id]
             request.index(_TOKENS_INDEXED_PER_STEP // len(waiting))

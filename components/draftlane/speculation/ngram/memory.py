@@ -8,7 +8,7 @@ import hashlib
 
 from draftlane.speculation.ngram.corpus import CONTEXT, NO_TOKEN, Corpus, corpus_at, insert
 from draftlane.speculation.ngram.native import Record, kernel, tokens_at
-from draftlane.speculation.ngram.source import MEMORY, context_of
+from draftlane.speculation.ngram.source import MEMORY, context_of, prepare
 
 PASSAGE = 64
 MIN_BYTES = 1 << 16
@@ -44,6 +44,7 @@ def remember(request: Record) -> None:
     ring[(start + count) & memory.text_mask] = NO_TOKEN
     memory.end = start + count + 1
     memory.oldest = max(memory.oldest, memory.end - memory.text_mask + CONTEXT)
-    for position in range(start, start + count):
-        insert(memory, source.key, position)
+    for offset in range(count):
+        prepare(source, request.remembered + min(offset + 2, count))
+        insert(memory, source.key, start + offset)
     request.remembered = request.length

@@ -11,12 +11,13 @@ from draftlane.speculation.ngram.native import Record, address_of, kernel, recor
 from draftlane.speculation.ngram.priors import PRIORS
 from draftlane.speculation.ngram.source import MATCHES, SOURCES, look_up
 
-_MAX_CANDIDATES = 8
-_LEARNING_RATE = 0.1
-_INITIAL_SQUARES = 1.0
+_MAX_CANDIDATES = 5
+_LEARNING_RATE = 0.2
+_INITIAL_SQUARES = 0.25
+_PRIOR_SQUARES = 4.0
 _MAX_SQUARES = 400.0
 """Caps AdaGrad's sum of squared gradients, so that the weights keep following the traffic."""
-_MIN_GRADIENT = 0.01
+_MIN_GRADIENT = 0.04
 
 _CANDIDATE = struct(
     token=np.int64,
@@ -45,6 +46,7 @@ class Mixer:
         self.weights["squares"] = _INITIAL_SQUARES
         for table, values in PRIORS.items():
             self.weights["value"][table.start : table.stop] = np.ravel(values)
+            self.weights["squares"][table.start : table.stop] = _PRIOR_SQUARES
         self._record = np.zeros(1, _MIXER)
         self._record["weights"] = address_of(self.weights)
         self.address = address_of(self._record)
@@ -87,11 +89,12 @@ def _gather_candidates(mixer: Record, request: Record) -> None:
 def predict(mixer: Record, request: Record) -> tuple[int, float]:
     """The request's likeliest next token, or NO_TOKEN, and its probability."""
     _gather_candidates(mixer, request)
+    for index in range(mixer.candidate_count):
+        describe(mixer.candidates[index], request, mixer.matches)
     best_token, best_odds = NO_TOKEN, 0.0
     total_odds = 1.0
     for index in range(mixer.candidate_count):
         candidate = mixer.candidates[index]
-        describe(candidate, request, mixer.matches)
         logit = np.float32(0)
         for feature in range(candidate.feature_count):
             logit += _weight(mixer, candidate.features[feature]).value
@@ -115,5 +118,6 @@ def learn(mixer: Record, token: int) -> None:
             continue
         for feature in range(candidate.feature_count):
             weight = _weight(mixer, candidate.features[feature])
-            weight.squares = min(weight.squares + gradient * gradient, np.float32(_MAX_SQUARES))
+            if weight.squares < _MAX_SQUARES:
+                weight.squares += gradient * gradient
             weight.value += np.float32(_LEARNING_RATE) * gradient / math.sqrt(weight.squares)

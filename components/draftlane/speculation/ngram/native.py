@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -23,8 +24,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Without numba's runtime, passing an array does not touch an atomic reference count.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": True, "no_cfunc_wrapper": True}
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_VERSION = hashlib.sha256(_SOURCES).hexdigest()[:12]
+_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")) if path.stem != "priors"]
+_VERSION = hashlib.sha256(b"".join(_SOURCES)).hexdigest()[:12]
 
 
 def kernel(function: _Function) -> _Function:
@@ -34,7 +35,7 @@ def kernel(function: _Function) -> _Function:
 
 def entry_point(function: _Function) -> _Function:
     """Compiles a function that Python calls, and caches the code on disk if any cache folder is writable."""
-    # numba only notices edits to the function's own file, so the cache's name covers the whole package.
+    # numba only notices edits to the function's own file, so the cache's name covers its neighbours too.
     function.__qualname__ += f"_{_VERSION}"
     try:
         return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
@@ -58,6 +59,21 @@ def record_at(dtype: np.dtype[np.void]) -> Callable[[int], Record]:
 
 
 tokens_at: Callable[[int], Tokens] = _cast_to(numba.types.CPointer(numba.int32))
+
+
+def _type_prefetch(_context: Any, address: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+        for_reading, keep_close, data_cache = integer(0), integer(3), integer(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), for_reading, keep_close, data_cache])
+
+    return numba.void(numba.int64), generate
+
+
+prefetch: Callable[[int], None] = intrinsic(_type_prefetch)
+"""Starts loading an address into the cache. After a model's forward pass, none of our tables is there."""
 
 
 def struct(**fields: Any) -> np.dtype[np.void]:

@@ -15,7 +15,6 @@ REQUEST = struct(
     length=np.int64,  # of the answer so far
     max_length=np.int64,
     remembered=np.int64,  # how much of the answer is in the memory
-    miss_rate=np.float64,  # a moving average, of the likeliest candidate
 )
 request_at = record_at(REQUEST)
 
@@ -54,7 +53,7 @@ class _Backlog:
         piece = array("i", self.tokens[copy_from : first + count])
         self.corpus.text[CONTEXT + copy_from : CONTEXT + first + count] = piece
         if not self.newest_first:
-            self.corpus.text[CONTEXT + first + count] = NO_TOKEN
+            self.corpus.end_at(first + count)
         _index(self.corpus.address, self.key, CONTEXT + first, CONTEXT + first + count)
         return count
 
@@ -77,7 +76,6 @@ class Request:
         record = self._record[0]
         record["length"] = record["remembered"] = resumed
         record["max_length"] = resumed + max_tokens
-        record["miss_rate"] = 0.1 if prediction else 0.5
 
         # The memory and the prediction are matched against the answer alone, so it has a copy of its own.
         self._answer = reserve(4 * (CONTEXT + resumed + max_tokens + 1)).view(np.int32)
@@ -90,7 +88,7 @@ class Request:
         sources["context"] = address_of(self._answer) + 4 * CONTEXT
 
         self._own_text = _corpus_for(len(prompt) + max_tokens)
-        self._own_text.text[CONTEXT + len(prompt)] = NO_TOKEN
+        self._own_text.end_at(len(prompt))
         sources[OWN_TEXT]["corpus"] = self._own_text.address
         sources[OWN_TEXT]["context"] = address_of(self._own_text.text) + 4 * (CONTEXT + len(prompt) - resumed)
         self.backlog = [_Backlog(self._own_text, keys, prompt, 0, len(prompt), newest_first=True)]

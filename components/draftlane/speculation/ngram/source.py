@@ -10,7 +10,9 @@ from draftlane.speculation.ngram.corpus import (
     corpus_at,
     extend_hash,
     find,
+    is_leaf,
     match_length,
+    prefetch_short_contexts,
     slot_at,
     token_at,
 )
@@ -25,7 +27,6 @@ CURSOR = struct(
     run=np.int32,  # tokens matched in a row
     drift=np.int32,  # tokens since `anchor`
     credit=np.int32,  # rises with each match, falls with each miss
-    history=np.int32,  # a bit for each recent token that it expected
 )
 """Follows a passage that the answer is copying, and keeps its place through a mismatch."""
 
@@ -40,13 +41,13 @@ MATCHES = struct(
     slots=(np.int64, len(ORDERS)),  # their addresses
     longest_token=np.int64,  # what last followed the longest context
     longest_length=np.int64,
-    longest_age=np.int64,
+    longest_position=np.int64,
     cursor_token=np.int64,
 )
 
 _SOLID_RUN = 3
-_MAX_DRIFT = 24
-_SEARCH_AHEAD = 16
+_MAX_DRIFT = 16
+_SEARCH_AHEAD = 8
 
 
 @kernel
@@ -55,62 +56,74 @@ def context_of(source: Record, length: int) -> Tokens:
 
 
 @kernel
-def look_up(source: Record, length: int, matches: Record) -> None:
-    """Fills `matches` for an answer of `length` tokens. The cursor moves to a clearly better match."""
-    corpus, cursor, context = corpus_at(source.corpus), source.cursor, context_of(source, length)
-    context_hash = source.key.seed
-    levels = hashed = 0
-    for order in ORDERS:
-        for back in range(hashed, order):
-            context_hash = extend_hash(context_hash, context[-1 - back])
-        hashed = order
-        address = find(corpus, source.key, context_hash)
-        if not address:
-            break
-        matches.slots[levels] = address
-        levels += 1
-        if slot_at(address).total == 1:
-            break
-    matches.levels = levels
+def prepare(source: Record, length: int) -> None:
+    """Starts loading what `look_up` will need."""
+    prefetch_short_contexts(corpus_at(source.corpus), source.key, context_of(source, length))
 
-    if min(cursor.position, cursor.anchor) < corpus.oldest:
-        cursor.position = cursor.run = cursor.credit = 0
-    matches.longest_token, matches.longest_length, matches.longest_age = NO_TOKEN, 0, 0
-    if levels:
-        position = slot_at(matches.slots[levels - 1]).position
-        matches.longest_token = token_at(corpus, position)
-        matches.longest_age = max(0, corpus.end - position)
-        if position == cursor.position and cursor.run >= CONTEXT:
-            matches.longest_length = CONTEXT
-        else:
-            matches.longest_length = match_length(corpus, position, context)
-        if matches.longest_length > max(cursor.run, cursor.credit // 2):
-            cursor.position = cursor.anchor = position
-            cursor.run = cursor.credit = matches.longest_length
-            cursor.drift = 0
-    matches.cursor_token = token_at(corpus, cursor.position) if cursor.position else NO_TOKEN
+
+@kernel
+def _match_contexts(source: Record, context: Tokens, matches: Record) -> None:
+    context_hash = source.key.seed
+    matches.levels = hashed = 0
+    for level in range(len(ORDERS)):
+        for back in range(hashed, ORDERS[level]):
+            context_hash = extend_hash(context_hash, context[-1 - back])
+        hashed = ORDERS[level]
+        address = find(corpus_at(source.corpus), source.key, context_hash)
+        if not address:
+            return
+        matches.slots[level] = address
+        matches.levels = level + 1
+        if is_leaf(slot_at(address), level):
+            return
+
+
+@kernel
+def look_up(source: Record, length: int, matches: Record) -> None:
+    """Fills `matches` for an answer of `length` tokens. The cursor moves if they beat its credit."""
+    corpus, cursor, context = corpus_at(source.corpus), source.cursor, context_of(source, length)
+    _match_contexts(source, context, matches)
+    if cursor.position and cursor.anchor >= corpus.oldest:
+        matches.cursor_token = token_at(corpus, cursor.position)
+    else:
+        matches.cursor_token = NO_TOKEN
+        cursor.position = 0
+    matches.longest_token = NO_TOKEN
+    if not matches.levels:
+        return
+
+    position = slot_at(matches.slots[matches.levels - 1]).position
+    matches.longest_position = position
+    matches.longest_token = token_at(corpus, position)
+    if position == cursor.position and cursor.run:
+        matches.longest_length = min(cursor.run, CONTEXT)
+    else:
+        matches.longest_length = match_length(corpus, position, context)
+    if matches.cursor_token == NO_TOKEN or matches.longest_length > max(cursor.run, cursor.credit):
+        cursor.position = cursor.anchor = position
+        cursor.run = cursor.credit = matches.longest_length
+        cursor.drift = 0
+        matches.cursor_token = matches.longest_token
 
 
 @kernel
 def follow(source: Record, length: int) -> None:
     """Moves the cursor past the last of the answer's `length` tokens."""
     corpus, cursor, context = corpus_at(source.corpus), source.cursor, context_of(source, length)
-    cursor.history = (cursor.history << 1) & 0xFF
     if not cursor.position:
         return
     cursor.drift += 1
     expected = token_at(corpus, cursor.position)
-    if expected == context[-1]:
+    if expected == context[-1] and expected != NO_TOKEN:
         cursor.position += 1
         cursor.run += 1
         cursor.credit = min(cursor.credit + 1, CONTEXT)
-        cursor.history |= 1
         if cursor.run >= _SOLID_RUN:
             cursor.anchor, cursor.drift = cursor.position, 0
         return
 
     cursor.run = 0
-    cursor.credit = cursor.credit * 3 // 4
+    cursor.credit = cursor.credit * 13 // 16
     if cursor.drift > _MAX_DRIFT:
         cursor.position = 0
         return

@@ -8,9 +8,9 @@ from draftlane.speculation.ngram.memory import PASSAGE, remember
 from draftlane.speculation.ngram.mixer import learn, mixer_at, predict
 from draftlane.speculation.ngram.native import Record, entry_point, kernel
 from draftlane.speculation.ngram.request import request_at
-from draftlane.speculation.ngram.source import MEMORY, OWN_TEXT, SOURCES, context_of, follow
+from draftlane.speculation.ngram.source import MEMORY, OWN_TEXT, SOURCES, context_of, follow, prepare
 
-_MISS_RATE_SMOOTHING = 1 / 16
+_MIN_SAVING, _MAX_SAVING = 0.1, 0.75
 
 
 @kernel
@@ -22,22 +22,30 @@ def _append(request: Record, token: int) -> None:
     request.length += 1
     for index in range(SOURCES):
         if request.sources[index].corpus:
+            prepare(request.sources[index], request.length)
             follow(request.sources[index], request.length)
 
 
 @kernel
 def _observe(mixer: Record, request: Record, token: int) -> None:
-    guess, _ = predict(mixer, request)
+    predict(mixer, request)
     learn(mixer, token)
-    request.miss_rate += _MISS_RATE_SMOOTHING * ((guess != token) - request.miss_rate)
     source = request.sources[OWN_TEXT]
     own_text = corpus_at(source.corpus)
-    position = (source.context - own_text.text) // 4 + request.length
     _append(request, token)
-    own_text.end = position + 1
-    insert(own_text, source.key, position)
+    insert(own_text, source.key, own_text.end)
+    own_text.end += 1
     if request.length - request.remembered >= PASSAGE:
         remember(request)
+
+
+@kernel
+def _prepare_row(requests: NDArray[np.int64], row: int) -> None:
+    if row < len(requests) and requests[row]:
+        request = request_at(requests[row])
+        for index in range(SOURCES):
+            if request.sources[index].corpus:
+                prepare(request.sources[index], request.length)
 
 
 @entry_point
@@ -47,6 +55,7 @@ def observe_batch(
     """`tokens` holds `counts[row]` new tokens of each request in turn. An address of 0 is skipped."""
     start = 0
     for row in range(len(requests)):
+        _prepare_row(requests, row + 1)
         if requests[row]:
             request = request_at(requests[row])
             for offset in range(min(counts[row], request.max_length - request.length)):
@@ -60,14 +69,34 @@ def finish(request: int) -> None:
 
 
 @kernel
-def _token_worth(request: Record, price: float, limit: int) -> float:
+def _worth(price: float, next_probability: float) -> float:
     """The time, in steps, that one more accepted token saves.
 
-    It saves a whole step only if the token after it would have been missed. Otherwise the next step would
-    have drafted that far anyway, and it saves only the price of one token.
+    It saves most of a step if the token after it is hard to guess. If that one is easy, the next step would
+    have drafted past both anyway, so it saves little more than its own price.
     """
-    miss_rate = max(0.5 * request.miss_rate + 0.25, 1 / (limit + 1))
-    return float(miss_rate + (1 - miss_rate) * min(price, 1.0))
+    saving = _MAX_SAVING - (_MAX_SAVING - _MIN_SAVING) * next_probability
+    return min(1.0, price + (1 - price) * saving)
+
+
+@kernel
+def _draft(
+    mixer: Record, ahead: Record, price: float, tokens: NDArray[np.int64], survival: NDArray[np.float32]
+) -> int:
+    """Extends a copy of the request with its likeliest tokens, and returns the depth that pays best."""
+    depth = best_depth = 0
+    profit = best_profit = 0.0
+    token, chance = predict(mixer, ahead)
+    while token != NO_TOKEN and profit + chance * _worth(price, 0.0) - price >= best_profit:
+        tokens[depth], survival[depth] = token, chance
+        depth += 1
+        _append(ahead, token)
+        token, probability = predict(mixer, ahead) if depth < len(tokens) else (NO_TOKEN, 0.0)
+        profit += chance * _worth(price, probability) - price
+        chance *= probability
+        if profit >= best_profit:
+            best_depth, best_profit = depth, profit
+    return best_depth
 
 
 @entry_point
@@ -89,21 +118,16 @@ def propose_batch(
         if not requests[row]:
             continue
         request = request_at(requests[row])
+        # A step yields one token beyond its draft, so the last of `max_tokens` needs none.
+        room = min(limit, request.max_length - request.length - 1)
+        if room <= 0:
+            continue
         scratch[0] = request
-        ahead = scratch[0]
-        min_survival = price / _token_worth(request, price, limit)
-        chance = 1.0
-        # The step yields one token beyond the draft, so the last of `max_tokens` needs none.
-        for depth in range(min(limit, request.max_length - request.length - 1)):
-            token, probability = predict(mixer_at(mixer), ahead)
-            chance *= probability
-            if token == NO_TOKEN or chance < min_survival:
-                break
-            tokens[drafted] = token
-            survival[row, depth] = chance
-            drafted += 1
-            depths[row] += 1
-            gain += chance - price
-            _append(ahead, token)
+        depths[row] = _draft(
+            mixer_at(mixer), scratch[0], price, tokens[drafted : drafted + room], survival[row]
+        )
         context_of(request.sources[OWN_TEXT], request.length)[0] = NO_TOKEN
+        drafted += depths[row]
+        for depth in range(depths[row]):
+            gain += survival[row, depth] - price
     return gain
