@@ -58,7 +58,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--chat-template",
         "--chat_template",
-        type=_template,
+        type=template_file,
         metavar="FILE",
         help="in place of the model's own",
     )
@@ -118,7 +118,7 @@ def target_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs
     )
 
 
-def _template(text: str) -> Path:
+def template_file(text: str) -> Path:
     """It is read again later, which would find a pipe empty."""
     path = Path(text).absolute()
     with suppress(OSError, UnicodeDecodeError):

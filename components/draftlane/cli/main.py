@@ -19,6 +19,7 @@ COMMANDS = {
     "policy": "Show or change a lane's depth and weight while it serves",
     "check": "Will this target, drafter and hardware work? Loads no weights",
     "verify": "Does speculation leave the output unchanged?",
+    "estimate": "What would the n-gram drafter gain on your transcripts? Needs no GPU",
     "tune": "Measure drafters and depths on your prompts, and recommend one",
     "train": "Train a drafter for a model on your prompts, and measure it",
     "report": "Draw a sweep as one offline page",

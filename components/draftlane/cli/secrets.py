@@ -15,6 +15,7 @@ _BY_COMMAND = {
     "policy": _CLIENT,
     "check": _HUB,
     "verify": _HUB,
+    "estimate": _HUB,
     "tune": _CLIENT | _HUB,
     "train": _HUB,
 }

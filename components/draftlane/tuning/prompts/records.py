@@ -49,11 +49,11 @@ class _RecordReader:
     """Takes from `_fields` what it uses, so that the rest is what was left out."""
 
     def __init__(self, record: Any, file: PromptFile) -> None:
-        self._fields = _fields(record)
+        self._fields = record_fields(record)
         self._wanted: tuple[str, ...] = PROMPT_FIELDS
         self._left_out: list[str] = []
         if file.field:
-            self._descend(file.field.strip().lower().removeprefix("body."))  # `_fields` has opened the body.
+            self._descend(file.field.strip().lower().removeprefix("body."))  # The body is already open.
         if file.legacy:
             self._leave_out(_NOT_READ_BY_LEGACY)
         elif file.raw:
@@ -83,7 +83,7 @@ class _RecordReader:
         if not isinstance(self._fields.get(head), dict):
             self._wanted = (path,)
             return
-        inner = _fields(self._fields.pop(head))
+        inner = record_fields(self._fields.pop(head))
         self._leave_out(tuple(self._fields))
         self._fields = inner
         if rest:
@@ -142,7 +142,7 @@ class _RecordReader:
                 yield self._fields.pop(name)
 
 
-def _fields(record: Any) -> dict[str, Any]:
+def record_fields(record: Any) -> dict[str, Any]:
     """A bare text or conversation is a prompt. An OpenAI batch record has its request in `body`."""
     if not isinstance(record, dict):
         return {"prompt": record}
