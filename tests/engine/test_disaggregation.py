@@ -57,7 +57,9 @@ class TestPair:
     def cluster(request, tmp_path_factory):
         pair = write_pair(request.param, tmp_path_factory.mktemp(request.param))
         with Cluster() as cluster:
-            start(cluster, pair.target, "--speculate", pair.speculate)
+            # Our own n-gram drafter learns, so two workers with different pasts draft differently.
+            flag = "--spec-method" if request.param == "ngram" else "--speculate"
+            start(cluster, pair.target, flag, pair.speculate)
             yield cluster
 
     def test_kv_is_transferred_and_neither_text_nor_acceptance_changes(self, cluster):

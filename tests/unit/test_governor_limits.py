@@ -24,7 +24,7 @@ from draftlane.speculation.governor.modes import (
     under_policy,
 )
 from draftlane.speculation.governor.timer import StepTimer
-from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.methods import Method, NgramConfig, Speculation
 
 
 @pytest.mark.parametrize(
@@ -123,6 +123,25 @@ def test_every_candidate_depth_is_declared_up_to_nearly_the_largest_batch(max_ba
     table = capture_table(depths, 7, max_batch)
     assert table[0][0] == 1
     assert {depth for batch, _, depth in table if largest - len(depths) < batch <= largest} == set(depths)
+
+
+@pytest.mark.parametrize(
+    ("ngram", "runner_v2", "mla", "stays_on"),
+    [
+        (NgramConfig(), True, False, True),
+        (NgramConfig(), False, False, False),
+        (NgramConfig(), True, True, False),
+        (None, False, True, True),
+    ],
+)
+def test_mixing_gives_up_async_scheduling_where_it_would_be_wrong(tmp_path, ngram, runner_v2, mla, stays_on):
+    config = SimpleNamespace(
+        scheduler_config=SimpleNamespace(async_scheduling=True),
+        model_config=SimpleNamespace(use_mla=mla),
+        use_v2_model_runner=runner_v2,
+    )
+    GovernorClient(Speculation(Method.EAGLE3, "d", 7, 4, ngram=ngram), DepthPolicy(), tmp_path).adjust(config)
+    assert config.scheduler_config.async_scheduling == stays_on
 
 
 def test_a_load_on_a_border_keeps_to_one_bucket():

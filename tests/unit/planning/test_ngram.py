@@ -86,6 +86,11 @@ def test_vllms_spellings_get_vllms_drafter_with_the_same_defaults(plan, spelling
     assert plan(f"{{target}} {spelling}").speculation == replace(plan("{target}").speculation, ngram=None)
 
 
+def test_a_target_with_recurrent_layers_keeps_vllms_drafter(plan):
+    speculation = plan("{hybrid} --speculate ngram").speculation
+    assert (speculation.method, speculation.ngram) == (Method.NGRAM, None)
+
+
 @pytest.mark.parametrize(
     ("line", "max_depth", "ceiling"),
     [

@@ -78,11 +78,18 @@ class GovernorClient:
 
     def adjust(self, vllm_config: Any) -> None:
         """For what vLLM settles only as it turns the arguments into its config."""
-        scheduler = vllm_config.scheduler_config
-        is_runner_v1 = not getattr(vllm_config, "use_v2_model_runner", True)
-        if self._speculation.ngram is not None and scheduler.async_scheduling and is_runner_v1:
-            logger.warning("On model runner V1 n-gram drafts need synchronous scheduling, so that is used")
-            scheduler.async_scheduling = False
+        if self._speculation.ngram is None or not vllm_config.scheduler_config.async_scheduling:
+            return
+        if not getattr(vllm_config, "use_v2_model_runner", True):
+            obstacle = "On model runner V1"
+        elif vllm_config.model_config.use_mla:
+            # Most MLA backends run drafts of unequal length as prefills, by a context length that counts
+            # the rejected drafts of the step in flight.
+            obstacle = "With latent attention"
+        else:
+            return
+        logger.warning("%s, n-gram drafts need synchronous scheduling, so that is used", obstacle)
+        vllm_config.scheduler_config.async_scheduling = False
 
     async def start(self) -> None:
         self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Core(self), self._path)

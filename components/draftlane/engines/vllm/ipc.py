@@ -14,6 +14,7 @@ from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.methods import NgramConfig
 
 SETTINGS_VARIABLE = "DRAFTLANE_GOVERNOR"
+_FOR_RAY = "VLLM_RAY_EXTRA_ENV_VARS_TO_COPY"
 
 NO_DRAFTS = "draftlane_no_drafts"
 """A request whose `SamplingParams.extra_args` has this key, set to True, gets zero drafts."""
@@ -35,6 +36,7 @@ class GovernorSettings:
 
     def export(self) -> None:
         os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(self).decode()
+        os.environ[_FOR_RAY] = f"{SETTINGS_VARIABLE},{os.environ.get(_FOR_RAY, '')}".rstrip(",")
 
     @classmethod
     def from_environment(cls) -> "GovernorSettings":

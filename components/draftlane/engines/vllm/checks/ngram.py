@@ -16,6 +16,8 @@ def hosting_obstacles(context: CheckContext) -> Iterator[str]:
         yield "data parallelism"
     if context.flags.text("worker-cls") not in (None, "auto"):
         yield "--worker-cls"
+    if context.served.is_hybrid:  # vLLM's Mamba kernels take a draft for one of the configured length.
+        yield "a target with recurrent layers"
 
 
 def mixing_obstacles(context: CheckContext) -> Iterator[str]:
@@ -33,8 +35,6 @@ def mixing_obstacles(context: CheckContext) -> Iterator[str]:
     yield from hosting_obstacles(context)
     if "scheduler-cls" in context.flags:
         yield "--scheduler-cls"
-    if context.served.is_hybrid:
-        yield "a target with recurrent layers"
     if context.method is Method.MTP and context.draft_source and mtp.modules(context.draft_source) > 1:
         yield "several MTP layers"
 

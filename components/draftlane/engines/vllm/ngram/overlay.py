@@ -20,6 +20,12 @@ def pack(plans: Sequence[tuple[int, int, Sequence[int]]], ceiling: int) -> NDArr
     return packed
 
 
+def write(drafts: torch.Tensor, packed: torch.Tensor) -> None:
+    """For plans that start at the last token sampled, as all do when scheduling is synchronous."""
+    slots, planned = packed[:, 0], packed[:, 2 : 2 + drafts.shape[1]]
+    drafts[slots] = torch.where(planned != NO_TOKEN, planned, drafts[slots])
+
+
 def overlay(
     drafts: torch.Tensor, token_ids: torch.Tensor, lengths: torch.Tensor, packed: torch.Tensor
 ) -> None:

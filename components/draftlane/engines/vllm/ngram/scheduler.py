@@ -32,7 +32,7 @@ class NgramScheduler(GovernedScheduler):
         for request_id, draft in planned.items():
             request = requests[request_id]
             if request_id in output.scheduled_spec_decode_tokens:
-                plans[request_id] = (request.num_tokens, draft.tokens)
+                plans[request_id] = (request.num_tokens, self._to_send(draft))
             elif request_id not in output.num_scheduled_tokens and request.spec_token_ids:
                 request.spec_token_ids = displaced[request_id]  # It waits, and the runner has that draft.
         if plans:
@@ -71,6 +71,9 @@ class NgramScheduler(GovernedScheduler):
         tokens = draft.tokens[: draft.depth] + request.spec_token_ids[draft.depth :]
         return self.structured_output_manager.validate_tokens(request, tokens)  # type: ignore[no-any-return]
 
+    def _to_send(self, draft: PlannedDraft) -> list[int]:
+        return draft.tokens[: draft.depth]
+
 
 class NgramAsyncScheduler(NgramScheduler, GovernedAsyncScheduler):
     """Only the runner learns in time whether a plan still holds, so the scheduler just makes room for it."""
@@ -89,6 +92,9 @@ class NgramAsyncScheduler(NgramScheduler, GovernedAsyncScheduler):
 
     def _to_verify(self, request: Any, draft: PlannedDraft) -> list[int]:
         return [-1] * max(draft.depth, len(request.spec_token_ids))
+
+    def _to_send(self, draft: PlannedDraft) -> list[int]:
+        return draft.tokens
 
 
 def _has_held(request: Any, start: int, tokens: list[int]) -> bool:

@@ -12,7 +12,7 @@ from vllm.platforms import current_platform
 from vllm.utils.torch_utils import async_tensor_h2d
 
 from draftlane.engines.vllm.ipc import GovernorSettings
-from draftlane.engines.vllm.ngram.overlay import NO_TOKEN, overlay, pack
+from draftlane.engines.vllm.ngram.overlay import NO_TOKEN, overlay, pack, write
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as Worker
@@ -42,7 +42,10 @@ class NgramWorker(Worker):  # type: ignore[misc]
         rows = [(states.req_id_to_index[request_id], *plan) for request_id, plan in plans.items()]
         with torch.inference_mode():
             packed = async_tensor_h2d(pack(rows, states.draft_tokens.shape[1]), self.device)
-            overlay(states.draft_tokens, states.all_token_ids.gpu, states.total_len.gpu, packed)
+            if self.scheduler_config.async_scheduling:
+                overlay(states.draft_tokens, states.all_token_ids.gpu, states.total_len.gpu, packed)
+            else:
+                write(states.draft_tokens, packed)
 
 
 def _silence_lookup(runner: Any, is_v2: bool) -> None:
