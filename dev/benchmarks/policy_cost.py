@@ -29,7 +29,7 @@ ENGINES = {
 
 def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
     """Microseconds, for each step."""
-    luck = random.Random(0)
+    rng = random.Random(0)
     governor = create_governor(engine, candidate_depths(ceiling, 4), 4)
     load, policy = Load(batch_size, 512), DepthPolicy()
     chances = {f"request-{index}": 0.95 if index % 3 == 0 else 0.5 for index in range(batch_size)}
@@ -43,15 +43,15 @@ def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
         # Every drafted token is 1, and a token that the drafter got wrong is 0.
         sampled = []
         for chance, draft in zip(chances.values(), drafts, strict=True):
-            tokens = [int(luck.random() < chance)]
+            tokens = [int(rng.random() < chance)]
             while tokens[-1] and len(tokens) <= len(draft):
-                tokens.append(int(luck.random() < chance))
+                tokens.append(int(rng.random() < chance))
             sampled.append(tokens)
         verifying = {
             request_id: draft for request_id, draft in zip(request_ids, drafts, strict=True) if draft
         }
         verified = sum(map(len, drafts))
-        seconds = (0.02 + 2e-5 * (batch_size + verified)) * luck.gauss(1, 0.05)
+        seconds = (0.02 + 2e-5 * (batch_size + verified)) * rng.gauss(1, 0.05)
 
         start = time.perf_counter()
         depth = governor.choose(load, policy, ceiling)

@@ -72,8 +72,8 @@ def replay(name: str, rows: dict[int, Row], random: np.random.Generator) -> Resu
     settled, probes = [], 0
     for _ in range(STEPS):
         depth = governor.choose(LOAD, DepthPolicy())
-        luck = random.random((LOAD.batch_size, 1))
-        accepted = (luck < np.array(rows[depth].per_position)).sum(axis=1).tolist()
+        draws = random.random((LOAD.batch_size, 1))
+        accepted = (draws < np.array(rows[depth].per_position)).sum(axis=1).tolist()
         seconds = rows[depth].step_seconds * max(0.1, random.normal(1, NOISE))
         governor.observe(LOAD, depth, seconds, [depth] * LOAD.batch_size, accepted)
         tokens += LOAD.batch_size + sum(accepted)

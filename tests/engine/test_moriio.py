@@ -109,7 +109,7 @@ def side(tmp_path_factory):
     pair = write_pair("eagle3", folder)
     configs = {}
 
-    def build(role, method="eagle3", ceiling=8, window=None, mended=True):
+    def build(role, method="eagle3", ceiling=8, window=None, patched=True):
         if (key := (role, method, ceiling)) not in configs:
             flags = f"--role {role} --connector moriio --hardware mi300x --max-depth {ceiling}"
             flags += f" --block-size {BLOCK} --no-enable-prefix-caching --skip-tokenizer-init --enforce-eager"
@@ -119,7 +119,7 @@ def side(tmp_path_factory):
             config.cache_config.num_gpu_blocks = BLOCKS
             configs[key] = config, config.kv_transfer_config
         config, ours = configs[key]
-        config.kv_transfer_config = ours if mended else replace(ours, kv_connector_module_path=None)
+        config.kv_transfer_config = ours if patched else replace(ours, kv_connector_module_path=None)
         return Side(config, window)
 
     return build
@@ -187,9 +187,9 @@ def test_a_declined_hand_off_reads_nothing_and_releases_prefills_blocks(side):
     assert (prefill.usage, decode.usage) == (0, 0)
 
 
-@pytest.mark.parametrize(("mended", "recomputed"), [(True, 41), (False, 2)], ids=["ours", "vllms"])
-def test_a_preempted_request_is_recomputed_only_with_our_connector(side, mended, recomputed):
-    decode = side("decode", mended=mended)
+@pytest.mark.parametrize(("patched", "recomputed"), [(True, 41), (False, 2)], ids=["ours", "vllms"])
+def test_a_preempted_request_is_recomputed_only_with_our_connector(side, patched, recomputed):
+    decode = side("decode", patched=patched)
     decode.decode("a", side("prefill").prefill("a", 40))
     decode.scheduler.reset_prefix_cache(reset_running_requests=True)
     scheduled, _ = decode.step()
@@ -198,13 +198,13 @@ def test_a_preempted_request_is_recomputed_only_with_our_connector(side, mended,
 
 
 def test_vllms_own_connector_shifts_a_sliding_window_by_the_drafters_lookahead(side):
-    prefill, decode = (side(role, window=WINDOW, mended=False) for role in ("prefill", "decode"))
+    prefill, decode = (side(role, window=WINDOW, patched=False) for role in ("prefill", "decode"))
     remote, local = read_positions(prefill, decode, 3 * BLOCK - 1)
     assert (remote[1], local[1]) == ([0, 1, 2], [1, 2, 3])
 
 
 def test_vllms_own_connector_fails_on_a_deep_lookup_drafter(side):
-    prefill, decode = (side(role, "ngram", 32, mended=False) for role in ("prefill", "decode"))
+    prefill, decode = (side(role, "ngram", 32, patched=False) for role in ("prefill", "decode"))
     with pytest.raises(ValueError, match="beyond the allowed local tail"):
         read_positions(prefill, decode, BLOCK)
 
@@ -212,7 +212,7 @@ def test_vllms_own_connector_fails_on_a_deep_lookup_drafter(side):
 def test_vllms_own_reader_skips_a_prompt_that_nobody_sent_so_we_refuse_it(side):
     from draftlane.engines.vllm.transfer import kv_format
 
-    decode = side("decode", mended=False)
+    decode = side("decode", patched=False)
     scheduled = decode.decode("a", request_of(40))
     assert scheduled.scheduled_new_reqs[0].num_computed_tokens == 39
     assert scheduled.kv_connector_metadata.reqs_to_recv == {}

@@ -26,7 +26,7 @@ class Engine:
     load: Load = field(default_factory=lambda: Load(16, 500))
     slowdown: float = 1.0
     cliffs: dict[int, float] = field(default_factory=dict)
-    luck: random.Random = field(default_factory=lambda: random.Random(0))
+    rng: random.Random = field(default_factory=lambda: random.Random(0))
 
     def seconds(self, depth):
         per_token = 1e-4 * (1 + self.load.context_tokens / 2000)
@@ -46,13 +46,13 @@ class Engine:
         for step in range(steps):
             depth = governor.choose(self.load, policy)
             accepted = [self._accepted(depth) for _ in range(self.load.batch_size if depth else 0)]
-            seconds = distort(step, self.seconds(depth) * self.luck.gauss(1, 0.05))
+            seconds = distort(step, self.seconds(depth) * self.rng.gauss(1, 0.05))
             governor.observe(self.load, depth, seconds, [depth] * len(accepted), accepted)
             depths.append(depth)
         return depths
 
     def _accepted(self, depth):
-        return next((position for position in range(depth) if self.luck.random() > self.chance), depth)
+        return next((position for position in range(depth) if self.rng.random() > self.chance), depth)
 
 
 def usual(depths):
@@ -92,7 +92,7 @@ def test_it_finds_the_best_depth_and_does_not_flap(chance, batch_size):
 
 
 def test_a_lone_request_is_not_spent_on_positions_that_it_rarely_reaches():
-    engines = [Engine(0.5, Load(1, 500), luck=random.Random(seed)) for seed in range(20)]
+    engines = [Engine(0.5, Load(1, 500), rng=random.Random(seed)) for seed in range(20)]
     depths = [depth for engine in engines for depth in engine.run(DepthBandit(DEPTHS, 2), 200)]
     assert sum(depth >= 9 for depth in depths) < 0.1 * len(depths)
 

@@ -32,7 +32,7 @@ class Engine:
     policy: DepthPolicy = field(default_factory=DepthPolicy)
     chances: dict[str, float] = field(default_factory=dict)
     drafts: dict[str, list[int]] = field(default_factory=dict)
-    luck: random.Random = field(default_factory=lambda: random.Random(0))
+    rng: random.Random = field(default_factory=lambda: random.Random(0))
 
     def __post_init__(self):
         traits = EngineTraits(free_drafts=True, sees_drafts=self.sees_drafts)
@@ -69,7 +69,7 @@ class Engine:
         verified = sum(map(len, self.drafts.values()))
         seconds = self.step + self.entry * (verified > 0) + self.token * (len(names) + verified)
         sampled = [self._sample(name) for name in names]
-        measured = seconds * self.luck.gauss(1, 0.05)
+        measured = seconds * self.rng.gauss(1, 0.05)
         self.governor.observe(Step(load, depth, measured, names, sampled, self.drafts, verified))
         proposed = [[RIGHT if self.sees_drafts else -1] * depth for _ in names]
         self.drafts = dict(zip(names, self.governor.trim(names, proposed), strict=True))
@@ -79,7 +79,7 @@ class Engine:
     def _sample(self, name):
         tokens = []
         while len(tokens) <= len(self.drafts.get(name, ())) and WRONG not in tokens:
-            tokens.append(RIGHT if self.luck.random() < self.chances[name] else WRONG)
+            tokens.append(RIGHT if self.rng.random() < self.chances[name] else WRONG)
         return tokens
 
 

@@ -201,7 +201,7 @@ class VllmEngine:
         steps = self._stat_logger.records
         if self._stall.has_stalled(time.monotonic(), has_requests, steps, work_of_children):
             kill_descendants()  # It would not answer to anything less.
-            raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the patience.")
+            raise DraftlaneError("vLLM's engine core has frozen. DRAFTLANE_STALL_SECONDS sets the timeout.")
         return self._stat_logger.stats(self._governor.state if self._governor else None)
 
     async def stop(self) -> None:
