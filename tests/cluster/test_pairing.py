@@ -12,6 +12,7 @@ PROMPT = list(range(100, 150))
 def cluster():
     with Cluster() as cluster:
         cluster.front = cluster.frontend()
+        wait_for(lambda: "listening" in cluster.front.log, "the frontend")
         yield cluster
 
 
