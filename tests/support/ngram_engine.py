@@ -91,7 +91,9 @@ def start(config):
     from vllm import LLMEngine
     from vllm.v1.executor import Executor
 
-    config.cache_config.num_gpu_blocks_override = 6
+    # Five blocks for each kind of attention, and vLLM's null block.
+    kinds = len(set(getattr(config.model_config.hf_text_config, "layer_types", None) or ["full"]))
+    config.cache_config.num_gpu_blocks_override = 5 * kinds + 1
     return LLMEngine(config, Executor.get_class(config), log_stats=False)
 
 
