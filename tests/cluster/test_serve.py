@@ -57,6 +57,23 @@ def test_the_report_sums_the_choices(server, stream):
     assert (body[-1] if stream else body)["speculation"]["accepted"] == 14
 
 
+@pytest.mark.parametrize(
+    ("path", "prompt"), [(CHAT, {"messages": user("Hi")}), (COMPLETIONS, {"prompt": "Hi"})]
+)
+def test_fields_without_effect_are_accepted(server, path, prompt):
+    fields = dict.fromkeys(("user", "safety_identifier", "prompt_cache_key"), "a")
+    fields |= {
+        "store": False,
+        "service_tier": "auto",
+        "prompt_cache_retention": "24h",
+        "metadata": {"a": "b"},
+    }
+    with_them, without = (
+        answer(server, path, model="m", max_tokens=4, **prompt, **each) for each in (fields, {})
+    )
+    assert with_them["choices"] == without["choices"]
+
+
 def test_nothing_is_added_to_an_answer_unless_asked_for(server):
     assert not {"speculation", "nvext"} & answer(server, COMPLETIONS, model="m", prompt="hi").keys()
 

@@ -40,6 +40,14 @@ _STRUCTURED = (
     "guided_grammar",
     "guided_whitespace_pattern",
 )
+_UNKNOWN_TO_THE_PIPELINE = (
+    "store",
+    "service_tier",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+)
+"""They cannot change an answer, and in chat or completions it would refuse them."""
 _EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logit_bias", "bad_words")
 
 
@@ -76,6 +84,8 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     if isinstance(request, SampledRequest):
         _check_sampling(request, limits)
         _restate_structure(request, payload)
+        for field in _UNKNOWN_TO_THE_PIPELINE:
+            payload.pop(field, None)
     elif asked.report:
         raise ApiError.unsupported("speculation.report", "Use /v1/chat/completions or /v1/completions.")
     if isinstance(request, CompletionRequest) and "max_tokens" not in sent:
