@@ -12,12 +12,13 @@ from draftlane.speculation.ngram.source import MEMORY, context_of, prepare
 
 PASSAGE = 64
 MIN_BYTES = 1 << 16
-_BYTES_PER_TOKEN = 120
+_MIN_BYTES_PER_TOKEN = 80
+"""About the least that the table needs. The ring is sized by it, so that the table is what fills first."""
 
 
 def new_memory(size: int) -> Corpus:
     """A corpus of `size` bytes in all."""
-    text_length = size // _BYTES_PER_TOKEN * (CONTEXT + PASSAGE + 1) // PASSAGE
+    text_length = size // _MIN_BYTES_PER_TOKEN * (CONTEXT + PASSAGE + 1) // PASSAGE
     ring_length = 1 << text_length.bit_length()
     return Corpus(ring_length, size - 4 * ring_length, ring=True)
 
