@@ -54,6 +54,12 @@ def test_requests_for_different_backends_share_a_batch(server):
         assert re.fullmatch(pattern, written)
 
 
+def test_every_choice_is_constrained(server):
+    constraint, pattern = ONLY_ON_GUIDANCE[0]
+    body = answer(server, COMPLETIONS, **fields(constraint, n=3, temperature=1))
+    assert [bool(re.fullmatch(pattern, choice["text"])) for choice in body["choices"]] == [True] * 3
+
+
 def test_a_schema_that_xgrammar_would_compile_for_minutes_is_served(server):
     assert re.fullmatch('"[a-z ]+"?', text(server, {"json": SLOW_ON_XGRAMMAR}))
 
