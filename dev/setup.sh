@@ -71,7 +71,9 @@ set_up_serving() {
     env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
 from draftlane.engines.vllm import environment
 environment.prepare({})
-import draftlane.engines.vllm.engine, draftlane.engines.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner' &>/dev/null &
+import draftlane.engines.vllm.engine, draftlane.engines.vllm.scheduler, vllm.v1.worker.gpu_worker, vllm.v1.worker.gpu_model_runner
+from draftlane.speculation.ngram.drafter import NgramDrafter
+NgramDrafter(0, 1)' &>/dev/null &
     COMPILING=$!
 }
 
