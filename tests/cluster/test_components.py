@@ -170,36 +170,43 @@ def test_health_follows_the_workers_and_a_leaving_worker_finishes_first():
         assert front.stop() == 0
 
 
-def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(empty):
-    def workers():
-        return [
-            each
-            for lane in empty.front.lanes()
-            if lane["model"] == "c" and lane["ready"]
-            for each in lane["workers"]
-        ]
+def completion_told(chunks):
+    usage = chunks[-1]["usage"]
+    text = "".join(choice["text"] for each in chunks for choice in each["choices"])
+    return text, usage["prompt_tokens"], usage["completion_tokens"]
 
-    def told(chunks):
-        usage = chunks[-1]["usage"]
-        return (
-            "".join(choice["text"] for each in chunks for choice in each["choices"]),
-            usage["prompt_tokens"],
-            usage["completion_tokens"],
-        )
+
+def response_told(events):
+    response = events[-1]["response"]
+    assert response["max_output_tokens"] is None
+    usage = response["usage"]
+    return response["output"][0]["content"][0]["text"], usage["input_tokens"], usage["output_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "told"),
+    [
+        (
+            COMPLETIONS,
+            {"prompt": "hi", "max_tokens": None, "stream_options": {"include_usage": True}},
+            completion_told,
+        ),
+        ("/v1/responses", {"input": "hi"}, response_told),
+    ],
+    ids=["completions", "responses"],
+)
+def test_an_open_ended_stream_keeps_its_length_and_usage_when_it_moves(empty, path, body, told):
+    def workers():
+        lanes = [lane for lane in empty.front.lanes() if lane["model"] == "c" and lane["ready"]]
+        return [each for lane in lanes for each in lane["workers"]]
 
     pair = [empty.worker(*sim("c", "--depth", "2", "--max-model-len", "600")) for _ in range(2)]
     wait_for(lambda: empty.front.is_ready() and len(workers()) == 2, "both workers")
-    body = {
-        "model": "c",
-        "prompt": "hi",
-        "max_tokens": None,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    undisturbed = answer(empty.front, COMPLETIONS, **body)
+    body = {"model": "c", "stream": True, **body}
+    undisturbed = answer(empty.front, path, **body)
     wait_for(lambda: not any(each["running"] for each in workers()), "idle workers")
     with ThreadPoolExecutor() as pool:
-        pending = pool.submit(answer, empty.front, COMPLETIONS, **body)
+        pending = pool.submit(answer, empty.front, path, **body)
         (busy,) = wait_for(lambda: [each["id"] for each in workers() if each["running"]], "the request")
         next(worker for worker in pair if busy in worker.log).popen.kill()
         assert told(pending.result()) == told(undisturbed)

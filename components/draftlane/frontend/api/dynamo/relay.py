@@ -6,7 +6,13 @@ from collections.abc import Collection
 
 from draftlane.cluster.messages import Lane, Reason
 from draftlane.frontend.api.dynamo.errors import pipeline_error
-from draftlane.frontend.api.dynamo.rewrite import ERROR_EVENT, ReportingRewriter, Rewriter, is_closed
+from draftlane.frontend.api.dynamo.rewrite import (
+    ERROR_EVENT,
+    ReportingRewriter,
+    ResponsesRewriter,
+    Rewriter,
+    is_closed,
+)
 from draftlane.frontend.api.dynamo.schemas import ROUTES
 from draftlane.frontend.api.dynamo.upstream import Connection, Upstream
 from draftlane.frontend.api.dynamo.validation import ValidatedRequest, validate
@@ -103,7 +109,7 @@ class Relay:
     async def _forward(self, exchange: Exchange, request: ValidatedRequest, lane: Lane) -> None:
         """None of the client's headers go along: some would let it pin a worker or jump the queue."""
         exchange.set_header(LANE_HEADER, lane.name)
-        rewriter = Rewriter(lane)
+        rewriter = ResponsesRewriter(lane) if exchange.path == "/v1/responses" else Rewriter(lane)
         if request.report or request.features.has_prediction:
             rewriter = ReportingRewriter(lane, request.report, request.features.has_prediction)
         try:

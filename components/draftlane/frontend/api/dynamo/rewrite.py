@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from draftlane.cluster.messages import Lane, RequestReport
+from draftlane.cluster.messages import OPEN_ENDED, Lane, RequestReport
 
 ERROR_EVENT = b'data: {"error"'
 
@@ -39,6 +39,18 @@ class Rewriter:
 
     def flush(self) -> bytes:
         return self._partial
+
+
+class ResponsesRewriter(Rewriter):
+    """A response repeats its request's settings, so the limit that stands for none is taken out again."""
+
+    _STAND_IN, _NONE = b'"max_output_tokens":%d,' % OPEN_ENDED, b'"max_output_tokens":null,'
+
+    def whole(self, body: bytes) -> bytes:
+        return super().whole(body).replace(self._STAND_IN, self._NONE)
+
+    def feed(self, data: bytes) -> bytes:
+        return super().feed(data).replace(self._STAND_IN, self._NONE)
 
 
 class ReportingRewriter(Rewriter):

@@ -16,6 +16,7 @@ from draftlane.frontend.api.dynamo.schemas import (
     CompletionRequest,
     MessagesRequest,
     Request,
+    ResponsesRequest,
     SampledRequest,
 )
 from draftlane.frontend.http.body import let_the_loop_run, parse_object
@@ -97,6 +98,8 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
     max_tokens = features.max_tokens
     if max_tokens is None and isinstance(request, SampledRequest):
         max_tokens = payload["max_tokens"] = OPEN_ENDED
+    elif max_tokens is None and isinstance(request, ResponsesRequest):
+        max_tokens = payload["max_output_tokens"] = OPEN_ENDED
     options = RequestOptions(
         drafts=asked.enabled,
         report=bool(asked.report),
