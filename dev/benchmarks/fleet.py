@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 from tests.support.processes import SMALL_MODEL, Cluster, Process, free_port, http, wait_for
 from tests.support.traffic import Traffic
 
-__all__ = ["SMALL_MODEL", "Traffic", "bare_pipeline", "cluster"]
+__all__ = ["SMALL_MODEL", "Traffic", "bare_pipeline", "cluster", "http"]
 
 
 @contextmanager

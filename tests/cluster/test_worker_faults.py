@@ -14,7 +14,7 @@ STALL_SECONDS = 4
 # A worker that is lost after the last token of each answer that it began, before it closes the stream.
 LOST_AT_THE_END = """
 from draftlane.cli import main
-from draftlane.engines.base import EngineLost
+from draftlane.engines.base import EngineDeadError
 from draftlane.engines.sim.engine import SimEngine
 
 async def generate(self, generation, whole=SimEngine.generate):
@@ -22,7 +22,7 @@ async def generate(self, generation, whole=SimEngine.generate):
         yield chunk
     if not generation.resumed:
         print("lost", flush=True)
-        raise EngineLost
+        raise EngineDeadError
 
 SimEngine.generate = generate
 main.main()
@@ -55,7 +55,7 @@ def test_streams_outlive_a_worker_that_is_killed_frozen_or_stopped(cluster):
         wait_for(lambda: frozen.worker_id + " neither reports" in cluster.front.log, "the eviction")
         wait_for(lambda: [each["running"] >= 16 for each in registered(cluster, "a")] == [True], "the move")
         frozen.popen.send_signal(signal.SIGCONT)
-        wait_for(lambda: frozen.log.count("serves a in lane") == 2, "the thawed worker to register again")
+        wait_for(lambda: "registered again" in frozen.log, "the thawed worker to register again")
 
         assert stopped.stop() == 0
         load.wait_for_new_answers()

@@ -25,6 +25,9 @@ class Bus(Protocol):
     @property
     def connected(self) -> bool: ...
 
+    async def flush(self, timeout: int) -> bool:
+        """A round trip to the server. If it succeeds, all that the server had for us has arrived."""
+
     async def publish(self, subject: str, data: bytes) -> None: ...
 
     async def subscribe(self, subject: str, receive: Callable[[bytes], None]) -> None: ...
@@ -41,6 +44,9 @@ class MemoryBus:
     def __init__(self) -> None:
         self._receivers: list[tuple[str, Callable[[bytes], None]]] = []
         self._responders: dict[str, Callable[[bytes], bytes]] = {}
+
+    async def flush(self, timeout: int) -> bool:
+        return True
 
     async def publish(self, subject: str, data: bytes) -> None:
         for pattern, receive in self._receivers:
@@ -65,6 +71,13 @@ class NatsBus:
     @property
     def connected(self) -> bool:
         return self._client.is_connected
+
+    async def flush(self, timeout: int) -> bool:
+        if self.connected:
+            with suppress(nats.errors.Error):
+                await self._client.flush(timeout)
+                return True
+        return False
 
     async def publish(self, subject: str, data: bytes) -> None:
         if self.connected:  # Otherwise the client would queue it, and a stale report is worse than none.

@@ -8,6 +8,7 @@ from draftlane.cluster.bus import Bus, MemoryBus, connect_nats
 from draftlane.cluster.dynamo.lease import LeaseKeeper, Registration
 from draftlane.cluster.dynamo.runtime import open_session
 from draftlane.cluster.etcd import Etcd
+from draftlane.cluster.leases import Leases
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
 from draftlane.cluster.settings import Servers
 
@@ -18,17 +19,19 @@ class Cluster:
     policies: PolicyStore
     keep_registered: Callable[[Registration], AbstractAsyncContextManager[object]]
     """Keeps a registration entered in a session of Dynamo's runtime, and in each one that takes its place."""
-    etcd: Etcd | None = None
+    leases: Leases | None = None
+    """None where there is no etcd."""
 
 
 @asynccontextmanager
 async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     """Our own clients go first: Dynamo retries an absent server for minutes before it says so."""
-    etcd = Etcd(servers.etcd, servers.etcd_login)
+    etcd = Etcd(servers.etcd, servers.etcd_login, servers.etcd_tls)
+    leases = Leases(etcd)
     async with connect_nats(servers) as bus:
-        async with etcd.client():
-            keeper = LeaseKeeper(etcd, lambda: open_session(servers, request_plane))
-        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, etcd)
+        await leases.check_writable()
+        keeper = LeaseKeeper(leases, lambda: open_session(servers, request_plane))
+        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, leases)
 
 
 @asynccontextmanager

@@ -32,6 +32,9 @@ CONTEXT_EXCEEDED = "This model's maximum context length is"
 OPEN_ENDED = 2**20
 """The `max_tokens` that stands for none, so that there is always one for the pipeline to count down."""
 
+STANDBY_TAINT = "draftlane-standby"
+"""Marks the decode workers among a lane's prefill workers. Requests ask the pipeline to avoid them."""
+
 _ANNOTATION = "draftlane:"
 
 

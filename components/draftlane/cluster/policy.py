@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Protocol
 
 import aetcd
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from draftlane.cluster.etcd import Etcd
+from draftlane.cluster.etcd import RETRY_SECONDS, Etcd
 from draftlane.cluster.messages import Lane
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
@@ -45,10 +45,14 @@ class LanePolicy(BaseModel):
         return DepthPolicy(depth, self.max_depth)
 
 
+Change = Callable[[LanePolicy], LanePolicy]
+
+
 class PolicyStore(Protocol):
     async def get(self, lane: Lane) -> LanePolicy: ...
 
-    async def put(self, lane: Lane, policy: LanePolicy) -> None: ...
+    async def update(self, lane: Lane, change: Change) -> LanePolicy:
+        """Stores and returns `change` of the present policy, atomically. It may call `change` again."""
 
     def follow(self, lane: Lane) -> AsyncIterator[LanePolicy]:
         """The present policy, then each change, for as long as the caller listens."""
@@ -62,10 +66,11 @@ class MemoryPolicyStore:
     async def get(self, lane: Lane) -> LanePolicy:
         return self._policies.get(lane.address, LanePolicy())
 
-    async def put(self, lane: Lane, policy: LanePolicy) -> None:
-        self._policies[lane.address] = policy
+    async def update(self, lane: Lane, change: Change) -> LanePolicy:
+        policy = self._policies[lane.address] = change(await self.get(lane))
         self._changed.set()
         self._changed = asyncio.Event()
+        return policy
 
     async def follow(self, lane: Lane) -> AsyncIterator[LanePolicy]:
         while True:
@@ -82,36 +87,44 @@ class EtcdPolicyStore:
         async with self._etcd.client() as client:
             return await _read(client, lane)
 
-    async def put(self, lane: Lane, policy: LanePolicy) -> None:
+    async def update(self, lane: Lane, change: Change) -> LanePolicy:
         async with self._etcd.client() as client:
-            await client.put(_key(lane), policy.model_dump_json().encode())
+            while True:
+                stored = await client.get(_key(lane))
+                policy = change(_parse(stored.value if stored else b"", lane))
+                if await _compare_and_swap(client, lane, stored.mod_revision if stored else 0, policy):
+                    return policy
 
     async def follow(self, lane: Lane) -> AsyncIterator[LanePolicy]:
-        policy, failures = LanePolicy(), 0
+        policy, has_warned = LanePolicy(), False
         while True:
             try:
                 async with self._etcd.client() as client:
-                    await _restore(client, lane, policy)
+                    if policy.is_stored and await client.get(_key(lane)) is None:
+                        # An etcd that comes back empty gets its policy from the workers.
+                        await _compare_and_swap(client, lane, 0, policy)
                     changes = await client.watch(_key(lane))  # Before the read, so that none is missed.
-                    yield (policy := await _read(client, lane))
-                    failures = 0
+                    policy, has_warned = await _read(client, lane), False
+                    yield policy
                     async for change in changes:
                         # Not read again: this connection's token may have expired by now.
-                        yield (policy := _parse(change.kv.value, lane))
+                        policy = _parse(change.kv.value, lane)
+                        yield policy
             except DraftlaneError as error:
-                policy = LanePolicy() if isinstance(error, UnreadablePolicy) else policy
-                if (failures := failures + 1) == 1:
+                if isinstance(error, UnreadablePolicy):
+                    policy = LanePolicy()
+                if not has_warned:
                     log.warning("Keeping the present policy. %s", error)
-            await asyncio.sleep(0.5)
+                has_warned = True
+            await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _restore(client: aetcd.Client, lane: Lane, policy: LanePolicy) -> None:
-    """An etcd that comes back empty gets its policy from the workers. One that has a record keeps it."""
-    if policy.is_stored:
-        steps, key = client.transactions, _key(lane)
-        await client.transaction(
-            [steps.version(key) == 0], [steps.put(key, policy.model_dump_json().encode())], []
-        )
+async def _compare_and_swap(client: aetcd.Client, lane: Lane, revision: int, policy: LanePolicy) -> bool:
+    """Writes only if the record was last changed at `revision`. A missing record has revision 0."""
+    steps, key = client.transactions, _key(lane)
+    put = steps.put(key, policy.model_dump_json().encode())
+    succeeded, _ = await client.transaction([steps.mod(key) == revision], [put], [])
+    return bool(succeeded)
 
 
 def _key(lane: Lane) -> bytes:

@@ -14,6 +14,7 @@ from draftlane.errors import DraftlaneError, UsageError
 LOOPBACK = "127.0.0.1"
 
 _LOGIN_VARIABLES = ("USERNAME", "PASSWORD", "TOKEN")
+_TLS_VARIABLES = ("ETCD_AUTH_CA", "ETCD_AUTH_CLIENT_CERT", "ETCD_AUTH_CLIENT_KEY")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,33 @@ class Login:
 
 
 @dataclass(frozen=True)
+class EtcdTls:
+    """PEM texts, which is what Dynamo expects in its variables."""
+
+    authority: str
+    certificate: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def from_environment(cls, urls: tuple[str, ...], login: Login) -> Self | None:
+        texts = {name: os.environ.get(name, "") for name in _TLS_VARIABLES}
+        is_https = [url.startswith("https://") for url in urls]
+        if not any(is_https) and not any(texts.values()):
+            return None
+        if not all(is_https):
+            raise UsageError("For etcd over TLS, begin every address in ETCD_ENDPOINTS with https://.")
+        if login.username:
+            raise UsageError(
+                "Dynamo cannot send etcd a password over TLS. Unset ETCD_AUTH_USERNAME and "
+                "ETCD_AUTH_PASSWORD: etcd takes the user from the client certificate's common name."
+            )
+        for name, text in texts.items():
+            if "-----BEGIN " not in text:
+                raise UsageError(f'etcd over TLS needs PEM text in {name}. Set {name}="$(cat FILE.pem)".')
+        return cls(*texts.values())
+
+
+@dataclass(frozen=True)
 class Servers:
     """The NATS and etcd that join separate processes. The addresses hold no credentials."""
 
@@ -51,20 +79,19 @@ class Servers:
     etcd: tuple[str, ...]
     nats_login: Login = Login()
     etcd_login: Login = Login()
+    etcd_tls: EtcdTls | None = None
 
     @classmethod
     def from_environment(cls) -> Self:
         nats = _urls("NATS_SERVER", f"nats://{LOOPBACK}:4222")
         etcd = _urls("ETCD_ENDPOINTS", f"http://{LOOPBACK}:2379")
-        if any(url.startswith("https:") for url in etcd):
-            raise UsageError(
-                "ETCD_ENDPOINTS asks for TLS, which is not supported. Use http on a private network."
-            )
+        etcd_login = Login.from_environment("ETCD_AUTH", etcd)
         return cls(
             _without_credentials(nats),
             _without_credentials(etcd),
             Login.from_environment("NATS_AUTH", nats),
-            Login.from_environment("ETCD_AUTH", etcd),
+            etcd_login,
+            EtcdTls.from_environment(etcd, etcd_login),
         )
 
     def variables(self) -> dict[str, str]:

@@ -33,10 +33,13 @@ class Readiness:
             return False
         if not bus_connected or now < self._disconnected_at + SILENCE_SECONDS:
             return bool(self._registry.reachable)
-        return not self._registry.reachable.isdisjoint(self._registry.reports())
+        reporting = self._registry.reporting_lanes()
+        return any(lane.address in self._registry.reachable and self._is_whole(lane) for lane in reporting)
 
     def _is_pending(self, lane: Lane) -> bool:
         """The API layer takes lanes up one by one, and must not get the traffic for the rest too early."""
-        if lane.address in self._registry.reachable:
-            return False
+        return lane.address not in self._registry.reachable and self._is_whole(lane)
+
+    def _is_whole(self, lane: Lane) -> bool:
+        """It has a live prefill worker, or needs none."""
         return not lane.needs_prefill or any(each.serves(lane) for each in self._registry.prefill_reports())

@@ -18,7 +18,7 @@ from draftlane.frontend.api.dynamo.relay import Relay
 from draftlane.frontend.api.dynamo.upstream import Upstream
 from draftlane.frontend.app import App
 from draftlane.frontend.dispatch import Dispatcher
-from draftlane.frontend.eviction import evict_the_dead
+from draftlane.frontend.eviction import Evictor
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener, Tls
@@ -63,11 +63,10 @@ async def run_frontend(
     @asynccontextmanager
     async def register(session: Session) -> AsyncIterator[None]:
         async with run_pipeline(session.runtime, pipeline), AsyncExitStack() as stack:
-            if cluster.etcd is not None:
-                evicting = evict_the_dead(
-                    await WorkerRpc.connect(session), watcher.registry, cluster.bus, cluster.etcd
-                )
-                await stack.enter_async_context(background(evicting))
+            if cluster.leases is not None:
+                rpc = await WorkerRpc.connect(session)
+                evictor = Evictor(rpc, watcher.registry, cluster.bus, cluster.leases)
+                await stack.enter_async_context(background(evictor.run()))
             yield
 
     relay = Relay(watcher.registry, dispatcher, pipeline, limits)
@@ -78,7 +77,7 @@ async def run_frontend(
         background(watcher.run(relay.reachable_lanes)),
         asyncio.TaskGroup() as group,
     ):
-        if cluster.etcd is not None:  # Until every worker has reported, a served model would get a 404.
+        if cluster.leases is not None:  # Until every worker has reported, a served model would get a 404.
             await asyncio.sleep(2 * REPORT_SECONDS)
         frontend = Frontend(watcher, server, group.create_task(server.serve([listener.socket])))
         log.info("Frontend listening on %s, with a console at /console", listener.url)

@@ -50,6 +50,6 @@ class ClusterWatcher:
 
     def _update_alerts(self) -> None:
         alerts = lane_alerts(self.registry.reports())
-        for address in alerts.keys() - self.alerts.keys():
-            log.warning("Lane %s: %s", address, alerts[address])
+        for address, alert in alerts.items() - self.alerts.items():
+            log.warning("Lane %s: %s", address, alert)
         self.alerts = alerts

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from aetcd import rpc
 
 from draftlane.cluster.etcd import Etcd
+from draftlane.cluster.leases import Leases
 from draftlane.cluster.settings import LOOPBACK, Login, free_ports
 from draftlane.errors import DraftlaneError
 from draftlane.launcher.servers import ETCD, NATS, NATS_CONFIG, Kind, PrivateServer, etcd_command, etcd_data
@@ -57,7 +58,7 @@ async def revoke_leases(server: PrivateServer) -> None:
     async with etcd.client() as client:
         listed = await client.leasestub.LeaseLeases(rpc.LeaseLeasesRequest(), metadata=client.metadata)
     for lease in listed.leases:
-        await etcd.revoke(lease.ID)
+        await Leases(etcd).revoke(lease.ID)
 
 
 async def _comes_up(kind: Kind, url: str, child: Child | None = None) -> bool:

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from draftlane.cluster.dynamo.rpc import WorkerRpc
 from draftlane.cluster.messages import Json
+from draftlane.cluster.settings import stall_seconds
 from draftlane.worker.dynamo import protocol
 from draftlane.worker.keep_alive import KEEP_ALIVE, Stream
 
@@ -52,4 +53,5 @@ class HandoffRedeemer:
         reference = protocol.deferral_in(request)
         if reference is None:
             return request
-        return {**request, "prefill_result": await self._rpc.call(reference["lease"], reference)}
+        result = await self._rpc.call(reference["lease"], reference, stall_seconds())
+        return {**request, "prefill_result": result}

@@ -17,6 +17,7 @@ from draftlane.planning.kv_format import Role
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.worker.base import Worker
 from draftlane.worker.dynamo.membership import join_namespace
+from draftlane.worker.dynamo.standby_prefill import join_as_standby
 from draftlane.worker.kv_handoff import HandoffRedeemer
 from draftlane.worker.policy_follower import PolicyFollower
 from draftlane.worker.quarantine.watchdog import AcceptanceWatchdog
@@ -71,6 +72,9 @@ class LaneWorker(Worker):
             if not self.is_leaving:
                 for namespace, name in names.items():
                     joining = join_namespace(session, namespace, name, model, generate)
+                    self._memberships.append(await stack.enter_async_context(joining))
+                if model.plan.role is Role.DECODE and model.engine.can_prefill:
+                    joining = join_as_standby(session, lane, model, self._handler.in_flight)
                     self._memberships.append(await stack.enter_async_context(joining))
                 log.info("Worker %s serves %s in lane %s", self.id, lane.model, lane.name)
             if self._withdrawn:

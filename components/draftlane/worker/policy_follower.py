@@ -19,9 +19,9 @@ class PolicyFollower:
 
     async def set_first_weight(self, weight: float) -> None:
         """Call it before joining, so that no request comes in ahead of it. A stored policy stands."""
-        if not (await self._store.get(self._lane)).is_stored:
-            await self._store.put(self._lane, LanePolicy(weight=weight))
-            self.weight = weight
+        first = LanePolicy(weight=weight)
+        record = await self._store.update(self._lane, lambda present: present if present.is_stored else first)
+        self.weight = record.weight
 
     async def follow(self) -> None:
         async for record in self._store.follow(self._lane):

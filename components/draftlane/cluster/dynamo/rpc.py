@@ -8,7 +8,6 @@ from dynamo.runtime import Client
 
 from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
 from draftlane.cluster.messages import Json
-from draftlane.cluster.settings import stall_seconds
 
 _ENDPOINT = "draftlane.cluster.questions"
 
@@ -34,10 +33,10 @@ class WorkerRpc:
         """The lease of every worker in etcd."""
         return self._client.instance_ids()
 
-    async def call(self, lease: int, request: Json) -> Json | None:
+    async def call(self, lease: int, request: Json, timeout: float) -> Json | None:
         """None if that worker is dead or frozen."""
         try:
-            async with asyncio.timeout(stall_seconds()):
+            async with asyncio.timeout(timeout):
                 stream = await self._client.direct(request, lease, annotated=False)
                 replies = [reply async for reply in stream]
         except Exception:  # Dynamo raises bare ones.

@@ -2,12 +2,15 @@
 
 cluster/dynamo/lease.py
     A runtime never recovers from a lost lease or an expired token, so a component opens a new session.
+cluster/leases.py
+    A runtime that was shut down keeps the threads of its etcd and NATS clients for good. So an eviction
+    leaves the lease alone, and a worker that was alive after all needs no new runtime.
 cluster/connection.py
     The runtime retries an absent server for minutes before it says so, so our own clients connect first.
 cluster/dynamo/parsers.py
     Some parsers have other names than in vLLM.
 frontend/eviction.py
-    A dead worker draws requests until its lease expires, so frontends revoke the lease.
+    A dead worker draws requests until its lease expires, so frontends evict it.
 frontend/api/dynamo/ and `RequestOptions` in cluster/messages.py
     The HTTP service drops some request fields, refuses others, and shapes errors unlike OpenAI. The relay
     carries those fields in an annotation, and rewrites the answers.
@@ -17,6 +20,8 @@ worker/keep_alive.py
     The timeout that rescues the streams of a frozen worker also cuts those of a slow one.
 worker/kv_handoff.py
     The KV hand-off must be a prefill worker's first message, which leaves no room for a keep-alive.
+worker/dynamo/standby_prefill.py
+    Requests fail while every listed prefill worker is dead, even where decode could serve alone.
 worker/dynamo/protocol.py
     A stream also migrates after its last token (`has_ended`). A raised error is logged with what it quotes
     of the request (`refusal`). The context length is not enforced by default (`_max_tokens`).

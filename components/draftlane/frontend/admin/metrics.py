@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 
+from draftlane.cluster.health import has_dropped_for_all
 from draftlane.cluster.messages import EngineStats
 from draftlane.frontend.dispatch import RouteCounts
 from draftlane.frontend.watcher import ClusterWatcher
@@ -118,9 +119,10 @@ class FleetMetrics:
         withdrawn = Gauge(
             "draftlane_worker_withdrawn", "1 while its acceptance keeps it out", labels=_WORKER_LABELS
         )
-        for address, workers in self.watcher.registry.reports().items():
+        for workers in self.watcher.registry.reports().values():
             lane = workers[0].lane
-            dropped.add_metric([lane.model, lane.name], address in self.watcher.alerts)
+            has_dropped = has_dropped_for_all([each.health for each in workers])
+            dropped.add_metric([lane.model, lane.name], has_dropped)
             for each in workers:
                 withdrawn.add_metric([lane.model, lane.name, each.worker], each.health.withdrawn)
         yield from (routed, dropped, withdrawn)

@@ -1,6 +1,5 @@
 """The routes behind `draftlane policy`."""
 
-import asyncio
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt, ValidationError
@@ -38,7 +37,6 @@ class PolicyChange(Strict):
 class PolicyRoutes:
     def __init__(self, registry: LaneRegistry, policies: PolicyStore) -> None:
         self._registry, self._policies = registry, policies
-        self._changing = asyncio.Lock()
 
     async def get(self, exchange: Exchange) -> None:
         try:
@@ -53,11 +51,14 @@ class PolicyRoutes:
         except ValidationError as error:
             raise ApiError.from_validation(error) from None
         lane = _addressed(change, self._registry.lanes)
+
+        def apply(present: LanePolicy) -> LanePolicy:
+            changed = change.applied_to(present)
+            _check(changed, lane, self._registry.reports().get(lane.address, []))
+            return changed
+
         try:
-            async with self._changing:
-                policy = change.applied_to(await self._policies.get(lane))
-                _check(policy, lane, self._registry.reports().get(lane.address, []))
-                await self._policies.put(lane, policy)
+            policy = await self._policies.update(lane, apply)
         except DraftlaneError as error:
             raise ApiError(503, str(error)) from None
         await exchange.respond_json({"lanes": [_policy_status(lane, policy)]})

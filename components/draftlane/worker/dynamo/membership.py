@@ -22,11 +22,12 @@ Generate = Callable[[Json, Context], AsyncGenerator[dict[str, Any], None]]
 @dataclass(frozen=True)
 class Membership:
     _endpoint: Endpoint
-    _load: WorkerMetricsPublisher
-    _kv_blocks: int
+    _load: WorkerMetricsPublisher | None = None
+    _kv_blocks: int = 0
 
     def publish_load(self, kv_usage: float) -> None:
-        self._load.publish(0, kv_used_blocks=round(kv_usage * self._kv_blocks))
+        if self._load is not None:
+            self._load.publish(0, kv_used_blocks=round(kv_usage * self._kv_blocks))
 
     async def withdraw(self) -> None:
         """New requests go elsewhere. Those under way continue."""
@@ -42,13 +43,17 @@ class Membership:
         await self._endpoint.register_endpoint_instance()
 
 
+def generate_endpoint(session: Session, namespace: str, role: Role) -> Endpoint:
+    component = "prefill" if role is Role.PREFILL else "worker"
+    return session.runtime.endpoint(f"{namespace}.{component}.generate")
+
+
 @asynccontextmanager
 async def join_namespace(
     session: Session, namespace: str, name: str, model: ModelRegistration, generate: Generate
 ) -> AsyncIterator[Membership]:
     """Serves `generate` as the model `name`."""
-    component = "prefill" if model.plan.role is Role.PREFILL else "worker"
-    endpoint = session.runtime.endpoint(f"{namespace}.{component}.generate")
+    endpoint = generate_endpoint(session, namespace, model.plan.role)
     async with AsyncExitStack() as stack:
         load = WorkerMetricsPublisher()
         await load.create_endpoint(endpoint)
@@ -61,5 +66,5 @@ async def join_namespace(
             )
             stack.callback(events.shutdown)
         await stack.enter_async_context(background(serve_endpoint(endpoint, generate)))
-        await publish_model_card(endpoint, name, model)
+        await publish_model_card(endpoint, name, model, model.plan.role)
         yield Membership(endpoint, load, model.engine.kv_blocks)

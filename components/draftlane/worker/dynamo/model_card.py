@@ -3,6 +3,7 @@
 from dynamo.llm import ModelInput, ModelRuntimeConfig, ModelType, WorkerType, register_model
 from dynamo.runtime import Endpoint
 
+from draftlane.cluster.messages import STANDBY_TAINT
 from draftlane.engines.tokenizer import same_on_every_node
 from draftlane.planning.kv_format import Role
 from draftlane.worker.registration import ModelRegistration
@@ -14,16 +15,22 @@ _WORKER_TYPES = {
 }
 
 
-async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistration) -> None:
-    plan, engine, template = model.plan, model.engine, model.config.chat_template
+async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistration, role: Role) -> None:
+    """A `role` other than the worker's own is that of a standby."""
+    plan, engine = model.plan, model.engine
     config = ModelRuntimeConfig()
     config.context_length = engine.context_length
     config.total_kv_blocks = engine.kv_blocks
     config.max_num_seqs = engine.max_batch_size
-    config.kv_event_publishing_enabled = config.enable_local_indexer = engine.kv_events is not None
-    model_type = ModelType.Prefill
-    if plan.role is not Role.PREFILL:
-        model_type = ModelType.Chat | ModelType.Completions
+    is_standby = role is not plan.role
+    publishes_kv_events = engine.kv_events is not None and not is_standby
+    config.kv_event_publishing_enabled = config.enable_local_indexer = publishes_kv_events
+    if is_standby:
+        config.taints = {STANDBY_TAINT}
+    # The cards of one role must agree, so those for prefill leave out what prefill does not use.
+    model_type, template = ModelType.Prefill, None
+    if role is not Role.PREFILL:
+        model_type, template = ModelType.Chat | ModelType.Completions, model.config.chat_template
         config.tool_call_parser, config.reasoning_parser = plan.tool_call_parser, plan.reasoning_parser
     await register_model(
         ModelInput.Tokens,
@@ -31,20 +38,20 @@ async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistra
         endpoint,
         same_on_every_node(engine.tokenizer_folder),
         name,
-        worker_type=_WORKER_TYPES[plan.role],
-        needs=_required_peers(model),
+        worker_type=_WORKER_TYPES[role],
+        needs=_required_peers(role, engine.can_prefill),
         kv_cache_block_size=engine.block_size,
         runtime_config=config,
         custom_template_path=str(template) if template else None,
     )
 
 
-def _required_peers(model: ModelRegistration) -> list[list[WorkerType]]:
+def _required_peers(role: Role, can_prefill: bool) -> list[list[WorkerType]]:
     """A worker is ready when one of these sets of peers is. Needing only itself, decode serves alone."""
-    if model.plan.role is Role.AGG:
+    if role is Role.AGG:
         return []
-    if model.plan.role is Role.PREFILL:
+    if role is Role.PREFILL:
         return [[WorkerType.Decode]]
-    if model.engine.can_prefill:
+    if can_prefill:
         return [[WorkerType.Prefill], [WorkerType.Decode]]
     return [[WorkerType.Prefill]]

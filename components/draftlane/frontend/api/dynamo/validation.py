@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from draftlane.cluster.messages import OPEN_ENDED, Lane, RequestOptions, RoutingFeatures
+from draftlane.cluster.messages import OPEN_ENDED, STANDBY_TAINT, Lane, RequestOptions, RoutingFeatures
 from draftlane.frontend.api.dynamo.features import routing_features
 from draftlane.frontend.api.dynamo.schemas import (
     NO_EFFECT,
@@ -50,6 +50,7 @@ _UNKNOWN_TO_THE_PIPELINE = (
 )
 """They cannot change an answer, and in chat or completions it would refuse them."""
 _EMPTY_MEANS_UNSET = ("stop", "stop_sequences", "stop_token_ids", "tools", "logit_bias", "bad_words")
+_AVOID_STANDBYS = {"preferred_taints": {STANDBY_TAINT: -10.0}}
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def validate(path: str, body: bytes, limits: Limits) -> ValidatedRequest:
         bad_words=payload.pop("bad_words", None),
         prediction=prediction,
     )
-    payload["nvext"] = {"annotations": [options.to_annotation()]}
+    payload["nvext"] = {"annotations": [options.to_annotation()], "routing_constraints": _AVOID_STANDBYS}
     if options.report or prediction:
         payload["nvext"]["extra_fields"] = ["engine_data"]
     prompts = _prompts(request) or [[payload.get(name) for name in _RENDERED]]
