@@ -1,7 +1,7 @@
-"""Compares Draftlane with vLLM's own server at its best settings, through HTTP. It takes about 40 minutes.
+"""Compares Draftlane with vLLM's own server at its best settings, through HTTP. It takes about 45 minutes.
 
     python dev/benchmarks/speed.py --workloads DIR [--json]
-    python dev/benchmarks/speed.py --workloads DIR --peers plain --rounds 1 --requests-alone 2
+    python dev/benchmarks/speed.py --workloads DIR --peers plain --rounds 1
     python dev/benchmarks/speed.py --workloads DIR --speculate eagle3:DRAFT --workload math
     python dev/benchmarks/speed.py --summarise speed.jsonl
 
@@ -254,12 +254,12 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
         help="default: plain,depth-2,depth-8,table,suffix",
     )
     for flag, kind, default, meaning in (
-        ("--rounds", options.count, 3, "an interval takes two"),
+        ("--rounds", options.count, 2, "an interval takes two"),
         ("--max-tokens", options.count, 96, "of each answer"),
-        ("--requests-alone", options.whole, 4, "of each workload in a round, one at a time"),
+        ("--requests-alone", options.whole, 2, "of each workload in a round, one at a time"),
         ("--concurrency", options.count, 12, "the requests of each workload that a round then sends at once"),
         ("--other-prompts", options.whole, 96, "that a server with a memory answers first"),
-        ("--cold-prompts", options.whole, 3, "the first of those in each workload, which are measured apart"),
+        ("--cold-prompts", options.whole, 1, "the first of those in each workload, which are measured apart"),
     ):
         parser.add_argument(
             flag, type=kind, default=default, metavar="N", help=f"{meaning}; default: {default}"

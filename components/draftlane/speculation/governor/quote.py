@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from draftlane.speculation.governor.load import Load
-from draftlane.speculation.governor.token_cost import TokenCost
+from draftlane.speculation.governor.token_cost import TOKEN_MARKUP, TokenCost
 
 LEAST_PRICE = 0.01
 """Noise can make a token look free, and then any guess would be verified."""
@@ -30,6 +30,8 @@ def quote(cost: TokenCost, load: Load, drafter_depth: int) -> Quote:
         return Quote(PRIOR_PRICE + PRIOR_PRICE_PER_REQUEST * load.batch_size, 0.0)
     request_step = prices.step / load.batch_size
     token = max(prices.token / request_step, LEAST_PRICE)
+    if load.batch_size > 1:
+        token *= TOKEN_MARKUP
     if cost.wants_baseline(load):
         return Quote(token, math.inf)
     return Quote(token, prices.entry / request_step)

@@ -15,6 +15,8 @@ HALF_LIFE = 64
 """In steps that verify nothing. A price too high to be paid is never measured, so it decays until it is."""
 BASELINE_EVERY = 256
 """In timed steps. The first few come sooner."""
+TOKEN_MARKUP = 1.2
+"""A token's cost is certain, but a request's share of a step is saved only if others fill it."""
 SETTLING = 4
 """The prices are a guess until this many steps that verified something have been timed."""
 

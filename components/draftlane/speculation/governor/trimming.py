@@ -12,14 +12,12 @@ from draftlane.speculation.depth import DepthEstimate
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.payoff import best_depths
 from draftlane.speculation.governor.run_lengths import INITIAL_STATE, STATES, RunLengthModel, Score
-from draftlane.speculation.governor.token_cost import TokenCost
+from draftlane.speculation.governor.token_cost import TOKEN_MARKUP, TokenCost
 
 REPLAN = 32
 """Steps between one table and the next, or more in a large batch. A change of load remakes it at once."""
 SCORES_PER_STEP = 8
 """Large batches teach no faster than this, which bounds the time spent learning."""
-TOKEN_MARKUP = 1.2
-"""A markup on tokens: their cost is certain, but a step saved counts only if others fill it."""
 
 NO_DRAFT: list[int] = []
 """Shared, to spare an allocation per request. Never edit it."""
