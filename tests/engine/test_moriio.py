@@ -48,7 +48,7 @@ class Side:
     def add(self, generation):
         from draftlane.engines.vllm import convert
 
-        params = convert.sampling_params(generation)
+        params = convert.sampling_params(generation, vocab_size=1000)
         params.update_from_generation_config({}, EOS)
         self.submit(generation.id, generation.prompt, params)
 
