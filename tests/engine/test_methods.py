@@ -86,7 +86,11 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("checkpoints")
 
 
-@pytest.mark.parametrize("method", METHODS)
+# DSpark needs the interpreter, where test_ngram_on_vllm.py runs it in less time.
+SLOW = {"dspark": pytest.mark.thorough}
+
+
+@pytest.mark.parametrize("method", [pytest.param(each, marks=SLOW.get(each, ())) for each in METHODS])
 def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
     pair = write_pair(method, folder)
     expected = [decode_plainly(pair.target, prompt) for prompt in PROMPTS]

@@ -10,10 +10,11 @@ from tests.support.checkpoints import write_pair
 from tests.support.ngram_engine import DIGITS, MODEL_DEPTH, TOKENS
 
 # Each is RUNNER-METHOD, then "async" if steps overlap. Cases in one group share a process.
-USUAL = (("v1-ngram", "v1-eagle3"), ("v2-ngram", "v2-eagle3-async", "v2-dspark-async"))
+USUAL = (("v1-ngram", "v1-eagle3"), ("v2-ngram", "v2-dspark-async"))
 THOROUGH = (
     ("v1-draft", "v1-dflash", "v1-native_mtp", "v1-gemma4_mtp"),
-    ("v2-eagle3", "v2-draft-async", "v2-dflash-async", "v2-native_mtp-async", "v2-gemma4_mtp-async"),
+    ("v2-eagle3", "v2-eagle3-async"),
+    ("v2-draft-async", "v2-dflash-async", "v2-native_mtp-async", "v2-gemma4_mtp-async"),
 )
 CASES = [
     *(pytest.param(name, id=name) for group in USUAL for name in group),

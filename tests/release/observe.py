@@ -80,7 +80,8 @@ def lane_names(front):
 
 
 def stored_policy(cluster):
-    return {key: json.loads(value) for key, value in _stored(cluster).items() if key.startswith("draftlane/")}
+    stored = _stored(cluster)
+    return {key: json.loads(stored[key]) for key in stored if key.startswith("draftlane/policy/")}
 
 
 def endpoints(cluster):

@@ -92,6 +92,8 @@ def become(launch, set_by_import):
     for number, received in launch.descriptors.items():
         os.dup2(received, number)
         os.close(received)
+    # The old one remembers whether its file could seek.
+    sys.stdout = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
     os.chdir(launch.cwd)
     if launch.new_session:
         os.setsid()
