@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from draftlane.launcher.supervisor import Supervisor
+from tests.support.processes import wait_for
 
 STUBBORN = "trap '' TERM; sleep 600 & echo $!; wait"
 """It ignores SIGTERM, as does its own child, whose id it prints."""
@@ -67,15 +68,16 @@ def test_a_child_that_dies_takes_its_children_along(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_nothing_outlives_a_supervisor_that_is_killed(number):
     program = f"""
+import os
 from draftlane.launcher.supervisor import Supervisor
 with Supervisor(grace_seconds=0.1) as supervisor:
     child = supervisor.start(["bash", "-c", {STUBBORN!r}])
-    print(supervisor.folder, flush=True)
+    os.write(1, bytes(supervisor.folder) + os.linesep.encode())  # At once, as the child shares the pipe.
     child.wait()
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as parent:
         folder, grandchild = sorted(parent.stdout.readline().strip() for _ in range(2))
         parent.send_signal(number)
         parent.stdout.read()  # It ends when the last process that shares the pipe has gone.
-    assert not is_alive(int(grandchild))
+    wait_for(lambda: not is_alive(int(grandchild)), "the grandchild to end", seconds=5)
     assert not Path(folder).exists()
