@@ -9,7 +9,7 @@ from draftlane.speculation.governor.base import DEPTH_WINDOW, DraftRequest, Gove
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import Mode, depth_limit
 from draftlane.speculation.governor.quote import Quote, quote
-from draftlane.speculation.governor.token_cost import TokenCost
+from draftlane.speculation.governor.token_cost import Prices, TokenCost
 
 if TYPE_CHECKING:
     from draftlane.speculation.ngram.drafter import NgramDrafter
@@ -87,21 +87,20 @@ class NgramGovernor(DraftingGovernor):
         return [[] for _ in drafts]
 
     def state(self) -> GovernorState:
+        survival, prices = self._acceptance.by_position(), self._cost.prices(self._load, 0)
         return GovernorState(
             mode=Mode.PER_REQUEST,
             depth=self._mean_depth,
             ceiling=self._ceiling,
             batch_size=self._load.batch_size,
-            acceptance=self._acceptance.by_position(),
-            estimates=tuple(map(self._estimate, self._depths)),
+            acceptance=survival,
+            estimates=tuple(self._estimate(depth, survival[:depth], prices) for depth in self._depths),
         )
 
-    def _estimate(self, depth: int) -> DepthEstimate:
+    def _estimate(self, depth: int, survival: Sequence[float | None], prices: Prices | None) -> DepthEstimate:
         """What it would expect if the requests that draft now all drafted to this depth."""
-        survival = self._acceptance.by_position()[:depth]
         tokens = None
         if None not in survival:
             tokens = 1 + self._drafted_share * sum(share or 0 for share in survival)
-        prices = self._cost.prices(self._load, 0)
         verified = self._drafted_share * self._load.batch_size * depth
         return DepthEstimate(depth, tokens, prices.seconds(verified) if prices else None)
