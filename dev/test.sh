@@ -6,7 +6,7 @@
 #   -m thorough  runs the slow variants that are otherwise left out
 #   --cold       starts every engine in a new interpreter, instead of forking it from a warm parent
 #   --reverse    runs each file's tests last to first, to show that they do not depend on their order
-#   --vllm 0.35  runs the given tests on the vLLM that GPUs get, in Triton's interpreter
+#   --vllm 0.36  runs the given tests on the vLLM that GPUs get, in Triton's interpreter
 #   --api-layer vllm  puts every frontend on that layer. Tests of other things use `dynamo`, which starts faster
 #   -n0          runs one file at a time
 set -euo pipefail

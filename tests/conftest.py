@@ -24,7 +24,7 @@ LONGEST = (
 def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="start every engine in a new interpreter")
     parser.addoption("--reverse", action="store_true", help="run the tests last to first")
-    parser.addoption("--vllm", metavar="0.35", help="run on the vLLM that GPUs get, in Triton's interpreter")
+    parser.addoption("--vllm", metavar="0.36", help="run on the vLLM that GPUs get, in Triton's interpreter")
     parser.addoption(
         "--api-layer",
         choices=list(layers.ApiLayer),

@@ -3,9 +3,9 @@
 It makes a few tokens a second, so keep prompts and answers short.
 
     with serve(model, env=runner_v2.environment()) as server: ...  # on the installed vLLM
-    with serve(model, env=runner_v2.environment("0.35")) as server: ...
+    with serve(model, env=runner_v2.environment("0.36")) as server: ...
 
-`pytest --vllm 0.35 FILE` runs a whole file on that release, with every process that it starts.
+`pytest --vllm 0.36 FILE` runs a whole file on that release, with every process that it starts.
 """
 
 import os

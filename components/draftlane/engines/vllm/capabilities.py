@@ -6,7 +6,7 @@ standard library, because dry runs use it before anything is installed.
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -108,7 +108,13 @@ V0_35 = Capabilities(
     plans_graphs_by_depth=True,
     moriio_is_mended=True,
 )
-RELEASES = (V0_32, V0_35)
+V0_36 = replace(
+    V0_35,
+    version="0.36",
+    speculative_keys=V0_35.speculative_keys | {"draft_temperature_scale", "prefill_skip_draft_verification"},
+    drafter_classes=V0_35.drafter_classes | {"CohereDSparkModel"},
+)
+RELEASES = (V0_32, V0_35, V0_36)
 """Oldest first."""
 
 
@@ -170,7 +176,7 @@ def planned_for(hardware: Hardware) -> Capabilities:
         return release
     if build := build_for(hardware):
         return build.capabilities
-    return V0_32 if hardware is Hardware.CPU else V0_35
+    return V0_32 if hardware is Hardware.CPU else RELEASES[-1]
 
 
 def selected() -> Capabilities | None:
@@ -180,8 +186,8 @@ def selected() -> Capabilities | None:
     for release in RELEASES:
         if version in (release.version, f"{release.version}.0"):
             return release
-    known = " or ".join(release.version for release in RELEASES)
-    raise UsageError(f"{VERSION_VARIABLE} is {version!r}; use {known}, or unset it")
+    *older, newest = (release.version for release in RELEASES)
+    raise UsageError(f"{VERSION_VARIABLE} is {version!r}; use {', '.join(older)} or {newest}, or unset it")
 
 
 def require_selected() -> None:
