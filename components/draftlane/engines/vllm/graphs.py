@@ -64,6 +64,7 @@ def settle(vllm_config: Any, *, keep_sizes: bool) -> None:
         vllm_config.observability_config.draftlane_patch = GraphPlannerPatch()
     elif not keep_sizes:
         _thin_request_sizes(compilation, vllm_config.scheduler_config.max_num_seqs)
+        _resolve_again(vllm_config)
 
 
 def _refuses_a_table(vllm_config: Any) -> bool:
@@ -87,3 +88,10 @@ def _thin_request_sizes(compilation: Any, max_batch: int) -> None:
     compilation.decode_cudagraph_capture_request_sizes = [size for size in sizes if size in grid]
     if compilation.max_decode_cudagraph_capture_tokens is None:  # A drafter's own graphs reach `max_batch`.
         compilation.max_decode_cudagraph_capture_tokens = max(MAX_GRAPH_TOKENS, max_batch)
+
+
+def _resolve_again(vllm_config: Any) -> None:
+    """The engine core resolves the sizes once more, and refuses totals that do not follow from the parts."""
+    compilation = vllm_config.compilation_config
+    compilation.cudagraph_capture_sizes = compilation.max_cudagraph_capture_size = None
+    vllm_config._set_cudagraph_sizes()
