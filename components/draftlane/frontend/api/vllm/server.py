@@ -7,6 +7,7 @@ import logging
 from argparse import Namespace
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, Self
@@ -69,8 +70,12 @@ class ServerSettings:
         )
 
     def shares_renderer_with(self, other: "ServerSettings") -> bool:
-        """That holds the tokenizer, and so most of a server's memory."""
-        return (self.checksums, self.model_flags) == (other.checksums, other.model_flags)
+        """That holds the tokenizer, and so most of a server's memory.
+
+        From vLLM 0.36 it also holds the chat template and the flags that say how to apply it.
+        """
+        held = attrgetter("checksums", "model_flags", "chat_template", "api_flags")
+        return bool(held(self) == held(other))
 
 
 class _RenderConfig(VllmConfig):  # type: ignore[misc]
