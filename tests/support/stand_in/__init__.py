@@ -1,0 +1,47 @@
+"""A stand-in H100, on which vLLM's CUDA build loads, compiles, captures graphs and serves. No kernel runs.
+
+    .venv/cuda/bin/python -m tests.support.stand_in draftlane serve MODEL --load-format dummy
+
+`cuda/` replaces the CUDA libraries, and `plugin/` makes up the tokens. So it shows whether the host's code
+works and how long that takes, and nothing about a model's output or a GPU's speed.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tests.support.stand_in import library
+
+HERE = Path(__file__).parent
+MARK = "DRAFTLANE_STAND_IN_GPU"
+"""Is 1 in every process on the stand-in, so that a benchmark can say so."""
+
+_FIND_TORCH = "from importlib.util import find_spec; print(find_spec('torch').origin)"
+
+
+def environment(python: str | Path) -> dict[str, str]:
+    """Variables to add to those of a process. `python` has a torch for CUDA 13, and comes first on PATH."""
+    programs = Path(python).absolute().parent
+    packages = Path(subprocess.check_output([python, "-c", _FIND_TORCH], text=True).strip()).parents[1]
+    if not (packages / "nvidia/cu13").is_dir():
+        raise FileNotFoundError(f"The stand-in GPU needs a torch for CUDA 13, and {python} has another")
+    # Kernels are tuned by timing them, so what is compiled here must never reach a real card.
+    cache = programs.parent / "stand-in"
+    libraries = library.build(packages, cache)
+    return {
+        MARK: "1",
+        "LD_PRELOAD": _before("LD_PRELOAD", libraries / library.LIBRARY),
+        "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", libraries),
+        "PATH": _before("PATH", HERE / "bin", programs),
+        "PYTHONPATH": _before("PYTHONPATH", HERE / "plugin"),
+        "TRITON_LIBCUDA_PATH": str(libraries),
+        "TRITON_CACHE_DIR": str(cache / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"),
+        "VLLM_CACHE_ROOT": str(cache / "vllm"),
+        "FLASHINFER_WORKSPACE_BASE": str(cache),
+        "FLASHINFER_NO_DOWNLOAD": "1",
+    }
+
+
+def _before(variable, *entries):
+    return os.pathsep.join(filter(None, [*map(str, entries), os.environ.get(variable)]))
