@@ -108,6 +108,18 @@ install_vllm_for_cuda() {
     say "Installed vLLM $VLLM_VERSION from its official CUDA wheel"
 }
 
+# FlashInfer's wheel holds only sources. Without these it compiles them at start, or is off where nvcc is missing.
+# A vLLM that .venv shares keeps what it came with. Serving works without them, so a failure only warns.
+provide_kernels() {
+    local folder
+    [[ $BUILD == cuda ]] || return 0
+    read -r _ _ folder < <(describe_vllm "$VENV/bin/python") || return 0
+    [[ $folder == "$VENV"/* ]] || return 0
+    attempt "Installing FlashInfer's kernels (several gigabytes)" "$VENV/bin/vllm" download-kernels ||
+        say "That failed, as $SETUP_LOG shows. FlashInfer will compile at start, or be off if there is no nvcc." \
+            "To try again, run \`$VENV/bin/vllm download-kernels\`"
+}
+
 # PyPI's vLLM is for CUDA. Pinning the ROCm variant keeps pip from settling for it.
 install_vllm_for_rocm() {
     local wheels=${DRAFTLANE_VLLM_WHEELS:-https://wheels.vllm.ai/rocm/$VLLM_VERSION} variant

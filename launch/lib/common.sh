@@ -3,6 +3,7 @@
 
 ROOT=$(dirname "$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")")
 VENV=$ROOT/.venv
+[[ -z ${DRAFTLANE_VENV:-} ]] || VENV=$(realpath --canonicalize-missing --no-symlinks "$DRAFTLANE_VENV")
 TORCH_CPU_WHEELS=https://download.pytorch.org/whl/cpu/torch/
 
 say() {

@@ -39,7 +39,8 @@ class Script:
 
     @property
     def venv_programs(self) -> Path:
-        return self.checkout / ".venv/bin"
+        venv = os.environ.get("DRAFTLANE_VENV") or self.checkout / ".venv"
+        return Path(venv, "bin").absolute()
 
     @property
     def draftlane(self) -> str:
