@@ -58,12 +58,13 @@ def serving(model: str, flags: Sequence[str], **default_env: str) -> AbstractAsy
 
 @asynccontextmanager
 async def running(
-    command: Sequence[str], port: int, env: Mapping[str, str] | None = None
+    command: Sequence[str], port: int, env: Mapping[str, str] | None = None, log: Path | None = None
 ) -> AsyncIterator[Client]:
-    """Yields once `/health` passes. The log is kept only after a failure, whose message names it."""
-    with tempfile.NamedTemporaryFile(prefix="draftlane-serve-", suffix=".log", delete=False) as file:
-        log = Path(file.name)
-    keep_log = False
+    """Yields once `/health` passes. Unless it is named, the log is kept only after a failure."""
+    keep_log = log is not None
+    if log is None:
+        with tempfile.NamedTemporaryFile(prefix="draftlane-serve-", suffix=".log", delete=False) as file:
+            log = Path(file.name)
     try:
         with Supervisor(STOP_SECONDS) as supervisor:
             server = supervisor.start(command, env=env, log=log)
