@@ -7,6 +7,7 @@ whole batch crosses from Python as one array of integers. Kernels never allocate
 import hashlib
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -26,6 +27,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": True, "no_cfunc_wrapper": True}
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")) if path.stem != "priors"]
 _VERSION = hashlib.sha256(b"".join(_SOURCES)).hexdigest()[:12]
+_MADV_HUGEPAGE = 14
+"""Linux's value. conda's Python is built against headers that lack it, so its `mmap` has no such name."""
 
 
 def kernel(function: _Function) -> _Function:
@@ -84,8 +87,9 @@ def struct(**fields: Any) -> np.dtype[np.void]:
 def reserve(size: int, *, huge_pages: bool = False) -> NDArray[np.uint8]:
     """Zeroed bytes that take RAM only as they are written, and return it when dropped."""
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if huge_pages and Path("/sys/kernel/mm/transparent_hugepage").exists():
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    if huge_pages:
+        with suppress(OSError):  # A kernel may be built without them.
+            pages.madvise(_MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8)
 
 
