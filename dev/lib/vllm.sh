@@ -116,8 +116,9 @@ provide_kernels() {
     read -r _ _ folder < <(describe_vllm "$VENV/bin/python") || return 0
     [[ $folder == "$VENV"/* ]] || return 0
     attempt "Installing FlashInfer's kernels (several gigabytes)" "$VENV/bin/vllm" download-kernels ||
-        say "That failed, as $SETUP_LOG shows. FlashInfer will compile at start, or be off if there is no nvcc." \
-            "To try again, run \`$VENV/bin/vllm download-kernels\`"
+        say "That failed, as $SETUP_LOG shows. To try again, run \`$VENV/bin/vllm download-kernels\`." \
+            "Until then FlashInfer is off, or compiles at start if there is an nvcc." \
+            "If it cannot compile, set VLLM_USE_FLASHINFER_SAMPLER=0"
 }
 
 # PyPI's vLLM is for CUDA. Pinning the ROCm variant keeps pip from settling for it.

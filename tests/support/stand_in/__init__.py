@@ -23,7 +23,8 @@ def environment(python: str | Path) -> dict[str, str]:
     """Variables to add to those of a process. `python` has a torch for CUDA 13, and comes first on PATH."""
     programs = Path(python).absolute().parent
     packages = Path(subprocess.check_output([python, "-c", _FIND_TORCH], text=True).strip()).parents[1]
-    if not (packages / "nvidia/cu13").is_dir():
+    toolkit = packages / "nvidia/cu13"
+    if not toolkit.is_dir():
         raise FileNotFoundError(f"The stand-in GPU needs a torch for CUDA 13, and {python} has another")
     # Kernels are tuned by timing them, so what is compiled here must never reach a real card.
     cache = programs.parent / "stand-in"
@@ -38,6 +39,9 @@ def environment(python: str | Path) -> dict[str, str]:
         "TRITON_CACHE_DIR": str(cache / "triton"),
         "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"),
         "VLLM_CACHE_ROOT": str(cache / "vllm"),
+        # Without its precompiled kernels, FlashInfer builds its sampler once, with the nvcc in the wheels.
+        "CUDA_HOME": str(toolkit),
+        "LIBRARY_PATH": _before("LIBRARY_PATH", libraries),
         "FLASHINFER_WORKSPACE_BASE": str(cache),
         "FLASHINFER_NO_DOWNLOAD": "1",
     }

@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 
 SOURCES = Path(__file__).with_name("cuda")
 LIBRARY = "libcuda.so.1"
-OTHER_NAMES = ("libcuda.so", "libnvidia-ml.so.1")
+OTHER_NAMES = ("libcuda.so", "libcudart.so", "libnvidia-ml.so.1")
 REPLACED = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13")
 PUBLIC_NAME = re.compile(r"(__)?cuda[A-Z]\w+|cublas[A-Z]\w+")
 DRIVER_FUNCTION = re.compile(r"\bCUresult\s+(cu\w+)\s*\(")
