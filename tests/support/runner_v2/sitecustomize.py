@@ -19,18 +19,31 @@ class _WithCpuBackend(SourceFileLoader):
 
         with patch.dict(backends, cpu=SimpleNamespace(driver=None)):
             super().exec_module(module)
-        _mend_masked_stores()
+        _mend_masks()
         _skip_repeated_work()
 
 
-def _mend_masked_stores():
-    """The interpreter widens a mask made with a scalar, as in the grammar kernel, and then fails."""
-    from triton.runtime import interpreter
+def _mend_masks():
+    """The interpreter widens a mask made with a scalar, and then fails to load or store with it.
 
-    def store(_, pointers, value, mask, *__):
-        return interpreter._interpreter.store(pointers.data, value.data, mask.data.astype(bool))
+    The grammar kernel stores with such a mask, and the n-gram and suffix kernels load with one.
+    """
+    from triton.language import int1
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-    interpreter.InterpreterBuilder.create_masked_store = store
+    load, store = InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store
+
+    def narrowed(mask):
+        return TensorHandle(mask.data.astype(bool, copy=False), int1)
+
+    def masked_load(builder, pointers, mask, *rest):
+        return load(builder, pointers, narrowed(mask), *rest)
+
+    def masked_store(builder, pointers, value, mask, *rest):
+        return store(builder, pointers, value, narrowed(mask), *rest)
+
+    InterpreterBuilder.create_masked_load = masked_load
+    InterpreterBuilder.create_masked_store = masked_store
 
 
 def _skip_repeated_work():
