@@ -9,6 +9,7 @@ import sys
 import psutil
 
 from draftlane.child_cleanup import signal_at_parents_death
+from draftlane.engines.vllm import fatal_errors
 
 HIDDEN_PACKAGES = "DRAFTLANE_HIDDEN_PACKAGES"
 WORKER = "DRAFTLANE_WORKER_PID"
@@ -36,6 +37,7 @@ def begin() -> None:
     gc.set_threshold(20_000)  # At Python's default, a seventh of vLLM's import goes on collecting.
     for name in filter(None, os.environ.get(HIDDEN_PACKAGES, "").split(",")):
         sys.modules[name] = None  # type: ignore[assignment]
+    fatal_errors.keep()
     if os.environ.get("VLLM_LOGGING_LEVEL") == "WARNING":
         for name in _ROUTINE_WARNINGS:
             logging.getLogger(name).addFilter(_is_news)
