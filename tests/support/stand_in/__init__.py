@@ -44,6 +44,9 @@ def environment(python: str | Path) -> dict[str, str]:
         "LIBRARY_PATH": _before("LIBRARY_PATH", libraries),
         "FLASHINFER_WORKSPACE_BASE": str(cache),
         "FLASHINFER_NO_DOWNLOAD": "1",
+        # Each process has a card of its own, so NIXL cannot use CUDA IPC, and copies KV through the host.
+        "UCX_TLS": "cuda_copy,tcp,self",
+        "UCX_NET_DEVICES": "lo",
     }
 
 

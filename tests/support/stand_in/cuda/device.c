@@ -104,6 +104,9 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) ANSWER(device, 0)
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) ANSWER(bytes, CARD_BYTES)
 CUresult cuCtxGetDevice(CUdevice *device) ANSWER(device, 0)
 CUresult cuCtxGetCurrent(CUcontext *context) ANSWER(context, CONTEXT)
+CUresult cuCtxGetFlags(unsigned *flags) ANSWER(flags, CU_CTX_SYNC_MEMOPS)
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) ANSWER(id, 1)
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) ANSWER(uuid, (CUuuid){0})
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) ANSWER(context, CONTEXT)
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active) {

@@ -108,6 +108,14 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
 
 CUresult cuMemGetInfo(size_t *available, size_t *total) { return (CUresult)cudaMemGetInfo(available, total); }
 
+CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) { return (CUresult)cudaMalloc((void **)pointer, size); }
+
+CUresult cuMemFree(CUdeviceptr pointer) { return (CUresult)cudaFree((void *)pointer); }
+
+CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned flags) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /* Virtual memory. A reserved range is usable at once, so physical memory is only counted. */
 
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
@@ -145,7 +153,19 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     return CUDA_SUCCESS;
 }
 
+/* UCX then takes the memory to have come from cuMemAlloc. */
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
 /* Questions about a pointer */
+
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr pointer) {
+    struct region region = region_at((void *)pointer);
+    if (start) *start = (CUdeviceptr)region.start;
+    if (size) *size = region.size;
+    return region.size ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
 
 cudaError_t cudaHostGetDevicePointer(void **on_device, void *on_host, unsigned flags) {
     *on_device = on_host;
@@ -161,10 +181,32 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
     return cudaSuccess;
 }
 
+/* The driver numbers the types of memory as the runtime does. */
+static void describe(CUdeviceptr pointer, CUpointer_attribute attribute, void *value) {
+    struct region region = region_at((void *)pointer);
+    switch (attribute) {
+        case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)value = pointer; break;
+        case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)value = region.type; break;
+        case CU_POINTER_ATTRIBUTE_CONTEXT: cuCtxGetCurrent(value); break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)value = 0; break;
+        case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(bool *)value = false; break;
+        case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *(CUmemoryPool *)value = NULL; break;
+        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(char **)value = region.start; break;
+        case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = region.size; break;
+        default: break;
+    }
+}
+
 /* Triton asks this of each argument, and so refuses a CPU tensor as it would on a real card. */
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr pointer) {
     if (!region_at((void *)pointer).size) return CUDA_ERROR_INVALID_VALUE;
-    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) *(CUdeviceptr *)value = pointer;
+    describe(pointer, attribute, value);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr pointer) {
+    for (unsigned i = 0; i < count; i++) describe(pointer, attributes[i], values[i]);
     return CUDA_SUCCESS;
 }
 
@@ -179,6 +221,10 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMe
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind kind) {
     cudaMemcpyAsync(to, from, size, kind, NULL);
     return cudaDeviceSynchronize();
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return (CUresult)cudaMemcpyAsync((void *)to, (void *)from, size, cudaMemcpyDefault, stream);
 }
 
 cudaError_t cudaMemsetAsync(void *to, int byte, size_t size, cudaStream_t stream) {

@@ -12,6 +12,7 @@ struct memory {
 int nvmlInit_v2(void) { return SUCCESS; }
 int nvmlInitWithFlags(unsigned flags) { return SUCCESS; }
 int nvmlShutdown(void) { return SUCCESS; }
+const char *nvmlErrorString(int error) { return "refused by the stand-in GPU"; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = 1;
