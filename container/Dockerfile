@@ -1,6 +1,6 @@
 # Draftlane on an engine's official image. container/build.sh chooses that image for the hardware.
 # The target `workspace`, which is the default, holds this checkout. `runtime` is for Kubernetes.
-ARG VLLM_IMAGE=docker.io/vllm/vllm-openai:v0.35.0
+ARG VLLM_IMAGE=docker.io/vllm/vllm-openai:v0.36.0
 ARG BASE_IMAGE=${VLLM_IMAGE}
 
 FROM docker.io/library/nats:2.11.4 AS nats

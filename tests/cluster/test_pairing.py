@@ -72,15 +72,13 @@ def test_fp8_kv_does_not_cross_between_chips(cluster):
     assert worker["lanes"] == []
 
 
-def test_a_moriio_decode_worker_never_prefills(cluster):
+def test_a_moriio_decode_worker_prefills_for_itself_when_it_must(cluster):
     start(cluster, "c", "decode", "ngram", "--connector", "moriio")
-    wait_for(lambda: any(lane["model"] == "c" for lane in cluster.front.lanes()), "the decode worker")
-    assert post(cluster.front, COMPLETIONS, model="c", prompt=PROMPT)[0] == 503
+    wait_for(lambda: transferred(cluster, "c") == 0, "the decode worker")
 
     prefill = start(cluster, "c", "prefill", "ngram", "--connector", "moriio")
     wait_for(lambda: transferred(cluster, "c") == len(PROMPT), "the pair")
-    status, _, refusal = post(cluster.front, COMPLETIONS, model="c", prompt=PROMPT, n=2)
-    assert (status, refusal["error"]["param"]) == (400, "n")
+    assert len(answer(cluster.front, COMPLETIONS, model="c", prompt=PROMPT, n=2)["choices"]) == 2
 
     assert prefill.stop() == 0
-    assert post(cluster.front, COMPLETIONS, model="c", prompt=PROMPT)[0] == 503
+    assert transferred(cluster, "c") == 0

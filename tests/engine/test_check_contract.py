@@ -11,12 +11,13 @@ import pytest
 from draftlane.cli import engine_options
 from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.speculative_config import to_vllm_config, vllm_method
+from draftlane.engines.vllm.speculative_config import from_vllm_config, to_vllm_config, vllm_method
 from draftlane.engines.vllm.speculative_options import SpeculativeOptions
 from draftlane.planning import recipes
 from tests.support.checkpoints import write_pair
 from tests.support.vllm_verdicts import ask_vllm
 
+LOOKUPS = ("ngram", "ngram_gpu", "suffix")
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
 VARIANTS = {
     "masked": ("eagle3", {"mask_token_id": 1}),
@@ -26,6 +27,7 @@ VARIANTS = {
         {"max_position_embeddings": 512, "rope_scaling": {"rope_type": "linear", "factor": 4.0}},
     ),
     "yarn": ("llama", {"max_position_embeddings": 512, "rope_scaling": YARN}),
+    "canvas": ("llama", {"single_forward": {"block_size": 8}}),
     "triple": ("mimo", {"num_nextn_predict_layers": 3}),
     "small-dflash-run": ("draft", {}),
 }
@@ -40,6 +42,9 @@ ACCEPTED = [
     "{yarn}",
     "{triple} --speculate mtp",
     "{triple} --speculate mtp --max-depth 2",
+    """{llama} -sc '{{"method": "ngram", "prompt_lookup_max": "4", "enforce_eager": "true"}}'""",
+    """{llama} -sc '{{"method": "ngram_gpu", "use_local_argmax_reduction": 0}}'""",
+    "{llama} --speculate eagle:{draft}",
 ]
 REFUSED = [
     "{llama} --speculate draft:{wide}",
@@ -47,6 +52,9 @@ REFUSED = [
     "{llama} --speculate dflash:{dflash} --max-num-batched-tokens 7 --max-num-seqs 1",
     "{llama} -sc.method ngram -sc.draft_lm_head_quantization fp8",
     "{llama} -sc.model {dflash} -sc.prefill_context_kv_only true",
+    "{llama} -sc.model {dflash} -sc.prefill_skip_draft_verification true",
+    "{llama} -sc.model {eagle3} -sc.draft_temperature_scale 0.5",
+    "{llama} -sc.method ngram -sc.draft_temperature_scale 0.5 -sc.draft_sample_method probabilistic",
     "{llama} --speculate off -tp 3",
     "{llama} --gpu-memory-utilization 1.5",
     "{llama} --attention-backend FLASH",
@@ -70,7 +78,7 @@ ONLY_0_32 = [
     "{llama} --speculate draft:{draft} --max-num-batched-tokens 2 --max-num-seqs 1",
     "{llama} --speculate dflash:{dflash} --max-num-batched-tokens 8 --max-num-seqs 1",
 ]
-ONLY_0_35 = [
+FROM_0_35 = [
     "{llama} --speculate dspark:{dspark}",
     "{llama} --speculate ngram --async-scheduling",
     "{llama} --speculate suffix --async-scheduling",
@@ -79,14 +87,21 @@ ONLY_0_35 = [
     "{llama} -sc.model {eagle3} -sc.rejection_sample_method fly",
     "{llama} -sc.model {eagle3} -sc.rejection_sample_method fly -sc.fly_window_size 2",
     "{nested} -sc.method eagle3 -sc.subfolder head",
+    "{nested} -sc.method eagle3",
+]
+FROM_0_36 = [
+    "{llama} -sc.model {eagle3} -sc.draft_temperature_scale 0.5 -sc.draft_sample_method probabilistic",
+    "{llama} -sc.model {eagle3} -sc.prefill_skip_draft_verification false",
+    "{canvas} -sc.method single_forward",
 ]
 MISLEADING_PATH = "{llama} --speculate draft:{small-dflash-run}"
 if capabilities.installed() is capabilities.V0_32:
-    ACCEPTED, REFUSED = ACCEPTED + ONLY_0_32, REFUSED + ONLY_0_35
+    ACCEPTED, REFUSED = ACCEPTED + ONLY_0_32, REFUSED + FROM_0_35
     REFUSED.append("{llama} --speculate mtp")  # 0.35 finds that out only as it loads the weights.
     OVERRULED.append(MISLEADING_PATH)
 else:
-    ACCEPTED, REFUSED = [*ACCEPTED, *ONLY_0_35, MISLEADING_PATH], REFUSED + ONLY_0_32
+    ACCEPTED, REFUSED = [*ACCEPTED, *FROM_0_35, MISLEADING_PATH], REFUSED + ONLY_0_32
+(ACCEPTED if capabilities.installed() is capabilities.V0_36 else REFUSED).extend(FROM_0_36)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +115,8 @@ def checked(tmp_path_factory):
         config.write_text(json.dumps(json.loads(config.read_text()) | changes))
 
     folders["nested"] = shutil.copytree(folders["llama"], root / "nested")
-    shutil.copytree(folders["eagle3"], root / "nested" / "head")
+    for subfolder in ("head", "eagle3"):
+        shutil.copytree(folders["eagle3"], root / "nested" / subfolder)
 
     parser = argparse.ArgumentParser(allow_abbrev=False)
     engine_options.add_arguments(parser)
@@ -148,11 +164,19 @@ def test_we_refuse_where_vllm_would_not_run_the_method_asked_for(line, checked, 
 
 
 def test_we_know_every_key_of_the_speculative_config(vllm):
-    internal = {f"{side}_{part}_config" for side in ("target", "draft") for part in ("model", "parallel")}
+    internal = {"target_model_config", "target_parallel_config", "draft_parallel_config"}
     internal.add("tensor_parallel_size")  # which exists to be refused
     own = capabilities.installed().speculative_keys
     others = {key for release in capabilities.RELEASES for key in release.speculative_keys} - own
     assert set(SpeculativeOptions.model_fields) - others == set(vllm["keys"]) - internal
+
+
+def test_we_take_every_method_of_vllms(vllm):
+    methods = [
+        from_vllm_config({"method": name, "model": None if name in LOOKUPS else "a/b"}).method
+        for name in vllm["methods"]
+    ]
+    assert {method for method in methods if not method.is_checked} == capabilities.installed().methods
 
 
 def test_vllm_knows_every_flag_and_variable_of_the_recipes(vllm):

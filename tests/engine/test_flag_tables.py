@@ -34,9 +34,9 @@ def trials(version):
     return lines + [[spelling] for spec in specs for spelling in (*spec.aliases, *spec.negations)]
 
 
-def fallback_line(words):
+def fallback_line(words, hardware):
     with redirect_stdout(StringIO()) as output:
-        check.run(*main.parse(["check", *with_config_file([*words, "--hardware", "cuda", "--json"])]))
+        check.run(*main.parse(["check", *with_config_file([*words, "--hardware", hardware, "--json"])]))
     return shlex.split(json.loads(output.getvalue())["vllm_command"].partition("vllm serve ")[2])
 
 
@@ -47,15 +47,18 @@ def is_refused(words, version):
         return True
 
 
-@pytest.fixture(scope="module", params=[release.version for release in capabilities.RELEASES])
+@pytest.fixture(scope="module", params=["0.32", pytest.param("0.35", marks=pytest.mark.thorough), "0.36"])
 def vllm(request, tmp_path_factory):
     version, folder = request.param, tmp_path_factory.mktemp("flags")
+    is_installed = version == capabilities.V0_32.version
     files = write_files(folder, write(folder / "target", model()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(capabilities.VERSION_VARIABLE, version)
-        fallbacks = [fallback_line(words_of(line, files)) for line in ACCEPTED]
+        fallbacks = [
+            fallback_line(words_of(line, files), "cpu" if is_installed else "cuda") for line in ACCEPTED
+        ]
     flags = trials(version)
-    env = runner_v2.environment(version) if version != capabilities.RELEASES[0].version else {}
+    env = {} if is_installed else runner_v2.environment(version)
     answer = ask_parser([*fallbacks, *(["MODEL", *words] for words in flags)], folder, env)
     refusals = iter(answer["refusals"])
     return {

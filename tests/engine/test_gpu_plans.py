@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.capabilities import RELEASES, VERSION_VARIABLE, installed
+from draftlane.engines.vllm.capabilities import RELEASES
 from draftlane.engines.vllm.speculative_config import to_vllm_config
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
@@ -75,7 +75,6 @@ def edit_config(folder, changes):
 
 def check(model, devices, *flags, speculate="off"):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(VERSION_VARIABLE, installed().version)
         patch.setattr("draftlane.engines.vllm.backend.find_devices", lambda _: devices)
         return VllmBackend().check(EngineArgs(model, engine_flags=flags, speculate=speculate))
 
@@ -113,14 +112,14 @@ def vllm(plans, tmp_path_factory):
     question["cards"]["unfitted"] = argv(plans["an H100"].config), question["cards"]["24 GB"][1]
     file = tmp_path_factory.mktemp("vllm") / "exchange.json"
     file.write_text(json.dumps(question))
-    warm.run("tests.engine.test_gpu_plans", file)
+    warm.run("tests.engine.test_gpu_plans", file, env=runner_v2.environment(RELEASES[-1].version))
     return json.loads(file.read_text())
 
 
 @pytest.mark.parametrize("card", CARDS)
 def test_the_default_context_fits_the_card_and_stays_whole_where_it_can(card, plans, vllm):
     assert plans[card].errors == []
-    assert plans[card].config.served_context(vllm["cards"][card]) == CARDS[card][2]
+    assert plans[card].config.nominal_context(vllm["cards"][card]) == CARDS[card][2]
 
 
 def test_the_whole_context_does_not_fit_a_small_card(plans, vllm):
@@ -142,7 +141,7 @@ def test_both_refuse_a_drafter(name, plans, vllm):
 
 def test_the_record_of_drafter_classes_is_the_registrys(vllm):
     in_some = {name for release in RELEASES for name in release.drafter_classes}
-    assert in_some & set(vllm["registry"]) == installed().drafter_classes
+    assert in_some & set(vllm["registry"]) == RELEASES[-1].drafter_classes
 
 
 def count_drafts(server):
@@ -161,12 +160,12 @@ def test_a_gpus_plan_serves_a_head_of_two_aux_layers_in_the_context_that_fits(tm
     flags += ("--num-gpu-blocks-override", 7, "--block-size", 128, "--kv-cache-memory-bytes", "64M")
     with serve(targets.llama(tmp_path), *flags, env={"TORCHDYNAMO_DISABLE": "1"}) as server:
         assert count_drafts(server) > 0
-        assert server.lanes()[0]["context_length"] == 512
-        assert "The context is cut from 4096 to 512 tokens" in server.log
+        assert server.lanes()[0]["context_length"] == 768
+        assert "The context is cut from 4096 to 768 tokens" in server.log
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("version", [None, "0.35"])
+@pytest.mark.parametrize("version", [None, "0.36"])
 def test_runner_v2_serves_a_head_whose_four_aux_layers_are_nested(version, tmp_path):
     key = "eagle_aux_hidden_state_layer_ids"
     head = edit_config(
@@ -186,8 +185,9 @@ def answer(question):
     from vllm.engine.arg_utils import AsyncEngineArgs
     from vllm.model_executor.models import ModelRegistry
     from vllm.utils.argparse_utils import FlexibleArgumentParser
-    from vllm.v1.core.kv_cache_utils import get_kv_cache_configs
-    from vllm.v1.kv_cache_interface import FullAttentionSpec
+    from vllm.v1 import kv_cache_interface as kv
+    from vllm.v1.core.kv_cache_planning import get_global_kv_cache_groups, plan_kv_cache
+    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(allow_abbrev=False))
     registry = list(ModelRegistry.get_supported_archs())
@@ -200,8 +200,12 @@ def answer(question):
         config.cache_config.kv_cache_layout = "LBNHC"  # The engine core would ask the attention backends.
         model = config.model_config
         shape = {"num_kv_heads": model.get_total_num_kv_heads(), "head_size": model.get_head_size()}
-        spec = FullAttentionSpec(block_size=16, dtype=torch.bfloat16, **shape)
-        get_kv_cache_configs(config, [{f"layers.{index}.attn": spec for index in range(32)}], [room])
+        spec = kv.AttentionSpec(block_size=16, dtype=torch.bfloat16, **shape)
+        layer = kv.KVCacheLayerConfig(
+            kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params()), spec
+        )
+        layers = [{f"layers.{index}.attn": layer for index in range(32)}]
+        plan_kv_cache(config, layers, [room], get_global_kv_cache_groups(config, layers))
         return model.max_model_len
 
     def has_class(argv):

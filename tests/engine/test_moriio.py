@@ -6,14 +6,13 @@ The last tests add the real worker-side connectors, and script only MoRI itself.
 
 import asyncio
 import json
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import AsyncMock
 
 import pytest
 
-from draftlane.engines.base import EngineInfo, InvalidRequest
+from draftlane.engines.base import EngineInfo
 from draftlane.engines.vllm import capabilities
 from draftlane.worker.dynamo import protocol
 from tests.support.checkpoints import write_pair
@@ -24,7 +23,9 @@ from tests.support.vllm_objects import kv_cache_config, runner_output
 BLOCK, BLOCKS, WINDOW, EOS = 16, 64, 32, 2
 ENGINE = EngineInfo(Path(), context_length=512, block_size=BLOCK, kv_blocks=BLOCKS, max_batch_size=8)
 AROUND_A_BLOCKS_END = range(3 * BLOCK - 9, 3 * BLOCK + 2)
-ONLY_0_32 = pytest.mark.skipif(capabilities.installed().moriio_is_mended, reason="vLLM has mended it")
+pytestmark = pytest.mark.skipif(
+    capabilities.installed() is capabilities.V0_32, reason="test_gpu_release.py runs it on a vLLM for GPUs"
+)
 
 
 class Side:
@@ -194,14 +195,12 @@ def test_a_declined_hand_off_reads_nothing_and_releases_prefills_blocks(side):
     assert (prefill.usage, decode.usage) == (0, 0)
 
 
-@pytest.mark.parametrize("patched", [True, False], ids=["ours", "vllms"])
-def test_a_preempted_request_is_recomputed_with_our_connector_or_a_mended_one(side, patched):
-    recomputed = 41 if patched or capabilities.installed().moriio_is_mended else 2
-    decode = side("decode", patched=patched)
+def test_a_preempted_request_is_recomputed(side):
+    decode = side("decode")
     decode.decode("a", side("prefill").prefill("a", 40))
     decode.scheduler.reset_prefix_cache(reset_running_requests=True)
     scheduled, _ = decode.step()
-    assert scheduled.num_scheduled_tokens == {"a": recomputed}
+    assert scheduled.num_scheduled_tokens == {"a": 41}
     assert scheduled.kv_connector_metadata.reqs_to_recv == {}
 
 
@@ -215,22 +214,6 @@ def test_vllms_own_connector_fails_on_a_deep_lookup_drafter(side):
     prefill, decode = (side(role, "ngram", 32, patched=False) for role in ("prefill", "decode"))
     with pytest.raises(ValueError, match="beyond the allowed local tail"):
         read_positions(prefill, decode, BLOCK)
-
-
-@ONLY_0_32
-def test_vllms_own_reader_skips_a_prompt_that_nobody_sent_so_we_refuse_it(side):
-    from draftlane.engines.vllm.transfer import kv_format
-
-    decode = side("decode", patched=False)
-    scheduled = decode.decode("a", request_of(40))
-    assert scheduled.scheduled_new_reqs[0].num_computed_tokens == 39
-    assert scheduled.kv_connector_metadata.reqs_to_recv == {}
-
-    planned = plan(decode.config.model_config.model, "--speculate", "off")
-    with pytest.raises(InvalidRequest, match="cannot prefill"):
-        protocol.to_engine_request(
-            request_of(40), "a", replace(ENGINE, kv=kv_format(planned, decode.config, BLOCK))
-        )
 
 
 LAYOUTS = {"one group": {}, "sliding": {"window": WINDOW}, "hybrid": {"recurrent": True}}
@@ -278,14 +261,25 @@ def listening(prefill):
     return prefill
 
 
-@pytest.mark.parametrize(("layout", "patched"), [*((each, True) for each in LAYOUTS), ("sliding", False)])
-def test_the_model_runs_only_when_all_kv_has_arrived(mori, fresh, layout, patched):
-    prefill, decode = listening(fresh("prefill", layout)), fresh("decode", layout, patched).with_rank()
+@EACH_LAYOUT
+def test_a_prompt_that_nobody_sent_is_prefilled_by_decode(mori, fresh, layout):
+    decode = fresh("decode", layout).with_rank()
+    decode.add(protocol.to_engine_request(request_of(40), "a", ENGINE))
+    scheduled, outputs = decode.step()
+    assert (scheduled.num_scheduled_tokens, outputs["a"].new_token_ids) == ({"a": 40}, [7])
+    decode.abort("a")
+    decode.step()
+    assert (mori.reads, decode.usage) == ([], 0)
+
+
+@EACH_LAYOUT
+def test_the_model_runs_only_when_all_kv_has_arrived(mori, fresh, layout):
+    prefill, decode = listening(fresh("prefill", layout)), fresh("decode", layout).with_rank()
     arrived = []
     decode.forward = lambda: arrived.extend(read.has_ended for read in mori.reads)
     arrive(prefill, decode, "a", 5)
     assert decode.step()[1]["a"].new_token_ids == [7]
-    assert set(arrived) == {patched or capabilities.installed().moriio_is_mended}
+    assert set(arrived) == {True}
 
 
 @EACH_LAYOUT
@@ -342,13 +336,11 @@ def test_vllms_own_connector_loses_the_engine_to_a_failed_read_with_several_grou
     prefill, decode = listening(fresh("prefill", "sliding")), fresh("decode", "sliding", False).with_rank()
     arrive(prefill, decode, "a", 5)
     mori.outcomes = ["fails"]
-    with pytest.raises(RuntimeError, match="multiple KV cache groups"):
+    with pytest.raises(Exception, match=r"multiple KV cache groups|transfers? failed"):
         for _ in range(POLLS_TO_ARRIVE):
             decode.step()
 
 
-def test_a_hybrid_model_takes_any_drafter_only_where_check_says_so(side):
-    config = side("decode", "eagle3").config
-    refusal = pytest.raises(Exception, match=r"(?i)dspark")
-    with nullcontext() if capabilities.installed().moriio_is_mended else refusal:
-        Side(config, recurrent=True)
+def test_a_hybrid_model_takes_any_drafter(side):
+    decode = Side(side("decode", "eagle3").config, recurrent=True)
+    assert decode.decode("a", request_of(40)).num_scheduled_tokens == {"a": 40}

@@ -73,7 +73,7 @@ def test_a_sound_engine_passes_also_when_split(tmp_path):
 def test_it_passes_on_the_runner_and_the_release_that_gpus_get(tmp_path):
     flags = ("--max-model-len", 128, "--max-num-seqs", 2, "--max-depth", 2, "--max-tokens", 12)
     flags += ("--concurrency", 2, "--skip", "prefix")
-    _, checks, _ = selftest_tiny_pair(tmp_path, *flags, env=runner_v2.environment("0.35"))
+    _, checks, _ = selftest_tiny_pair(tmp_path, *flags, env=runner_v2.environment("0.36"))
     assert checks["runner"]["reason"] == "Model Runner V2."
     assert {"greedy", "batch", "resume", "mix-ngram"} <= set(named(checks, "pass"))
     assert_only_speed_may_fail(checks)

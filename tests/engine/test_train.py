@@ -83,7 +83,7 @@ def test_the_states_are_the_targets_own_for_its_greedy_answer(collected, command
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("version", [None, "0.35"])
+@pytest.mark.parametrize("version", [None, "0.36"])
 def test_runner_v2_collects_them_too(version, command, tmp_path):
     prompts, folder = tmp_path / "prompts.txt", tmp_path / "drafter"
     prompts.write_text("\n".join(string.ascii_lowercase[start : start + 9] for start in range(5)))

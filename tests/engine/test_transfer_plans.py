@@ -7,7 +7,7 @@ from unittest.mock import MagicMock, patch
 
 import pytest
 
-from draftlane.engines.vllm import environment
+from draftlane.engines.vllm import capabilities, environment
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.engines.vllm.transfer_flags import STATE_LAYOUT
 from tests.support.checkpoints import write_pair
@@ -53,12 +53,16 @@ def start_nixl_worker(tmp_path):
 
 
 @ROLES
-def test_nixl_takes_a_hybrid_model_with_the_planned_variables(start_nixl_worker, tmp_path, role):
+def test_nixl_takes_a_hybrid_model_with_the_planned_variables(start_nixl_worker, tmp_path, monkeypatch, role):
+    release = capabilities.installed()
+    monkeypatch.setattr(capabilities, "planned_for", lambda hardware: release)
     hybrid = specimens.write(tmp_path / "hybrid", specimens.hybrid())
-    with pytest.raises(AssertionError, match="DS conv state layout"):
-        start_nixl_worker(role)
+    planned = plan(hybrid, "--role", role, "--hardware", "mi300x", "--skip-check")
+    if STATE_LAYOUT in planned.env:
+        with pytest.raises(AssertionError, match="DS conv state layout"):
+            start_nixl_worker(role)
 
-    environment.prepare(plan(hybrid, "--role", role, "--hardware", "mi300x", "--skip-check").env)
+    environment.prepare(planned.env)
     with pytest.raises(AgentStarts):
         start_nixl_worker(role)
 

@@ -1,5 +1,7 @@
 """Where a new default renames a launch's lane, the policy that the release stored follows it."""
 
+import itertools
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +19,8 @@ from draftlane.speculation.methods import Method
 from draftlane.worker.registration import ModelRegistration, WorkerConfig
 from tests.release import observe, released
 from tests.release.launches import GPU_CONTEXT, ON_GPUS
-from tests.support.processes import SMALL_MODEL, Cluster, Process, wait_for
+from tests.support.api import CHAT, COMPLETIONS, answer, post, user
+from tests.support.processes import SMALL_MODEL, Cluster, Process, http, wait_for
 from tests.unit.planning import specimens
 
 NAMES = dict(address.split("@") for address in released("gpu_lanes.txt"))
@@ -44,7 +47,8 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
     target = replace(specimens.edited(checkpoint, max_position_embeddings=GPU_CONTEXT), name=launch["model"])
     asked = SpeculativeArgs(Method.DRAFT, "acme/small") if launch["method"] == "draft" else SpeculativeArgs()
     card = Devices(Hardware(launch.get("hardware", "cuda")), 1, 32 * GIB)
-    context = specimens.chosen(target, asked, DRAFTERS, on=card).context
+    flags = "--kv-transfer-config.kv_role kv_consumer" if "kv" in launch else ""
+    context = specimens.chosen(target, asked, DRAFTERS, flags, card).context
     assert context.fits_context
     plan = EngineConfig(
         *(target.name, card.hardware, context.speculation, ""),
@@ -53,14 +57,15 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
         full_context=context.max_model_len,
         former_drafter=context.former_drafter,
     )
-    length, kv = plan.served_context(fitted), None
+    length, kv = fitted, None
     block_size, former_block_sizes = launch.get("block_size", 16), ()
     if "block_size" in launch:  # tests/engine/test_hybrid_blocks.py holds this to vLLM.
         with patch.object(capabilities, "installed_build", lambda: capabilities.Build(version, False)):
             block_size += -block_size % capabilities.installed().hybrid_block_alignment
             former_block_sizes = capabilities.former_hybrid_block_sizes(block_size)
     if "kv" in launch:
-        facts = launch["kv"] | {"engine": f"vllm {version}", "model": plan.model, "context_length": length}
+        facts = launch["kv"] | {"engine": f"vllm {version}", "model": plan.model}
+        facts["context_length"] = plan.nominal_context(length)
         kv = describe_kv(
             plan.hardware, plan.speculation, connector=Connector.NIXL, block_size=block_size, **facts
         )
@@ -75,21 +80,73 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
 
 
 @pytest.mark.parametrize("fitted", [GPU_CONTEXT, 50_000])
-@pytest.mark.parametrize("version", ["0.32.0", "0.35.0"])
+@pytest.mark.parametrize("version", ["0.35.0", "0.36.0"])
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_a_launch_keeps_its_name_or_knows_the_one_it_had(name, version, fitted):
     model = launched_today(name, version, fitted)
-    has_new_kv = version != "0.32.0" and not {"kv", "block_size"}.isdisjoint(ON_GPUS[name])
+    has_new_kv = not {"kv", "block_size"}.isdisjoint(ON_GPUS[name])
     if fitted == GPU_CONTEXT and not has_new_kv and model.plan.former_drafter is None:
-        assert (model.lane().name, model.former_names()) == (NAMES[name], [])
+        assert model.lane().name == NAMES[name]
     else:
         assert model.lane().name != NAMES[name]
         assert NAMES[name] in model.former_names()
 
 
-def test_policy_that_was_set_between_two_upgrades_comes_first():
-    before, after = (launched_today("llama-split", version, 50_000) for version in ("0.32.0", "0.35.0"))
-    assert after.former_names() == [before.lane().name, NAMES["llama-split"]]
+@pytest.mark.parametrize("name", ["llama-split", "hybrid-split"])
+def test_policy_that_was_set_between_two_upgrades_comes_first(name):
+    oldest, before, after = (
+        launched_today(name, version, 50_000) for version in ("0.32.0", "0.35.0", "0.36.0")
+    )
+    stored = [before.lane().name, oldest.lane().name, NAMES[name]]
+    assert [each for each in after.former_names() if each in stored] == stored
+
+
+@pytest.mark.parametrize("name", ["llama", "llama-split", "short-drafter"])
+@pytest.mark.parametrize(("before", "after"), [(66_000, 65_000), (65_000, 66_000), (130_000, GPU_CONTEXT)])
+def test_policy_follows_when_the_new_vllm_leaves_room_for_another_context(name, before, after):
+    former = launched_today(name, "0.35.0", before).lane().name
+    assert former in launched_today(name, "0.36.0", after).former_names()
+
+
+@pytest.mark.parametrize("name", ["llama", "llama-split"])
+def test_a_lane_serves_what_fits_under_a_name_that_a_restart_keeps(name):
+    lanes = [launched_today(name, "0.36.0", fitted).lane() for fitted in (130_000, 129_488, 65_536)]
+    assert [lane.context_length for lane in lanes] == [130_000, 129_488, 65_536]
+    assert len({(lane.name, lane.kv) for lane in lanes}) == 1
+
+
+def test_a_lane_offers_the_context_that_all_its_workers_have(api_layer):
+    def context():
+        return [
+            each["max_model_len"] for each in json.loads(http("GET", f"{front.url}/v1/models")[2])["data"]
+        ]
+
+    def start(length):
+        command = (sys.executable, "-c", _ON_A_SMALL_CARD, "worker", SMALL_MODEL, "--engine", "sim")
+        flags = ("--served-model-name", "m", "--max-model-len", length)
+        return cluster.enter_context(Process(*command, *flags, env=cluster.env))
+
+    tokens = itertools.count(100)
+
+    def both_have_answered():
+        answer(front, COMPLETIONS, model="m", prompt=[next(tokens)] * 6990, max_tokens=1)
+        return all(worker["generated_tokens"] for worker in front.workers())
+
+    with Cluster() as cluster:
+        front = cluster.frontend("--api-layer", api_layer)
+        smaller, _ = start(7000), start(7500)
+        cluster.wait_for_workers(front, 2)
+        assert (len(front.lanes()), context()) == (1, [7000])
+        wait_for(both_have_answered, "both workers to answer")
+
+        assert smaller.stop() == 0
+        wait_for(lambda: context() == [7500], "the longer context")
+        wait_for(
+            lambda: post(front, COMPLETIONS, model="m", prompt=[100] * 7490, max_tokens=1)[0] == 200,
+            "its use",
+        )
+        open_ended = answer(front, CHAT, model="m", messages=user("word " * 7400), ignore_eos=True)
+        assert open_ended["usage"]["total_tokens"] == 7500
 
 
 def test_a_named_canary_does_not_take_the_policy_of_the_lane_beside_it():

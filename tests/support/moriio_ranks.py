@@ -1,5 +1,6 @@
 """vLLM's real worker-side MoRI-IO connector, as Model Runner V2 drives it, over a scripted transport."""
 
+import inspect
 import mmap
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -97,7 +98,11 @@ def start_rank(config, kv_cache_config):
             pages = mmap.mmap(-1, blocks * size * 4)
             caches[layer] = torch.frombuffer(pages, dtype=torch.bfloat16).view(blocks, 1, size, 2)
     connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, kv_cache_config)
+    offered = {"kv_cache_config": kv_cache_config, "kv_caches_dict": caches, "output_copy_stream": None}
+    taken = inspect.signature(kv_connector.ActiveKVConnector).parameters
     with patch.object(kv_connector, "get_kv_transfer_group", return_value=connector):
-        rank = kv_connector.ActiveKVConnector(config, caches)
-    rank._polls = False  # In 0.35 the results would reach the same output by way of another thread.
+        rank = kv_connector.ActiveKVConnector(
+            config, **{name: offered[name] for name in offered.keys() & taken}
+        )
+    rank._polls = False  # The results would reach the same output by way of another thread.
     return rank

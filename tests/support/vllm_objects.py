@@ -18,11 +18,12 @@ def kv_cache_config(blocks, block_size, window=None, recurrent=False):
     if recurrent:
         groups.append(_group("layers.2.recurrent", state))
     config = kv.KVCacheConfig(blocks, [], groups)
-    config.hash_block_size = block_size
+    config.hash_block_size, config.global_kv_cache_groups = block_size, tuple(groups)
     return config
 
 
 def _group(layer, shape, **policy):
+    from vllm.model_executor.layers.mamba import mamba_utils
     from vllm.v1 import kv_cache_interface as kv
     from vllm.v1.core import single_type_kv_cache_manager as managers
 
@@ -31,6 +32,8 @@ def _group(layer, shape, **policy):
         return kv.KVCacheGroupSpec([layer], getattr(kv, f"{kind}Spec")(**shape, **policy))
     manager = getattr(managers, f"{kind}Manager")
     spec = kv.MambaSpec(**shape) if kind == "Mamba" else kv.AttentionSpec(**shape)
+    if kind == "Mamba" and hasattr(mamba_utils, "create_conv_temporal_state_spec"):  # From 0.36
+        spec = mamba_utils.create_conv_temporal_state_spec(spec, {"x": 4, "b": 4, "c": 4}, dim_first=True)
     config = kv.KVCacheLayerConfig(kv.ManagerConfig(manager, manager.Params(**policy)), spec)
     return kv.KVCacheGroup.from_layers({layer: config})
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from tests.support import warm
 
@@ -25,6 +25,7 @@ def _answer(launches: dict[str, list[str]], flags: list[list[str]], answer: str)
 
     from vllm import envs
     from vllm.config import SpeculativeConfig
+    from vllm.config.speculative import SpeculativeMethod
     from vllm.engine.arg_utils import AsyncEngineArgs
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -47,6 +48,7 @@ def _answer(launches: dict[str, list[str]], flags: list[list[str]], answer: str)
         "launches": {name: verdict(argv) for name, argv in launches.items()},
         "unparsed": [word for argv in flags for word in parser.parse_known_args(argv)[1]],
         "keys": [field.name for field in fields(SpeculativeConfig) if field.init],
+        "methods": get_args(SpeculativeMethod),
         "variables": list(envs.environment_variables),
     }
     Path(answer).write_text(json.dumps(result))

@@ -107,11 +107,6 @@ class Lane(Message):
         return next((adapter for adapter in self.adapters if adapter.name == model_name), None)
 
     @property
-    def needs_prefill(self) -> bool:
-        """It cannot serve without a prefill worker."""
-        return self.kv is not None and not self.kv.connector.allows_local_prefill
-
-    @property
     def address(self) -> str:
         """The model name under which the pipeline knows this lane."""
         return f"{self.model}@{self.name}"

@@ -76,11 +76,6 @@ class EngineInfo:
     def drafter_limits_context(self) -> bool:
         return self.context_length < (self.target_context_length or 0)
 
-    @property
-    def can_prefill(self) -> bool:
-        """For a decode worker: can it take a prompt that no prefill worker has seen?"""
-        return self.kv is None or self.kv.connector.allows_local_prefill
-
 
 @dataclass(frozen=True)
 class ImagePrompt:

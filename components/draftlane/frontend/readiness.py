@@ -2,7 +2,6 @@
 
 import math
 
-from draftlane.cluster.messages import Lane
 from draftlane.cluster.registry import SILENCE_SECONDS
 from draftlane.frontend.registry import LaneRegistry
 
@@ -22,7 +21,8 @@ class Readiness:
             self._disconnected_at = now
         if not self._registry.reachable or self._caught_up_at <= now:
             return
-        if any(self._is_pending(lane) for lane in self._registry.reporting_lanes()):
+        # The API layer takes lanes up one by one, and must not get the traffic for the rest too early.
+        if any(lane.address not in self._registry.reachable for lane in self._registry.reporting_lanes()):
             self._caught_up_at = min(self._caught_up_at, now + CATCH_UP_SECONDS)
         else:
             self._caught_up_at = now
@@ -34,12 +34,4 @@ class Readiness:
         if not bus_connected or now < self._disconnected_at + SILENCE_SECONDS:
             return bool(self._registry.reachable)
         reporting = self._registry.reporting_lanes()
-        return any(lane.address in self._registry.reachable and self._is_whole(lane) for lane in reporting)
-
-    def _is_pending(self, lane: Lane) -> bool:
-        """The API layer takes lanes up one by one, and must not get the traffic for the rest too early."""
-        return lane.address not in self._registry.reachable and self._is_whole(lane)
-
-    def _is_whole(self, lane: Lane) -> bool:
-        """It has a live prefill worker, or needs none."""
-        return not lane.needs_prefill or any(each.serves(lane) for each in self._registry.prefill_reports())
+        return any(lane.address in self._registry.reachable for lane in reporting)

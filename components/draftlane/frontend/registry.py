@@ -1,6 +1,7 @@
 """The lanes and workers that a frontend knows of. Pure: the caller supplies the clock."""
 
 from collections.abc import Callable, Sequence, Set
+from operator import attrgetter
 
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
 from draftlane.cluster.registry import WorkerRegistry, by_lane
@@ -26,8 +27,8 @@ class LaneRegistry:
         self._workers.on_report(report, self._clock())
         lane = report.lane
         known = self._lanes.get(lane.address, lane)
-        if (known.aliases, known.images) != (lane.aliases, lane.images):
-            lane = _with_all_offers(lane, self.reports()[lane.address])
+        if _offer(known) != _offer(lane):
+            lane = _with_all_offers(lane, self.reports().get(lane.address, ()))
         self._lanes[lane.address] = lane
         self._models_seen.update(lane.model_names)
 
@@ -87,12 +88,18 @@ class LaneRegistry:
         raise ApiError(404, message, "model", "model_not_found")
 
     def is_returning(self, model: str) -> bool:
-        """It has a worker that is alive and could serve alone, as while that registers again."""
-        return any(model in lane.model_names and not lane.needs_prefill for lane in self.reporting_lanes())
+        """It has a worker that is alive, as while that registers again."""
+        return any(model in lane.model_names for lane in self.reporting_lanes())
+
+
+_offer = attrgetter("aliases", "images", "context_length")
 
 
 def _with_all_offers(lane: Lane, workers: Sequence[WorkerReport]) -> Lane:
-    """A lane's name does not cover these. Any worker can answer to an alias, and images go by their taint."""
+    """A lane's name does not cover these. Any worker can answer to an alias, and images go by their taint.
+
+    Each worker serves the context that fits its GPU, and a request may go to any of them.
+    """
     lanes = [
         worker.lane for worker in sorted(workers, key=lambda worker: worker.worker) if not worker.leaving
     ]
@@ -100,4 +107,5 @@ def _with_all_offers(lane: Lane, workers: Sequence[WorkerReport]) -> Lane:
     images = max(
         (each.images for each in lanes if each.images), key=lambda images: images.limit, default=None
     )
-    return lane.model_copy(update={"aliases": aliases, "images": images})
+    context_length = min((each.context_length for each in lanes), default=lane.context_length)
+    return lane.model_copy(update={"aliases": aliases, "images": images, "context_length": context_length})

@@ -46,11 +46,11 @@ class EngineConfig:
     connector: Connector | None = None
     """The one that `--connector` named."""
 
-    def served_context(self, fitted: int) -> int:
-        """The context to serve, given the engine's own.
+    def nominal_context(self, fitted: int) -> int:
+        """The length that stands for a served context in a lane's name, and in the pairing of two workers.
 
-        What fits varies a little with each start, and the length is part of a lane's name. So a context that
-        was shortened is rounded down to a power of two.
+        What fits varies a little with each start, so a context that was shortened counts as the power of two
+        below it.
         """
         if self.full_context is None or fitted >= self.full_context:
             return fitted

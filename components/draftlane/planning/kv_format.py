@@ -20,11 +20,6 @@ class Connector(StrEnum):
     NIXL = "NixlConnector"
     MORIIO = "MoRIIOConnector"
 
-    @property
-    def allows_local_prefill(self) -> bool:
-        """In vLLM 0.32 a MoRI-IO reader takes every prompt for transferred, even one that nobody sent."""
-        return self is not Connector.MORIIO
-
 
 @dataclass(frozen=True)
 class KvFormat:

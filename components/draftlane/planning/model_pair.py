@@ -15,7 +15,7 @@ class ModelPair:
     _: KW_ONLY
     speculation: Speculation | None = None
     drafter: Checkpoint | None = None
-    """None for lookup drafters, and for those that ship inside the target."""
+    """None for lookup drafters, those that ship inside the target, and methods that are not checked."""
 
     @property
     def served(self) -> Checkpoint:
@@ -37,7 +37,7 @@ class ModelPair:
     @property
     def draft_source(self) -> Checkpoint | None:
         """The checkpoint that the drafter's weights come from, which may be the target's."""
-        if self.method is None or not self.method.has_weights:
+        if self.method is None or not (self.method.has_weights and self.method.is_checked):
             return None
         return self.drafter or self.target
 

@@ -17,6 +17,20 @@ class Method(StrEnum):
     DSPARK = "dspark"
     DRAFT = "draft"
 
+    @classmethod
+    def named(cls, name: str) -> "Method":
+        """One of the above, or else a method that only the engine knows, which is taken for a model."""
+        if name in list(cls):
+            return cls(name)
+        other = str.__new__(cls, name)
+        other._name_ = other._value_ = name
+        return other
+
+    @property
+    def is_checked(self) -> bool:
+        """Draftlane knows what its checkpoints must hold."""
+        return self in list(Method)
+
     @property
     def has_weights(self) -> bool:
         """It is a model, in a checkpoint of its own or the target's. The others copy text already seen."""
@@ -45,7 +59,7 @@ class Method(StrEnum):
     @property
     def drafts_to_the_ceiling(self) -> bool:
         """On GPUs these always draft `max_depth` tokens, so a ceiling that is never used still costs time."""
-        return self.drafts_blocks or self is Method.DRAFT
+        return self.has_weights and self not in (Method.MTP, Method.EAGLE3)
 
 
 @dataclass(frozen=True)

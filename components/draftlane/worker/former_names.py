@@ -4,29 +4,44 @@ from dataclasses import replace
 
 from draftlane.cluster.lane_identity import LaneIdentity
 from draftlane.engines.base import EngineInfo
+from draftlane.engines.vllm.capabilities import RELEASES, Build
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
 
-_FORMER_ENGINE = "vllm 0.32.0"
-"""What the first release installed."""
-
 
 def former_names(identity: LaneIdentity, plan: EngineConfig, engine: EngineInfo) -> list[str]:
-    """Its names in this release on the former vLLM, then those in the first release."""
-    block_sizes = (engine.block_size, *engine.former_block_sizes)
-    recent = [_on_former_engine(identity, size) for size in block_sizes]
-    released = [_with_former_defaults(each, plan, engine) for each in recent]
-    names = dict.fromkeys(each.name for each in (*recent, *released))
+    """Its names on this vLLM and each earlier one, then those with the first release's defaults."""
+    present = RELEASES.index(Build(engine.version, is_for_cpu=False).capabilities)
+    earlier = [
+        _on_engine(identity, f"vllm {release.version}.0", block_size)
+        for release in reversed(RELEASES[: present + 1])
+        for block_size in (engine.block_size, *engine.former_block_sizes)
+    ]
+    refitted = [
+        _with_context(each, length, plan.drafter_context)
+        for length in _neighbouring_contexts(plan, engine)
+        for each in earlier
+    ]
+    released = [_with_former_defaults(each, plan, engine) for each in earlier]
+    names = dict.fromkeys(each.name for each in (*earlier, *refitted, *released))
     return [name for name in names if name != identity.name]
 
 
-def _on_former_engine(identity: LaneIdentity, block_size: int) -> LaneIdentity:
+def _on_engine(identity: LaneIdentity, engine: str, block_size: int) -> LaneIdentity:
     """Only a split lane's name has the version in it, because KV cannot pass between two."""
     kv = identity.kv
     if kv is not None and kv.engine.startswith("vllm "):
-        kv = replace(kv, engine=_FORMER_ENGINE, block_size=block_size)
+        kv = replace(kv, engine=engine, block_size=block_size)
     return replace(identity, block_size=block_size, kv=kv)
+
+
+def _neighbouring_contexts(plan: EngineConfig, engine: EngineInfo) -> list[int]:
+    """Another vLLM leaves a little more or less memory for KV, which can move a fitted context's name."""
+    if plan.full_context is None:
+        return []
+    nominal = plan.nominal_context(engine.target_context_length or engine.context_length)
+    return [plan.nominal_context(nominal - 1), min(2 * nominal, plan.full_context)]
 
 
 def _with_former_defaults(identity: LaneIdentity, plan: EngineConfig, engine: EngineInfo) -> LaneIdentity:

@@ -85,7 +85,7 @@ class LaneWorker(Worker):
                 for namespace, name in self._names().items():
                     joining = join_namespace(session, namespace, name, model, generate)
                     self._memberships.append(await stack.enter_async_context(joining))
-                if model.plan.role is Role.DECODE and model.engine.can_prefill:
+                if model.plan.role is Role.DECODE:
                     joining = join_as_standby(session, lane, model, self._handler.in_flight)
                     self._memberships.append(await stack.enter_async_context(joining))
                 log.info("Worker %s serves %s in lane %s", self.id, lane.model, lane.name)

@@ -44,9 +44,6 @@ def check_against_peers(model: ModelRegistration, peers: Sequence[WorkerReport])
     """Raises if this worker cannot stand in for its peers, and warns if it merely differs from them."""
     lane = model.lane()
     conflicts = differences(model.identity.describe(), [peer.identity for peer in peers])
-    if lane.needs_prefill:  # It could do nothing with a prompt that its peers' prefill workers had taken.
-        digests = [{"drafter files": peer.lane.kv.drafter_digest or ""} for peer in peers if peer.lane.kv]
-        conflicts += differences({"drafter files": model.drafter_digest or ""}, digests)
     if conflicts:
         raise DraftlaneError(
             f"This worker cannot stand in for those that run in lane {lane.name} ({'; '.join(conflicts)}). "

@@ -44,14 +44,12 @@ class ModelRegistration:
         refuses = set(self.engine.refuses)
         if self.plan.tool_call_parser is None and not speaks_harmony(self.engine.tokenizer_folder):
             refuses.add("tools")
-        if not self.engine.can_prefill:
-            refuses.add("n")
         return Lane(
             model=self.config.served_name,
             name=self.config.lane or identity.name,
             method=identity.method,
             drafter=identity.drafter,
-            context_length=identity.context_length,
+            context_length=self.engine.context_length,
             refuses=frozenset(refuses),
             undrafted=self.engine.undrafted,
             uses_prediction=self.engine.uses_prediction,
@@ -88,6 +86,7 @@ class ModelRegistration:
     def identity(self) -> LaneIdentity:
         plan, engine = self.plan, self.engine
         speculation, template = plan.speculation, self.config.chat_template
+        target_context = engine.target_context_length or engine.context_length
         return LaneIdentity(
             method=speculation.method.value if speculation else None,
             model=plan.model,
@@ -95,7 +94,7 @@ class ModelRegistration:
             drafter=speculation.drafter if speculation else None,
             drafter_revision=speculation.options.get("revision") if speculation else None,
             block_size=engine.block_size,
-            context_length=engine.context_length,
+            context_length=min(engine.context_length, plan.nominal_context(target_context)),
             tool_call_parser=plan.tool_call_parser,
             reasoning_parser=plan.reasoning_parser,
             chat_template=template.read_text("utf-8") if template else None,

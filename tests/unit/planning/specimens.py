@@ -3,9 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from draftlane.engines.vllm.capabilities import V0_32
 from draftlane.engines.vllm.context import CheckContext, Software
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.engines.vllm.resolve import resolve
@@ -154,6 +156,8 @@ def chosen(
                 return drafter
         raise DraftlaneError(f"{name} cannot be fetched")
 
+    if on.hardware is Hardware.CPU:
+        software = replace(software, vllm=V0_32)
     plain = CheckContext(target, on, VllmFlags.parse(flags.split()), env, software)
     return Choice(*resolve(requested, plain, read))
 

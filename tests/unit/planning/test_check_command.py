@@ -67,7 +67,6 @@ def test_it_is_quick_and_imports_no_engine(root):
     assert result["speculative_config"] == {
         "method": "dflash",
         "model": folders[1],
-        "attention_backend": "TRITON_ATTN",
         "num_speculative_tokens": 15,
     }
 

@@ -64,16 +64,15 @@ def test_auto_takes_the_recipe_with_the_best_worst_case():
     assert to_vllm_config(choice.context.speculation) == {
         "method": "dspark",
         "model": DSPARK.name,
-        "attention_backend": "TRITON_ATTN",
         "num_speculative_tokens": 7,
     }
     assert "1.15-1.63x" in choice.why
 
 
 def test_auto_passes_over_a_recipe_that_fails_its_checks_and_says_why():
-    choice = chosen(QWEN, SpeculativeArgs(), [DSPARK, DFLASH], env={"VLLM_USE_V2_MODEL_RUNNER": "0"})
+    choice = chosen(QWEN, SpeculativeArgs(), [edited(DSPARK, mask_token_id=None), DFLASH])
     assert (choice.context.method, choice.context.speculation.max_depth) == (Method.DFLASH, 11)
-    assert f"Passed over dspark:{DSPARK.name}: DSpark needs Model Runner V2" in choice.why
+    assert f"Passed over dspark:{DSPARK.name}: " in choice.why and "mask" in choice.why
 
 
 def test_auto_falls_back_when_no_drafter_can_be_fetched():
@@ -98,10 +97,18 @@ def test_a_new_recipe_remembers_what_auto_chose_before_it():
 
 @pytest.mark.parametrize("drafter", [eagle3(), dflash(), dspark(), speculator("eagle3")])
 @pytest.mark.parametrize("on", [MI300X, MI355X])
-def test_on_rocm_no_drafter_gets_the_attention_backend_that_is_warned_of(drafter, on):
+def test_on_rocm_a_drafter_keeps_vllms_attention_backend_so_the_target_keeps_its_kernel(drafter, on):
     context = chosen(model(), SpeculativeArgs("auto", drafter.name), [drafter], on=on).context
-    assert context.options["attention_backend"] == "TRITON_ATTN"
-    assert [finding for finding in check(context) if finding.field == "attention_backend"] == []
+    assert "attention_backend" not in context.options and "attention-backend" not in context.flags
+    (finding,) = check(context)
+    assert (finding.severity, finding.field) == ("note", "attention_backend") and "selftest" in finding.fix
+
+
+@pytest.mark.parametrize(("flags", "notes"), [("", 1), ("--attention-backend TRITON_ATTN", 0)])
+def test_on_rocm_another_backend_for_the_drafter_alone_has_its_price_noted(flags, notes):
+    asked = SpeculativeArgs("auto", DFLASH.name, options={"attention_backend": "TRITON_ATTN"})
+    findings = check(chosen(model(), asked, [DFLASH], flags, MI300X).context)
+    assert ["loses its native kernel" in finding.problem for finding in findings] == [True] * notes
 
 
 @pytest.mark.parametrize(
@@ -125,11 +132,11 @@ def test_a_gpus_context_is_fitted_unless_it_surely_fits_or_was_chosen(on, flags,
 
 
 @pytest.mark.parametrize(
-    ("full", "fitted", "served"),
+    ("full", "fitted", "nominal"),
     [(40_960, 40_960, 40_960), (40_960, 40_944, 32_768), (131_072, 65_536, 65_536), (None, 5000, 5000)],
 )
-def test_a_shortened_context_is_rounded_so_that_restarts_keep_the_lane(full, fitted, served):
-    assert EngineConfig("m", Hardware.CUDA, None, "", full_context=full).served_context(fitted) == served
+def test_a_shortened_context_is_rounded_in_the_lanes_name(full, fitted, nominal):
+    assert EngineConfig("m", Hardware.CUDA, None, "", full_context=full).nominal_context(fitted) == nominal
 
 
 def test_auto_never_takes_a_recipe_that_was_slower_than_no_drafter():

@@ -31,7 +31,7 @@ def files(tmp_path_factory):
     return write_files(folder, write(folder / "target", model()))
 
 
-@pytest.fixture(autouse=True, params=[release.version for release in capabilities.RELEASES])
+@pytest.fixture(autouse=True, params=[release.version for release in capabilities.RELEASES[1:]])
 def version(request, monkeypatch):
     monkeypatch.setenv(capabilities.VERSION_VARIABLE, request.param)
     monkeypatch.delenv("DYN_HTTP_PORT", raising=False)
@@ -90,9 +90,11 @@ def test_a_refusal_is_the_same_everywhere_and_names_the_flag_and_the_fix(flags, 
 
 
 def test_a_flag_of_one_release_is_refused_for_the_other(files, version):
-    of_this, of_other = ["--mamba-cache-mode", "align"], ["--disable-log-requests"]
+    of_this, of_other = ["--disable-log-requests"], ["--mamba-cache-mode", "align"]
     if version == "0.35":
-        of_this, of_other = of_other, of_this
+        of_other = ["--enable-prefill-hold"]
+    else:
+        of_this = ["--enable-prefill-hold"]
     assert planned("serve", [files["MODEL"], *of_this]).engine_flags[-1] == of_this[-1]
     with pytest.raises(DraftlaneError, match=f"{of_other[0]}: .* vLLM {version} .* drop it"):
         planned("serve", [files["MODEL"], *of_other])

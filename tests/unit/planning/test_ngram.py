@@ -187,11 +187,10 @@ def test_a_prefill_worker_drops_the_ngram_part(plan):
     ("line", "field"),
     [
         ("--speculate dspark:{markov} --max-num-batched-tokens 15", "--max-num-batched-tokens"),
-        ("-sc.model {small} -sc.use_heterogeneous_vocab true --max-depth 128", "num_speculative_tokens"),
+        ("--speculate draft:{small} --hardware cpu --max-depth 128", "num_speculative_tokens"),
     ],
 )
-def test_limits_on_verified_tokens_count_the_longer_drafts(plan, monkeypatch, line, field):
-    monkeypatch.setenv("DRAFTLANE_VLLM_VERSION", "0.32")  # Later releases have neither limit.
+def test_limits_on_verified_tokens_count_the_longer_drafts(plan, line, field):
     plan(f"{{target}} {line}")
     with pytest.raises(DraftlaneError, match=f"^{field}"):
         plan(f"{{target}} {line} --mix-ngram")

@@ -1,11 +1,11 @@
 """Each case is a launch, and exactly the errors and warnings that it must draw."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import V0_35
+from draftlane.engines.vllm.capabilities import V0_32, V0_35
 from draftlane.engines.vllm.checks import RULES, check
 from draftlane.engines.vllm.context import CheckContext, Software
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
@@ -45,6 +45,8 @@ INSTALLED = Software(
     without_aux_layers=frozenset({"GPT2LMHeadModel"}),
 )
 ON_0_35 = Software(vllm=V0_35)
+NIGHTLY = Software(unknown_version="0.36.1rc1.dev7")
+DSPINE = dflash(architectures=["DSpineDraftModel"])
 SMALL_GPU = Devices(Hardware.CUDA, 2, 12 * GIB)
 V41 = {"model_type": "deepseek_v41", "dspark_block_size": 5, "index_topk": 512}
 WITH_DSPARK = {"mtp.0.markov_head.weight": tensor(8, 8)}
@@ -64,7 +66,7 @@ class Case:
 
     def build(self) -> CheckContext:
         drafters = [self.drafter] if self.drafter else []
-        method = self.method if self.method in ("off", "auto") else Method(self.method)
+        method = self.method if self.method in ("off", "auto") else Method.named(self.method)
         requested = SpeculativeArgs(
             method, self.drafter and self.drafter.name, self.depth, options=self.options
         )
@@ -79,7 +81,14 @@ CLEAN = {
     "plain": Case("off"),
     "ngram": Case("ngram"),
     "suffix": Case("suffix"),
-    "suffix, which 0.35 has built in": Case("suffix", software=Software(vllm=V0_35, has_suffix=False)),
+    "suffix, which a GPU's vLLM has built in": Case("suffix", software=Software(has_suffix=False)),
+    "NIXL with a hybrid's default layout": Case(
+        "off", target=hybrid(), flags=NIXL, env={"VLLM_SSM_CONV_STATE_LAYOUT": "SD"}
+    ),
+    "a drafter's temperature": Case(
+        "eagle3", eagle3(), options={"draft_temperature_scale": 0.5, "draft_sample_method": "probabilistic"}
+    ),
+    "DSpine": Case("dflash", DSPINE),
     "NIXL with a hybrid": Case("off", target=hybrid(), flags=f"{NIXL} {UNCACHED}"),
     "MoRI-IO with a hybrid's MTP on 0.35": Case(
         "mtp", target=hybrid(), flags=f"{MORIIO_READ} {UNCACHED}", on=MI300X, software=ON_0_35
@@ -109,7 +118,7 @@ CLEAN = {
     "speculators eagle3": Case("eagle3", speculator("eagle3"), software=INSTALLED),
     "speculators dflash": Case("dflash", speculator("dflash")),
     "speculators dspark": Case("dspark", speculator("dspark")),
-    "speculators peagle": Case("eagle3", speculator("peagle")),
+    "speculators peagle": Case("eagle3", speculator("peagle"), on=CPU),
     "assistant narrower than its backbone": Case("mtp", assistant()),
     "named MTP layers": Case("mtp", target=hybrid(), flags=UNCACHED),
     "numbered MTP layers": Case("mtp", target=deepseek()),
@@ -120,7 +129,7 @@ CLEAN = {
         "mtp", target=edited(quark(), {"mtp.layers.0.mlp.up_proj.weight_scale": tensor(8)}), flags=UNCACHED
     ),
     "unlike vocabularies, allowed": Case(
-        "draft", small_model(vocab_size=152_064), options={"use_heterogeneous_vocab": True}
+        "draft", small_model(vocab_size=152_064), options={"use_heterogeneous_vocab": True}, on=CPU
     ),
     "KV heads copied over more GPUs": Case("off", target=model(num_key_value_heads=2), flags="-tp 8"),
     "another name of the same format": Case(
@@ -183,7 +192,7 @@ FAULTY = {
     "no mask": (Case("dspark", dspark(mask_token_id=None)), "error mask_token_id"),
     "mask outside the vocabulary": (Case("dspark", dspark(mask_token_id=151_936)), "error mask_token_id"),
     "draft vocabulary": (
-        Case("draft", small_model(), model(vocab_size=152_064)),
+        Case("draft", small_model(), model(vocab_size=152_064), on=CPU),
         "error vocab_size",
         "151,936",
         "152,064",
@@ -230,7 +239,11 @@ FAULTY = {
         "Eagle3PEagleDraftModel",
     ),
     "a speculator that only a later vLLM has": (
-        Case("dflash", speculator("dspine", aux_hidden_state_layer_ids=AUX_LAYERS), software=INSTALLED),
+        Case(
+            "dflash",
+            speculator("dspine", aux_hidden_state_layer_ids=AUX_LAYERS),
+            software=Software(vllm=V0_32),
+        ),
         "error speculators_model_type",
     ),
     "Domino": (Case("dflash", dflash(architectures=["DominoDraftModel"])), "error architectures", "Domino"),
@@ -291,7 +304,7 @@ FAULTY = {
         "error --max-num-batched-tokens",
     ),
     "a full batch does not fit": (
-        Case("dflash", dflash(), flags="--max-num-batched-tokens 2048 --max-num-seqs 256"),
+        Case("dflash", dflash(), flags="--max-num-batched-tokens 1024 --max-num-seqs 256"),
         "warning --max-num-batched-tokens",
     ),
     "context past the target's": (
@@ -306,7 +319,7 @@ FAULTY = {
         "8,192",
     ),
     "short EAGLE-3 on V1": (
-        Case("eagle3", eagle3(max_position_embeddings=2048), env=V1),
+        Case("eagle3", eagle3(max_position_embeddings=2048), on=CPU),
         "warning max_position_embeddings",
     ),
     "overrides that MTP does not inherit": (
@@ -341,21 +354,24 @@ FAULTY = {
         "error --speculate",
         "Runner V2",
     ),
-    "DSpark with V2 turned off": (Case("dspark", dspark(), env=V1), "error VLLM_USE_V2_MODEL_RUNNER"),
-    "mixed attention with V2 turned off": (
-        Case("dflash", dflash(layer_types=["sliding_attention", "full_attention"]), env=V1),
+    "DSpark with V2 turned off": (
+        Case("dspark", dspark(num_hidden_layers=1), env=V1, on=CPU),
         "error VLLM_USE_V2_MODEL_RUNNER",
     ),
-    "suffix with V2 turned on": (Case("suffix", env=V2), "error VLLM_USE_V2_MODEL_RUNNER"),
+    "mixed attention with V2 turned off": (
+        Case(
+            "dflash",
+            dflash(layer_types=["sliding_attention", "full_attention"], num_hidden_layers=1),
+            env=V1,
+            on=CPU,
+        ),
+        "error VLLM_USE_V2_MODEL_RUNNER",
+    ),
+    "suffix with V2 turned on": (Case("suffix", env=V2, on=CPU), "error VLLM_USE_V2_MODEL_RUNNER"),
     "suffix not installed": (
-        Case("suffix", software=Software(has_suffix=False)),
+        Case("suffix", software=Software(has_suffix=False), on=CPU),
         "error --speculate",
         "`suffix`",
-    ),
-    "the draft attention that collapses on ROCm": (
-        Case("dflash", dflash(), options={"attention_backend": "ROCM_ATTN"}, on=MI300X),
-        "warning attention_backend",
-        "TRITON",
     ),
     "deep block drafter on a CPU": (Case("dflash", dflash(), on=CPU), "warning num_hidden_layers"),
     "unknown architecture": (
@@ -372,7 +388,7 @@ FAULTY = {
         "error --speculate",
     ),
     "a path that overrules the method": (
-        Case("draft", model("/runs/eagle3/small")),
+        Case("draft", replace(small_model(), name="/runs/eagle3/small"), on=CPU),
         "error model",
         "'eagle3'",
     ),
@@ -381,7 +397,7 @@ FAULTY = {
         "error architectures",
     ),
     "lookup on a hybrid": (Case("ngram", target=hybrid()), "warning --speculate", "draftlane verify"),
-    "cache loss on a hybrid": (Case("mtp", target=hybrid()), "warning prefix cache"),
+    "cache loss on a hybrid": (Case("mtp", target=hybrid(), on=CPU), "warning prefix cache"),
     "unknown vLLM": (Case("off", software=Software(unknown_version="0.99.0")), "warning vLLM", "0.99.0"),
     "misspelt flag": (
         Case("off", flags="--max-modle-len 8", software=INSTALLED),
@@ -396,10 +412,10 @@ FAULTY = {
     ),
     "a missing plugin": (Case("off", flags="--tool-parser-plugin no.py"), "error --tool-parser-plugin"),
     "logits processors on V1": (
-        Case("ngram", flags="--logits-processors a:B", env=V1),
+        Case("ngram", flags="--logits-processors a:B", on=CPU),
         "error --logits-processors",
     ),
-    "stages on V1": (Case("ngram", flags="-pp 2", env=V1), "error --pipeline-parallel-size"),
+    "stages on V1": (Case("ngram", flags="-pp 2", on=CPU), "error --pipeline-parallel-size"),
     "nodes without devices": (Case("off", flags="--nnodes 2"), "error --nnodes"),
     "a node too many": (Case("off", flags="-tp 2 --nnodes 2 --node-rank 2"), "error --node-rank"),
     "adapters that would share a suffix tree": (
@@ -424,7 +440,7 @@ FAULTY = {
         "warning rejection_sample_method",
     ),
     "remote code": (Case("off", target=model("moonshotai/Kimi-K2.5")), "warning --trust-remote-code"),
-    "async lookup": (Case("ngram", flags="--async-scheduling"), "error --async-scheduling"),
+    "async lookup": (Case("ngram", flags="--async-scheduling", on=CPU), "error --async-scheduling"),
     "adaptive with LoRA": (
         Case("dspark", dspark(), options=ADAPTIVE, flags="--enable-lora"),
         "error enable_adaptive_verification",
@@ -448,12 +464,29 @@ FAULTY = {
         Case("eagle3", eagle3(), options={"disable_padded_drafter_batch": True}, software=ON_0_35),
         "error disable_padded_drafter_batch",
         "vLLM 0.35 has no such key",
-        "DRAFTLANE_VLLM_VERSION=0.32",
     ),
-    "a key that 0.35 added": (
-        Case("eagle3", eagle3(), options={"draft_lm_head_quantization": "fp8"}),
-        "error draft_lm_head_quantization",
-        "DRAFTLANE_VLLM_VERSION=0.35",
+    "a key that 0.36 added": (
+        Case("eagle3", eagle3(), options={"draft_temperature_scale": 0}, software=ON_0_35),
+        "error draft_temperature_scale",
+        "DRAFTLANE_VLLM_VERSION=0.36",
+    ),
+    "a temperature for greedy drafts": (
+        Case("eagle3", eagle3(), options={"draft_temperature_scale": 0.5}),
+        "error draft_temperature_scale",
+        "probabilistic",
+    ),
+    "a key that a nightly may have": (Case("ngram", options={"turbo": 1}, software=NIGHTLY), "warning turbo"),
+    "a flag that a nightly may have": (Case("off", flags="--turbo 80", software=NIGHTLY), "warning --turbo"),
+    "a method that only vLLM knows": (Case("dfly"), "warning --speculate", "dfly"),
+    "a method that 0.36 added": (
+        Case("single_forward", software=ON_0_35),
+        "error --speculate",
+        "DRAFTLANE_VLLM_VERSION=0.36",
+    ),
+    "DSpine short of its block": (
+        Case("dflash", DSPINE, depth=3),
+        "error num_speculative_tokens",
+        "exactly 15",
     ),
     "parallel EAGLE-3 on 0.35": (
         Case("eagle3", eagle3(mask_token_id=1), options={"parallel_drafting": True}, software=ON_0_35),
@@ -466,7 +499,7 @@ FAULTY = {
         "--role prefill",
     ),
     "a state layout that NIXL cannot move": (
-        Case("off", target=hybrid(), flags=f"{NIXL} {UNCACHED}", env={"VLLM_SSM_CONV_STATE_LAYOUT": "SD"}),
+        Case("off", target=hybrid(), flags=NIXL, env={"VLLM_SSM_CONV_STATE_LAYOUT": "SD"}, software=ON_0_35),
         "error VLLM_SSM_CONV_STATE_LAYOUT",
     ),
     "DeepSeek-V4 with 16-bit KV on ROCm": (
@@ -478,9 +511,9 @@ FAULTY = {
         Case("off", flags=f"{MORIIO_READ} --attention-config.backend rocm_attn", on=MI300X),
         "error --attention-backend",
     ),
-    "MoRI-IO with a hybrid's MTP": (
-        Case("mtp", target=hybrid(), flags=f"{MORIIO_READ} {UNCACHED}", on=MI300X),
-        "error --speculate",
+    "MoRI-IO with chunked attention": (
+        Case("off", target=model(attention_chunk_size=8192), flags=MORIIO_READ, on=MI300X),
+        "error attention_chunk_size",
     ),
     "MoRI-IO writing a sliding window": (
         Case("ngram", target=model(sliding_window=1024), flags=MORIIO, on=MI300X),
@@ -493,7 +526,8 @@ NOTED = {
         edited(eagle3(eagle_aux_hidden_state_layer_ids=[2, 18]), {"fc.weight": tensor(4096, 2 * 4096)}),
         flags=UNCACHED,
     ),
-    "prefix cache": Case("eagle3", eagle3()),
+    "prefix cache": Case("eagle3", eagle3(), on=CPU),
+    "attention_backend": Case("dflash", dflash(), on=MI300X),
     "ngram": Case("ngram", flags="-dp 2"),
     "cache_salt": Case("suffix"),
     "kv_role": Case("draft", small_model(), flags=MORIIO_READ, on=MI300X),
@@ -548,5 +582,5 @@ def test_every_rule_has_a_case_that_trips_it():
 
 
 def test_a_flag_that_an_unknown_vllm_may_have_is_only_a_warning():
-    case = Case("off", flags="--turbo 80", software=Software(unknown_version="0.33.0"))
+    case = Case("off", flags="--turbo 80", software=Software(unknown_version="0.37.0"))
     assert list(objections(case)) == ["warning vLLM", "warning --turbo"]

@@ -93,8 +93,6 @@ MORIIO_LIMITS = {
     "--pipeline-parallel-size": {"flags": "-pp 2"},
     "--data-parallel-size": {"flags": "-dp 2 -tp 2"},
     "attention_chunk_size": {"target": CHUNKED},
-    "--speculate": {"target": hybrid(), "method": Method.MTP},
-    "layer_types": {"target": model(layer_types=12 * ["mamba", "sliding_attention", "full_attention"])},
 }
 
 
@@ -117,6 +115,7 @@ def test_check_refuses_each_limit_of_moriio_and_only_for_moriio(field, case):
         {"target": CHUNKED, "flags": "--disable-hybrid-kv-cache-manager"},
         {"target": CHUNKED, "method": Method.EAGLE3, "drafter": eagle3()},
         {"target": hybrid()},
+        {"target": hybrid(), "method": Method.MTP},
         {
             "target": model(layer_types=18 * ["mamba", "full_attention"]),
             "method": Method.DSPARK,

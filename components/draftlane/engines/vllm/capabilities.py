@@ -23,6 +23,8 @@ class Capabilities:
     """Major and minor."""
     hybrid_block_alignment: int
     """On a GPU, the block size of a model with linear attention is rounded up to a multiple of this."""
+    methods: frozenset[str]
+    """Its drafting methods that are not among Draftlane's own. They are passed on unchecked."""
     has_runner_v1: bool
     """Without it every engine runs Model Runner V2, and `VLLM_USE_V2_MODEL_RUNNER` does nothing."""
     lookups_on_device: bool
@@ -43,15 +45,16 @@ class Capabilities:
     """Beside a drafter that reads the target's states, each prefix-cache hit is one block shorter."""
     mixes_grammar_backends: bool
     """Each structured request gets the backend that it was validated for, and not the first request's."""
+    nixl_takes_any_state_layout: bool
+    """NIXL moves a recurrent state in the layout that the model has by default."""
     plans_graphs_by_depth: bool
     """Each depth's decode graphs are planned and looked up by their number of requests."""
-    moriio_is_mended: bool
-    """MoRI-IO recomputes a preempted request, and takes a hybrid model with any drafter and attention."""
 
 
 V0_32 = Capabilities(
     version="0.32",
     hybrid_block_alignment=16,
+    methods=frozenset({"custom_class", "eagle", "extract_hidden_states", "medusa", "mlp_speculator"}),
     has_runner_v1=True,
     lookups_on_device=False,
     fixed_width_methods=frozenset({"draft_model", "dflash", "dspark"}),
@@ -64,12 +67,13 @@ V0_32 = Capabilities(
     block_drafts_take_slots=True,
     drops_last_cached_block=True,
     mixes_grammar_backends=False,
+    nixl_takes_any_state_layout=False,
     plans_graphs_by_depth=False,
-    moriio_is_mended=False,
 )
 V0_35 = Capabilities(
     version="0.35",
     hybrid_block_alignment=64,
+    methods=frozenset({"dfly", "eagle", "extract_hidden_states"}),
     has_runner_v1=False,
     lookups_on_device=True,
     fixed_width_methods=frozenset({"dflash", "dspark"}),
@@ -105,17 +109,19 @@ V0_35 = Capabilities(
     block_drafts_take_slots=False,
     drops_last_cached_block=False,
     mixes_grammar_backends=True,
+    nixl_takes_any_state_layout=False,
     plans_graphs_by_depth=True,
-    moriio_is_mended=True,
 )
 V0_36 = replace(
     V0_35,
     version="0.36",
+    methods=V0_35.methods | {"double_forward", "single_forward"},
     speculative_keys=V0_35.speculative_keys | {"draft_temperature_scale", "prefill_skip_draft_verification"},
     drafter_classes=V0_35.drafter_classes | {"CohereDSparkModel"},
+    nixl_takes_any_state_layout=True,
 )
 RELEASES = (V0_32, V0_35, V0_36)
-"""Oldest first."""
+"""Oldest first. 0.32 is for CPUs only."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,8 @@ class Build:
 
     @property
     def is_known(self) -> bool:
-        return _minor(self.version) == _minor(self.capabilities.version)
+        """It is the very release that our tables were made from, and no patch release or nightly."""
+        return self.version.partition("+")[0] == f"{self.capabilities.version}.0"
 
 
 @cache
@@ -149,6 +156,19 @@ def installed() -> Capabilities:
     """For code that runs beside vLLM, in the worker or the engine core."""
     build = installed_build()
     return build.capabilities if build else RELEASES[-1]
+
+
+def may_take_more() -> bool:
+    """The installed vLLM may have methods, keys and values that no table here lists."""
+    build = installed_build()
+    return build is not None and not build.is_known
+
+
+def has_plugins() -> bool:
+    """Another package than vLLM extends it, and so may add a drafting method."""
+    return any(
+        not each.module.startswith("vllm.") for each in metadata.entry_points(group="vllm.general_plugins")
+    )
 
 
 def uses_runner_v2(vllm_config: Any) -> bool:
@@ -172,11 +192,20 @@ def build_for(hardware: Hardware) -> Build | None:
 
 def planned_for(hardware: Hardware) -> Capabilities:
     """The release that the operator selected, else the installed one, else the one that setup installs."""
-    if release := selected():
-        return release
-    if build := build_for(hardware):
-        return build.capabilities
-    return V0_32 if hardware is Hardware.CPU else RELEASES[-1]
+    release, build = selected(), build_for(hardware)
+    if release is None and build is None:
+        return V0_32 if hardware is Hardware.CPU else RELEASES[-1]
+    planned = release or installed()
+    if planned is V0_32 and hardware is not Hardware.CPU:
+        if release is None and build:
+            cause, fix = (
+                f"the installed vLLM is {build.version}",
+                "run `bash dev/setup.sh`, or build the image again",
+            )
+        else:
+            cause, fix = f"{VERSION_VARIABLE} is {planned.version}", "unset it"
+        raise UsageError(f"{cause}, and a GPU needs vLLM {V0_35.version} or later; {fix}")
+    return planned
 
 
 def selected() -> Capabilities | None:

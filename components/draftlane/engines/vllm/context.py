@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from draftlane.engines.vllm.capabilities import V0_32, Capabilities
+from draftlane.engines.vllm.capabilities import RELEASES, Capabilities
 from draftlane.engines.vllm.flags import VllmFlags
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
@@ -25,10 +25,10 @@ class Software:
     has_cpu_triton: bool = False
     missing: frozenset[str] = frozenset()
     """Those of the KV connectors' packages that are not installed beside vLLM."""
-    vllm: Capabilities = V0_32
+    vllm: Capabilities = RELEASES[-1]
     """The release that the launch is planned for, which need not be the installed one."""
     unknown_version: str | None = None
-    """The installed version, where it is none of the releases that Draftlane knows."""
+    """The installed version, where it is not exactly one of the releases that Draftlane knows."""
 
 
 @dataclass(frozen=True)
@@ -97,17 +97,7 @@ class CheckContext(ModelPair):
             return True
         if forced := self.env.get("VLLM_USE_V2_MODEL_RUNNER"):
             return forced != "0"
-        has_triton = self.hardware is not Hardware.CPU or self.software.has_cpu_triton
-        return has_triton and self.v1_only_feature is None
-
-    @property
-    def drafts_with_rocm_attn(self) -> bool:
-        if not (self.hardware.is_rocm and self.aux_head):
-            return False
-        backend = str(self.options.get("attention_backend") or "auto").upper()
-        # A connector rules ROCM_ATTN out, and latent attention has backends of its own.
-        is_default = not ("kv-transfer-config" in self.flags or self.aux_head.get("kv_lora_rank"))
-        return backend == "ROCM_ATTN" or (backend == "AUTO" and is_default)
+        return self.software.has_cpu_triton and self.v1_only_feature is None
 
     @property
     def drafter_overrides(self) -> dict[str, Any]:

@@ -30,16 +30,7 @@ def with_defaults(context: CheckContext, published: Target | None, recipe: Recip
     context = with_pairable_defaults(context)
     if context.hardware is Hardware.CPU:
         return _with_cpu_defaults(_with_cpu_precision(context))
-    return _with_fitted_context(_with_draft_attention(context))
-
-
-def _with_draft_attention(context: CheckContext) -> CheckContext:
-    """vLLM's default on ROCm is reported to lose nearly all of a drafter's acceptance in batches."""
-    speculation = context.speculation
-    if speculation is None or not context.drafts_with_rocm_attn:
-        return context
-    options = {"attention_backend": "TRITON_ATTN", **speculation.options}
-    return replace(context, speculation=replace(speculation, options=options))
+    return _with_fitted_context(context)
 
 
 def _with_fitted_context(context: CheckContext) -> CheckContext:

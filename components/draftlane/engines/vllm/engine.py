@@ -93,7 +93,7 @@ class VllmEngine:
         if vllm_config.parallel_config.pipeline_parallel_size > 1 and not uses_runner_v2(vllm_config):
             # A later stage gets its input buffers in a dummy run, which an eager CPU engine would skip.
             await self._llm.collective_rpc("execute_dummy_batch")
-        self._settle_context()
+        self._warn_of_cut_context()
         for adapter in self._adapters.values():
             await load_adapter(self._llm, adapter)
         info = await self._describe()
@@ -108,8 +108,7 @@ class VllmEngine:
                 """To draft for all, use --override-generation-config '{"min_p": 0}'."""
             )
         self._refused = info.refuses
-        if info.can_prefill:
-            await self._warm_up()
+        await self._warm_up()
         return info
 
     def run_headless(self) -> None:
@@ -142,9 +141,8 @@ class VllmEngine:
             self._governor.adjust(vllm_config)
         return vllm_config
 
-    def _settle_context(self) -> None:
+    def _warn_of_cut_context(self) -> None:
         model = self._llm.model_config
-        model.max_model_len = self._config.served_context(model.max_model_len)
         if model.max_model_len < (self._config.full_context or 0):
             log.warning(
                 "The context is cut from %d to %d tokens to fit the GPU; --max-model-len sets it",

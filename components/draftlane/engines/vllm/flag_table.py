@@ -12,6 +12,8 @@ from pathlib import Path
 from draftlane.engines.vllm.capabilities import RELEASES
 
 _TABLES = Path(__file__).with_name("flag_tables")
+_OURS = ("--endpoint",)
+"""Flags of Draftlane's other engines that would pass for the start of one of vLLM's."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class FlagTable:
 
     def complete(self, spelling: str) -> str:
         """As in vLLM, the start of a long flag stands for it if no other flag starts so."""
-        if spelling in self.by_spelling or not spelling.startswith("--"):
+        if spelling in self.by_spelling or spelling in _OURS or not spelling.startswith("--"):
             return spelling
         matches = [each for each in self.by_spelling if each.startswith(spelling)]
         return matches[0] if len(matches) == 1 else spelling

@@ -83,7 +83,9 @@ def _configure(chosen: SpeculativeArgs, plain: CheckContext, read: Reader) -> Ch
     recipe = published.recipe(chosen.method, chosen.drafter) if published else None
     drafter = None
     source = plain.target if chosen.method.has_weights else None
-    if chosen.drafter:
+    if not chosen.method.is_checked:
+        source = None if chosen.drafter else plain.target
+    elif chosen.drafter:
         source = drafter = read(chosen.drafter)
         chosen = replace(chosen, drafter=drafter.name)
     elif subfolder := chosen.options.get("subfolder"):

@@ -17,7 +17,7 @@ NGRAM_DEFAULTS = Speculation(
     options={"prompt_lookup_min": 2, "prompt_lookup_max": 8},
 )
 
-_DEPTHS = {
+_DEPTHS: dict[str, tuple[int, int]] = {
     Method.NGRAM: (NGRAM_DEFAULTS.start_depth, NGRAM_DEFAULTS.max_depth),
     Method.SUFFIX: (NGRAM_DEFAULTS.start_depth, 24),  # the depth of vLLM's suffix tree
     Method.DRAFT: (4, 6),
@@ -26,6 +26,8 @@ _DEPTHS = {
     Method.EAGLE3: (4, 7),
     Method.DFLASH: (7, 7),
     Method.DSPARK: (7, 7),
+    "single_forward": (7, 7),  # vLLM's own defaults
+    "double_forward": (15, 15),
 }
 """The first depth and the ceiling, where neither a recipe nor the checkpoint gives them."""
 
@@ -35,11 +37,13 @@ def size_drafter(
 ) -> Speculation:
     """`source` is the checkpoint that holds the drafter's weights, where there is one to look at."""
     method = Method(chosen.method)
-    start, ceiling = _DEPTHS[method]
+    start, ceiling = _DEPTHS.get(method, (4, 4))
     if source:
         start = drafters.suggested_depth(source) or start
         if method.drafts_blocks:
             ceiling = drafters.block_depth(source, method) or ceiling
+        elif method == "dfly" and (block := source.integer("dfly_block_size")):
+            start = ceiling = block - 1
     start = published_depth or start
 
     modules = mtp.modules(source) if source and method is Method.MTP else 1
@@ -47,7 +51,8 @@ def size_drafter(
         # vLLM runs several modules to the ceiling at any depth. Each was trained for one position.
         ceiling = chosen.depth or published_depth or modules
     elif method.drafts_to_the_ceiling:
-        ceiling = chosen.depth or published_depth or ceiling
+        if not (source and drafters.needs_whole_block(source)):
+            ceiling = chosen.depth or published_depth or ceiling
     else:
         ceiling = max(ceiling, start, chosen.depth or 0)
     if ceiling > modules:
@@ -64,4 +69,6 @@ def _default_options(chosen: SpeculativeArgs, source: Checkpoint | None) -> dict
         return dict(NGRAM_DEFAULTS.options)
     if source and source.config.get("speculators_model_type") == "peagle":
         return {"parallel_drafting": True}
+    if chosen.method == "double_forward" and not (chosen.depth or chosen.max_depth):
+        return {"speculator_options": {"ar_seed": True}}  # vLLM adds it only when it is told no depth.
     return {}

@@ -1,13 +1,15 @@
 """Reads the flags that choose a drafter, in Draftlane's spelling or vLLM's, and writes vLLM's config."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from draftlane.engines.vllm import server_flags
+from draftlane.engines.vllm import capabilities, server_flags
 from draftlane.engines.vllm.flags import VllmFlags, json_object
-from draftlane.engines.vllm.speculative_options import validated
+from draftlane.engines.vllm.speculative_options import unknown, validated
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.speculative_args import SpeculativeArgs
@@ -18,17 +20,10 @@ _SHORTHANDS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "n
 
 _NEEDS_DRAFTER = (Method.EAGLE3, Method.DFLASH, Method.DRAFT)
 """MTP and DeepSeek's DSpark may ship inside the target's checkpoint."""
-_ALIASES = {"draft_model": Method.DRAFT, "[ngram]": Method.NGRAM}
-_NOT_SERVED = {
-    "dfly": "dflash",
-    "eagle": "eagle3",
-    "medusa": "eagle3",
-    "mlp_speculator": "eagle3",
-    "ngram_gpu": "ngram",
-    "custom_class": "draft",
-    "extract_hidden_states": "eagle3",
-}
-"""vLLM's other methods, and the nearest of ours."""
+_ALIASES = {"draft_model": Method.DRAFT, "[ngram]": Method.NGRAM, "ngram_gpu": Method.NGRAM}
+_KINDS_OF_DFLASH = ("dflash2", "dspine", "lilicorr", "xpress")
+"""vLLM runs each as `dflash`, and tells them apart by the checkpoint."""
+_ENGINE_METHODS = sorted({name for release in capabilities.RELEASES for name in release.methods})
 
 
 def to_vllm_config(speculation: Speculation) -> dict[str, Any]:
@@ -59,18 +54,30 @@ def read_speculative_args(args: EngineArgs, flags: VllmFlags) -> SpeculativeArgs
 
     if has_config and args.speculate is not None:
         raise UsageError("--speculate and --speculative-config both choose the drafter; drop one")
+    is_open = args.skip_check or capabilities.may_take_more()
     if has_config:
-        requested = from_vllm_config(config)
+        requested = from_vllm_config(_with_implied_subfolder(config, args.model), is_open)
     elif args.speculate is not None:
-        requested = parse_speculate(args.speculate)
+        requested = parse_speculate(args.speculate, is_open)
     else:
         requested = SpeculativeArgs()
     requested = requested.with_depths(args.depth, args.max_depth)
     return requested.with_ngram_flags(args.ngram_memory, args.mix_ngram)
 
 
-def parse_speculate(value: str) -> SpeculativeArgs:
-    """METHOD or METHOD:DRAFTER. The method may go by vLLM's name."""
+def _with_implied_subfolder(config: dict[str, Any], target: str) -> dict[str, Any]:
+    """Told of no checkpoint, vLLM takes the one in the target's subfolder that has the method's name."""
+    name = config.get("method")
+    needs_one = name in (*_NEEDS_DRAFTER, "draft_model") and not (
+        config.get("model") or config.get("subfolder")
+    )
+    if needs_one and Path(target, str(name), "config.json").is_file():
+        return config | {"subfolder": name}
+    return config
+
+
+def parse_speculate(value: str, is_open: bool = False) -> SpeculativeArgs:
+    """METHOD or METHOD:DRAFTER. `is_open` leaves it to vLLM to judge a name that no known release has."""
     if value.strip().lower() == "off":
         return SpeculativeArgs("off")
     if value.strip().lower() == "auto":
@@ -78,7 +85,7 @@ def parse_speculate(value: str) -> SpeculativeArgs:
     name, colon, drafter = value.strip().partition(":")
     if "/" in name:
         raise UsageError(f"--speculate {value} names no method; write it as in eagle3:{value}")
-    method = _method("--speculate", name)
+    method = _method("--speculate", name, is_open)
     if not method.has_weights and colon:
         raise UsageError(f"--speculate {method} loads no drafter; drop ':{drafter}'")
     if not drafter and (colon or method in _NEEDS_DRAFTER):
@@ -86,8 +93,11 @@ def parse_speculate(value: str) -> SpeculativeArgs:
     return SpeculativeArgs(method, drafter or None)
 
 
-def from_vllm_config(config: Mapping[str, Any]) -> SpeculativeArgs:
+def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> SpeculativeArgs:
     options = validated(config)
+    if not is_open:
+        for _, problem, fix in unknown(options):
+            raise UsageError(f"{problem}; {fix}")
     name, drafter = options.pop("method", None), options.pop("model", None)
     max_depth = options.pop("num_speculative_tokens", None)
     if drafter in ("ngram", "[ngram]", "suffix"):
@@ -96,29 +106,32 @@ def from_vllm_config(config: Mapping[str, Any]) -> SpeculativeArgs:
         if drafter is None:
             raise UsageError('--speculative-config needs a "method" or a "model"')
         return SpeculativeArgs("auto", drafter, max_depth, options=options, from_engine_config=True)
-    method = _method("--speculative-config", name)
+    method = _method("--speculative-config", name, is_open)
     if not method.has_weights and drafter:
         raise UsageError(f'--speculative-config: {method} loads no drafter; drop "model"')
     if "subfolder" in options and (drafter or not method.has_weights):
         raise UsageError('--speculative-config: "subfolder" stands for a "model" inside the target; drop one')
     if drafter is None and "subfolder" not in options and method in _NEEDS_DRAFTER:
-        raise UsageError(f'--speculative-config: {name} needs a "model", a hub name or a folder')
+        raise UsageError(
+            f'--speculative-config: {name} needs a "model", a hub name or a folder, or a "subfolder"'
+        )
     return SpeculativeArgs(method, drafter, max_depth, options=options, from_engine_config=True)
 
 
-def _method(flag: str, name: str) -> Method:
-    name = name.lower()
-    known = [method.value for method in Method]
+def _method(flag: str, given: str, is_open: bool) -> Method:
+    name = given.lower()
+    known = [*(method.value for method in Method), *_ENGINE_METHODS]
     if name in known:
-        return Method(name)
+        return Method.named(name)
     if name in _ALIASES:
         return _ALIASES[name]
+    if name in _KINDS_OF_DFLASH:
+        return Method.DFLASH
     if name.endswith("_mtp"):  # vLLM's older names, one for each model family
         return Method.MTP
-    if name in _NOT_SERVED:
-        raise UsageError(
-            f"{flag}: Draftlane does not serve vLLM's method {name!r}; the nearest is {_NOT_SERVED[name]}"
-        )
+    fits_a_lanes_name = re.fullmatch(r"\w[\w.-]{0,56}", given, re.ASCII)
+    if fits_a_lanes_name and (is_open or capabilities.has_plugins()):
+        return Method.named(given)
     if flag == "--speculate":
         known += ["auto", "off"]
     raise UsageError(f"{flag}: unknown method {name!r}; {suggest(name, known)}")

@@ -1,10 +1,11 @@
 """The keys of vLLM's speculative config that an operator may set, and what each takes.
 
-These are the keys of every known release. `checks.release` holds a launch to those of its own.
+These are the keys of every known release. `checks.release` holds a launch to those of its own. As in vLLM,
+a number or a switch may be given as text.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -15,22 +16,21 @@ from draftlane.planning.spelling import suggest
 _Whole = Annotated[int | None, BeforeValidator(str)]
 _Positive = Annotated[_Whole, Field(ge=1, description="a whole number from 1 up")]
 _Count = Annotated[_Whole, Field(ge=0, description="a whole number from 0 up")]
-_Number = Annotated[float | None, Field(strict=True, ge=0, description="a number from 0 up")]
-_Probability = Annotated[float | None, Field(strict=True, ge=0, le=1, description="a number from 0 to 1")]
-_Switch = Annotated[bool | None, Field(strict=True, description="true or false")]
+_Number = Annotated[float | None, Field(ge=0, description="a number from 0 up")]
+_Probability = Annotated[float | None, Field(ge=0, le=1, description="a number from 0 to 1")]
+_Switch = Annotated[bool | None, Field(description="true or false")]
 _Text = Annotated[str | None, Field(min_length=1, description="a string")]
 _List = Annotated[list[Any] | None, Field(description="a list")]
 _Object = Annotated[dict[str, Any] | None, Field(description="an object")]
-_Sampling = Annotated[Literal["greedy", "probabilistic"] | None, Field(description="greedy or probabilistic")]
-_Rejection = Annotated[
-    Literal["standard", "synthetic", "block", "fly"] | None,
-    Field(description="standard or synthetic or block or fly"),
-]
-_HeadFormat = Annotated[Literal["fp8", "nvfp4"] | None, Field(description="fp8 or nvfp4")]
+_CHOICES = {
+    "draft_lm_head_quantization": ("fp8", "nvfp4"),
+    "draft_sample_method": ("greedy", "probabilistic"),
+    "rejection_sample_method": ("standard", "synthetic", "block", "fly"),
+}
 
 
 class SpeculativeOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="allow")
 
     attention_backend: _Text = None
     code_revision: _Text = None
@@ -38,9 +38,11 @@ class SpeculativeOptions(BaseModel):
     disable_padded_drafter_batch: _Switch = None
     draft_decode_context_parallel_size: _Positive = None
     draft_enable_eplb: _Switch = None
-    draft_lm_head_quantization: _HeadFormat = None
+    draft_lm_head_quantization: _Text = None
     draft_load_config: _Object = None
-    draft_sample_method: _Sampling = None
+    draft_model_config: _Object = None
+    draft_sample_method: _Text = None
+    draft_temperature_scale: _Number = None
     draft_tensor_parallel_size: _Positive = None
     dspark_draft_topk: _Positive = None
     enable_adaptive_verification: _Switch = None
@@ -58,10 +60,11 @@ class SpeculativeOptions(BaseModel):
     num_speculative_tokens_per_batch_size: _List = None
     parallel_drafting: _Switch = None
     prefill_context_kv_only: _Switch = None
+    prefill_skip_draft_verification: _Switch = None
     prompt_lookup_max: _Positive = None
     prompt_lookup_min: _Positive = None
     quantization: _Text = None
-    rejection_sample_method: _Rejection = None
+    rejection_sample_method: _Text = None
     revision: _Text = None
     speculator_options: _Object = None
     subfolder: _Text = None
@@ -83,11 +86,19 @@ def validated(config: Mapping[str, Any]) -> dict[str, Any]:
     given = {key.replace("-", "_"): value for key, value in config.items()}
     given = {key: value for key, value in given.items() if value is not None or key not in fields}
     try:
-        options = SpeculativeOptions.model_validate(given)
+        options = SpeculativeOptions.model_validate(given).model_dump()
     except ValidationError as error:
         key = str(error.errors()[0]["loc"][0])
-        if key not in fields:
-            raise UsageError(f"--speculative-config has no key {key!r}; {suggest(key, fields)}") from None
         problem = f"{key} is {given[key]!r}; give {fields[key].description}"
         raise UsageError(f"--speculative-config: {problem}") from None
-    return {key: getattr(options, key) for key in given}
+    return {key: options[key] for key in given}
+
+
+def unknown(options: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """The key, the problem and the fix, for each key or value that no known release takes."""
+    fields = SpeculativeOptions.model_fields
+    for key, value in options.items():
+        if key not in fields:
+            yield key, f"--speculative-config has no key {key!r}", suggest(key, fields)
+        elif key in _CHOICES and value not in _CHOICES[key]:
+            yield key, f"--speculative-config: {key} is {value!r}", f"give {' or '.join(_CHOICES[key])}"

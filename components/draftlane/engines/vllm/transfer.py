@@ -66,7 +66,7 @@ def kv_format(plan: EngineConfig, config: Any, block_size: int) -> KvFormat:
         kv_cache_dtype=_cache_dtype(config, plan.hardware),
         attention_backend=backend.name if backend else _default_backend(plan.hardware),
         block_size=block_size,
-        context_length=model.max_model_len,
+        context_length=plan.nominal_context(model.max_model_len),
         hybrid_cache=not config.scheduler_config.disable_hybrid_kv_cache_manager,
         tensor_parallel=ranks,
         sharded=model.is_hybrid or not (model.use_mla or ranks >= model.get_total_num_kv_heads()),

@@ -43,9 +43,10 @@ def is_disaggregated(flags: VllmFlags) -> bool:
 
 
 def transfer_env(context: CheckContext) -> dict[str, str]:
-    """Both connectors move a recurrent state in the DS layout only. A model without one ignores it."""
+    """Some connectors move a recurrent state in the DS layout only. A model without one ignores it."""
     may_have_state = context.served.is_hybrid or not context.served.config
-    if may_have_state and context.flags.mapping(FLAG).get("kv_connector") in list(Connector):
+    needing = [Connector.MORIIO] if context.vllm.nixl_takes_any_state_layout else list(Connector)
+    if may_have_state and context.flags.mapping(FLAG).get("kv_connector") in needing:
         return {STATE_LAYOUT: "DS"}
     return {}
 

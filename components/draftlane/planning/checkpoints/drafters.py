@@ -20,6 +20,7 @@ _ARCHITECTURE_MARKS = {
     "dflash": Method.DFLASH,
     "lilicorr": Method.DFLASH,
     "dspine": Method.DFLASH,
+    "xpress": Method.DFLASH,
     "museglimmerassistant": Method.DFLASH,
     "eagle3": Method.EAGLE3,
     "peagle": Method.EAGLE3,
@@ -88,6 +89,12 @@ def is_domino(drafter: Checkpoint) -> bool:
     return has_gru or any("domino" in str(kind).lower() for kind in kinds)
 
 
+def needs_whole_block(drafter: Checkpoint) -> bool:
+    """DSpine and XPress run only at the depth that they were trained for. Fewer drafts can be verified."""
+    kind = f"{drafter.architecture} {drafter.get('speculators_model_type')}".lower()
+    return "dspine" in kind or "xpress" in kind
+
+
 def verifier(drafter: Checkpoint) -> str | None:
     """The target that a `speculators` checkpoint names."""
     name = _dig(drafter, "speculators_config.verifier.name_or_path")
@@ -134,6 +141,8 @@ def mask_token(drafter: Checkpoint) -> tuple[str, int] | None:
 
 
 def block_size(drafter: Checkpoint) -> int | None:
+    if "XPress" in str(drafter.architecture):
+        return drafter.integer("xpress_block_size") or (drafter.integer("num_speculative_steps") or 15) + 1
     nested = _dig(drafter, "dflash_config.block_size")
     size = drafter.integer("dspark_block_size", "block_size") or nested
     return size if isinstance(size, int) else None

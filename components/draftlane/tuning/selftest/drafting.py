@@ -71,7 +71,7 @@ class DraftingChecks:
         await self._depths.pin(self._depths.usual)
         loads = sorted({*self._workload.loads, min(4, self._workload.concurrency)})
         by_load = {load: await self._acceptance(load) for load in loads}
-        return acceptance.in_batches(by_load, Method(str(self._lane.status.method)))
+        return acceptance.in_batches(by_load, Method.named(str(self._lane.status.method)))
 
     async def resume(self) -> Result:
         """A drafter that rests at depth 0 can miss the KV of the tokens that were decoded meanwhile."""

@@ -127,7 +127,7 @@ class LaunchedTest:
                 self._record_start(lane, self._plain_seconds, None)
             context = lane.status.context_length
             if config.full_context:
-                context //= 4  # Memory may be short. A drafter leaves less, and what fits is rounded down.
+                context //= 4  # Memory may be short, and a drafter leaves less.
             context = min(context, config.drafter_context or context)
             workload = self._args.workload(config.hardware, default_tolerance(config))
             return await record_reference(lane, workload, context, self._checklist)

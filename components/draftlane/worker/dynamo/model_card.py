@@ -18,13 +18,21 @@ _WORKER_TYPES = {
     Role.PREFILL: WorkerType.Prefill,
     Role.DECODE: WorkerType.Decode,
 }
+_REQUIRED_PEERS: dict[Role, list[list[WorkerType]]] = {
+    Role.AGG: [],
+    Role.PREFILL: [[WorkerType.Decode]],
+    Role.DECODE: [[WorkerType.Prefill], [WorkerType.Decode]],
+}
+"""A worker is ready when one of these sets of peers is. Needing only itself, decode serves alone."""
 
 
 async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistration, role: Role) -> None:
     """A `role` other than the worker's own is that of a standby."""
     plan, engine = model.plan, model.engine
     config = ModelRuntimeConfig()
-    config.context_length = engine.context_length
+    # Dynamo sends nothing to a worker whose card has another length than its peers'. It refuses no
+    # request for it, so the worker still serves all that fits.
+    config.context_length = model.identity.context_length
     config.total_kv_blocks = engine.kv_blocks
     config.max_num_seqs = engine.max_batch_size
     is_standby = role is not plan.role
@@ -48,19 +56,8 @@ async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistra
         same_on_every_node(engine.tokenizer_folder),
         name,
         worker_type=_WORKER_TYPES[role],
-        needs=_required_peers(role, engine.can_prefill),
+        needs=_REQUIRED_PEERS[role],
         kv_cache_block_size=engine.block_size,
         runtime_config=config,
         custom_template_path=str(template) if template else None,
     )
-
-
-def _required_peers(role: Role, can_prefill: bool) -> list[list[WorkerType]]:
-    """A worker is ready when one of these sets of peers is. Needing only itself, decode serves alone."""
-    if role is Role.AGG:
-        return []
-    if role is Role.PREFILL:
-        return [[WorkerType.Decode]]
-    if can_prefill:
-        return [[WorkerType.Prefill], [WorkerType.Decode]]
-    return [[WorkerType.Prefill]]

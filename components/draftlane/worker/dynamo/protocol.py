@@ -74,11 +74,6 @@ def to_engine_request(
     granted = _max_tokens(len(prompt) - resumed, wanted, engine)
     sampling["max_tokens"] = max(granted - resumed, 0)
     handoff = handoff_in(request)
-    if handoff is None and not engine.can_prefill:
-        raise InvalidRequest(
-            "This worker uses MoRI-IO and cannot prefill. Start a prefill worker, keep `n` at 1, "
-            "ask for no `prompt_logprobs`, and give that worker this one's flags for adapters and images."
-        )
     can_draft = not any(sampling.get(name) for name in engine.undrafted)
     return EngineRequest(
         id=request_id,

@@ -68,8 +68,6 @@ class AcceptanceWatchdog:
             await self._worker.set_withdrawn(False)
 
     async def _probe(self) -> float:
-        if not self._info.can_prefill:
-            return 1.0  # It can run no prompt of its own, so real requests must be the probe.
         self._engine.set_policy(DepthPolicy(depth=1))  # The governor has given up on this drafter by now.
         try:
             return await probe(self._engine, self._info)

@@ -44,10 +44,10 @@ def kv_type_suits_model(context: CheckContext) -> Findings:
 
 
 def draftless_on_prefill(context: CheckContext) -> Findings:
-    key, kv_role = "prefill_context_kv_only", context.flags.mapping(_FLAG).get("kv_role")
-    if context.options.get(key) and kv_role != "kv_producer":
-        problem = "it is for prefill workers, and this one decodes"
-        yield error(key, problem, "give it only with --role prefill")
+    for key in ("prefill_context_kv_only", "prefill_skip_draft_verification"):
+        if context.options.get(key) and context.flags.mapping(_FLAG).get("kv_role") != "kv_producer":
+            problem = "it is for prefill workers, and this one decodes"
+            yield error(key, problem, "give it only with --role prefill")
 
 
 def moriio_suits_settings(context: CheckContext) -> Findings:
@@ -82,23 +82,11 @@ def _is_duration(value: object) -> bool:
 
 
 def moriio_suits_model(context: CheckContext) -> Findings:
-    if _connector(context) != _MORIIO:
+    if _connector(context) != _MORIIO or context.served.is_hybrid:
         return
-    if context.served.is_hybrid:
-        if not context.vllm.moriio_is_mended:
-            yield from _moriio_suits_hybrid(context)
-    elif context.served.get("attention_chunk_size") and _has_cache_groups(context):
+    if context.served.get("attention_chunk_size") and _has_cache_groups(context):
         problem = f"{_MORIIO} cannot transfer the separate cache of layers with chunked attention"
         yield error("attention_chunk_size", problem, f"add --{_ONE_CACHE}, or use --connector nixl")
-
-
-def _moriio_suits_hybrid(context: CheckContext) -> Findings:
-    if context.method not in (None, Method.DSPARK):
-        problem = f"for a hybrid model {_MORIIO} accepts only dspark, and the method is {context.method}"
-        yield error("--speculate", problem, "use dspark or off, or --connector nixl")
-    if {"sliding_attention", "full_attention"} <= set(context.served.strings("layer_types")):
-        problem = f"beside a recurrent state {_MORIIO} transfers one kind of attention, and here are two"
-        yield error("layer_types", problem, "use --connector nixl")
 
 
 def _has_cache_groups(context: CheckContext) -> bool:

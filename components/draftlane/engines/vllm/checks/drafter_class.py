@@ -4,7 +4,7 @@ from draftlane.engines.vllm.capabilities import RELEASES
 from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.finding import Findings, error
+from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method
 
 _OTHER_KIND = "use an EAGLE-3, DFlash or DSpark drafter that was published for vLLM"
@@ -33,7 +33,8 @@ def _speculators_format(drafter: Checkpoint, context: CheckContext) -> Findings:
     needed = _CLASSES_OF_SOME_VERSIONS.get(kind)
     if method is None or (needed and needed not in context.vllm.drafter_classes):
         problem = f"it is {kind!r}, which vLLM {context.vllm.version} cannot load"
-        yield error("speculators_model_type", problem, _OTHER_KIND)
+        finding = warning if context.software.unknown_version else error
+        yield finding("speculators_model_type", problem, _OTHER_KIND)
     elif method is Method.EAGLE3 and layer_type not in _SPECULATORS_EAGLE_LAYERS:
         problem = f"it is {layer_type!r}, and vLLM has EAGLE-3 layers for llama and qwen3 only"
         yield error("transformer_layer_config.model_type", problem, _OTHER_KIND)
@@ -50,7 +51,7 @@ def _authors_format(drafter: Checkpoint, context: CheckContext) -> Findings:
 
 def _is_registered(name: str, context: CheckContext) -> bool:
     """The plan may be for another release than the installed one, or there may be none to read."""
-    if any(name in release.drafter_classes for release in RELEASES):
+    if any(name in release.drafter_classes for release in RELEASES) and not context.software.unknown_version:
         return name in context.vllm.drafter_classes
     installed = context.software.architectures
     return name in installed if installed else "peagle" not in name.lower()

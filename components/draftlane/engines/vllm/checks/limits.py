@@ -1,11 +1,26 @@
 """Depth and context length, against what the drafter and the scheduler can take."""
 
 from draftlane.engines.vllm.context import CheckContext
-from draftlane.planning.checkpoints import mtp
+from draftlane.planning.checkpoints import drafters, mtp
 from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method, Speculation
 
 _V1_SAMPLER_DEPTH = 128
+
+
+def fixed_block(context: CheckContext) -> Findings:
+    """Other block drafters only draft badly past their block. These do not load."""
+    speculation, head = context.speculation, context.head
+    trained = drafters.block_depth(head, Method.DFLASH) if head else None
+    if not (speculation and head and trained):
+        return
+    depth = speculation.max_depth
+    if drafters.needs_whole_block(head) and depth != trained:
+        problem = f"it is {depth}, and {head.name} drafts exactly {trained} tokens"
+        yield error("num_speculative_tokens", problem, "leave it out; --depth or policy can verify fewer")
+    elif head.architecture == "LiLiCorrDraftModel" and depth > trained:
+        problem = f"it is {depth}, and {head.name} drafts at most {trained} tokens"
+        yield error("num_speculative_tokens", problem, f"keep the depth at {trained} or less")
 
 
 def mtp_modules(context: CheckContext) -> Findings:

@@ -12,6 +12,7 @@ from draftlane.speculation.methods import Method
 
 _REFUSED_ELSEWHERE = {
     "draft_lm_head_quantization": (Method.EAGLE3, Method.MTP, Method.DSPARK),
+    "draft_temperature_scale": tuple(method for method in Method if method.has_weights),
     "dspark_draft_topk": (Method.DSPARK,),
     "index_share_for_mtp_iteration": (Method.MTP,),
     "prefill_context_kv_only": (Method.DFLASH, Method.DSPARK),
@@ -82,7 +83,7 @@ def nodes_share_the_engine(context: CheckContext) -> Findings:
 def belong_to_method(context: CheckContext) -> Findings:
     for key, value in context.options.items():
         owners = _REFUSED_ELSEWHERE.get(key)
-        if value and owners and context.method not in owners:
+        if value and owners and context.method and context.method.is_checked and context.method not in owners:
             problem = f"it is for {' or '.join(owners)}, and the method is {context.method}"
             yield error(key, problem, "leave it out")
         for prefix, owner in _IGNORED_ELSEWHERE.items():
@@ -94,6 +95,12 @@ def lookup_range(context: CheckContext) -> Findings:
     low, high = context.options.get("prompt_lookup_min"), context.options.get("prompt_lookup_max")
     if context.method is Method.NGRAM and isinstance(low, int) and isinstance(high, int) and low > high:
         yield error("prompt_lookup_min", f"it is {low}, above prompt_lookup_max {high}", "swap them")
+
+
+def draft_temperature(context: CheckContext) -> Findings:
+    key = "draft_temperature_scale"
+    if context.options.get(key) and context.options.get("draft_sample_method") != "probabilistic":
+        yield error(key, "greedy drafts have no temperature", 'add "draft_sample_method": "probabilistic"')
 
 
 def stays_lossless(context: CheckContext) -> Findings:

@@ -5,10 +5,12 @@ import math
 from draftlane.engines.vllm import memory, parallelism
 from draftlane.engines.vllm.context import CheckContext
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
-from draftlane.planning.finding import Findings, error, warning
+from draftlane.planning.finding import Findings, error, note, warning
 from draftlane.planning.hardware import GIB, Hardware, format_size
 from draftlane.planning.kv_format import Connector
 from draftlane.speculation.methods import Method
+
+_MEAN_ROCM_ATTN = ("AUTO", "ROCM_ATTN")
 
 
 def heads_divide(context: CheckContext) -> Findings:
@@ -93,7 +95,7 @@ def model_runner(context: CheckContext) -> Findings:
         problem = f"{v2_only} needs Model Runner V2"
         if context.env.get(variable):
             yield error(variable, f"{problem}, and {variable} is 0", "unset it")
-        elif context.hardware is Hardware.CPU:
+        elif not context.software.has_cpu_triton:
             fix = "use a GPU, or another method, such as eagle3"
             yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
         else:
@@ -145,11 +147,26 @@ def connector_is_installed(context: CheckContext) -> Findings:
 
 
 def rocm_draft_attention(context: CheckContext) -> Findings:
-    if context.drafts_with_rocm_attn:
-        yield warning(
-            "attention_backend",
-            "the drafter would use ROCM_ATTN, which is reported to lose nearly all acceptance in batches",
-            "leave it out of --speculative-config, and the drafter gets TRITON_ATTN",
+    """ROCM_ATTN is vLLM's default, but a connector rules it out, and latent attention has other backends."""
+    head = context.aux_head
+    if (
+        not (context.hardware.is_rocm and head)
+        or head.get("kv_lora_rank")
+        or "kv-transfer-config" in context.flags
+    ):
+        return
+    on_target = (context.flags.text("attention-backend") or "auto").upper()
+    on_drafter = str(context.options.get("attention_backend") or "auto").upper()
+    if on_drafter == "AUTO" and context.method is Method.EAGLE3:
+        on_drafter = on_target
+    if on_drafter in _MEAN_ROCM_ATTN:
+        problem = "the drafter runs on ROCM_ATTN, where some are reported to lose acceptance in batches"
+        fix = "`draftlane selftest` measures that; if this one does, give it TRITON_ATTN"
+        yield note("attention_backend", problem, fix)
+    elif on_target in _MEAN_ROCM_ATTN and not context.served.get("kv_lora_rank"):
+        problem = f"beside a drafter on {on_drafter}, a target on ROCM_ATTN loses its native kernel"
+        yield note(
+            "attention_backend", problem, "leave it out, unless the drafter loses acceptance in batches"
         )
 
 

@@ -1,8 +1,7 @@
 """Makes vLLM's scheduler fail the requests whose KV did not arrive, and go on with the others.
 
-A connector that loads within the step can report a failure only by block ids. vLLM 0.32 and 0.35 raise at
-those where there are several KV cache groups. The groups draw on one pool, so the ids still name the
-requests.
+A connector that loads within the step can report a failure only by block ids. vLLM raises at those
+where there are several KV cache groups. The groups draw on one pool, so the ids still name the requests.
 """
 
 import logging
@@ -23,12 +22,13 @@ def still_written(block_id: int) -> int:
 def patch_scheduler(connector_class: type) -> None:
     """For the schedulers with such a connector, of whatever class they are."""
 
-    def handle(scheduler: Any, reported: set[int], scheduled: dict[str, int]) -> Any:
+    def handle(scheduler: Any, reported: set[int], *scheduled: dict[str, int]) -> Any:
+        """Only vLLM 0.35 passes `scheduled`."""
         if not isinstance(scheduler.connector, connector_class):
-            return _vllms_handler(scheduler, reported, scheduled)
+            return _vllms_handler(scheduler, reported, *scheduled)
         invalid = _retire_unsettled(scheduler, reported)
         if scheduler.recompute_kv_load_failures and len(scheduler.kv_cache_config.kv_cache_groups) == 1:
-            return _vllms_handler(scheduler, invalid, scheduled)
+            return _vllms_handler(scheduler, invalid, *scheduled)
         return _fail_holders(scheduler, invalid)
 
     Scheduler._handle_invalid_blocks = handle

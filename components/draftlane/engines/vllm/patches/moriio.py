@@ -1,14 +1,9 @@
 """vLLM's MoRI-IO connector, less the faults of its READ mode.
 
-In 0.32 and 0.35:
 - It counts the blocks that decode holds for drafts as the prompt's. That shifts a sliding window's KV by a
   block, and kills the engine when a deep lookup drafter needs two.
 - It kills the engine when a read fails on a model with several KV cache groups, or when the prefill worker
   cannot be reached. Here only the requests that needed that KV fail.
-
-In 0.32 alone:
-- On Model Runner V2 it does not wait for its reads before a step that replays a full graph.
-- It takes a request that was preempted for one whose KV is about to arrive, and so never recomputes it.
 """
 
 import copy
@@ -31,7 +26,6 @@ from vllm.distributed.kv_transfer.kv_connector.v1.moriio.moriio_common import (
 from vllm.utils.math_utils import cdiv
 from vllm.v1.kv_cache_interface import AttentionSpec
 
-from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.patches import failed_reads
 
 log = logging.getLogger(__name__)
@@ -52,12 +46,6 @@ class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
 
     # In the scheduler.
 
-    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> Any:
-        is_arriving = (request.kv_transfer_params or {}).get("do_remote_prefill")
-        if is_arriving or capabilities.installed().moriio_is_mended:
-            return super().get_num_new_matched_tokens(request, num_computed_tokens)
-        return 0, False
-
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> Any:
         blocks = replace(blocks, blocks=self._of_prompt(request, blocks.blocks))
         return super().update_state_after_alloc(request, blocks, num_external_tokens)
@@ -66,7 +54,7 @@ class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
         """Each KV cache group's blocks, without those that only drafts use. A recurrent state has none."""
         kept = []
         for group, blocks in zip(self._kv_cache_config.kv_cache_groups, held, strict=True):
-            specs = _layer_specs(group)
+            specs = list(group.kv_cache_specs.values())
             if all(isinstance(spec, AttentionSpec) for spec in specs):
                 blocks = blocks[: cdiv(request.num_prompt_tokens, specs[0].block_size)]
             kept.append(blocks)
@@ -86,15 +74,6 @@ class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
             super().start_load_kv(forward_context, **kwargs)
         for request_id, read in metadata.reqs_to_recv.items():
             _await_read(worker, request_id, read, deadline)
-
-    def wait_for_layer_load(self, layer_name: str) -> None:
-        """Nothing is left to wait for, and 0.32 would wait again for a read that was given up."""
-
-
-def _layer_specs(group: Any) -> list[Any]:
-    """In 0.32 a group has one spec, which holds its layers' if they differ in width."""
-    holder = getattr(group, "kv_cache_spec", group)
-    return list(holder.kv_cache_specs.values()) if hasattr(holder, "kv_cache_specs") else [holder]
 
 
 def _handshake_if_listening(handshake: Any, host: str, port: int, *args: Any, **kwargs: Any) -> Any:

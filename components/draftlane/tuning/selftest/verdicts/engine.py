@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from draftlane.cluster.status import EngineSetup, LaneStatus
-from draftlane.speculation.methods import Method
 from draftlane.tuning.selftest.result import Check, Result, failed, passed, skipped
 
 
@@ -26,7 +25,7 @@ def of_lane(lane: LaneStatus, planned_runner: str | None = None) -> dict[Check, 
     return {
         Check.RUNNER: runner(setup, planned_runner),
         Check.SCHEDULER: scheduler(setup, lane),
-        Check.BACKENDS: backends(setup, lane.method),
+        Check.BACKENDS: backends(setup),
         Check.GRAPHS: graphs(setup),
     }
 
@@ -47,13 +46,12 @@ def scheduler(setup: EngineSetup, lane: LaneStatus) -> Result:
     return passed(f"{timing}, and the depth is {governor.mode}. {governor.reason}", mode=governor.mode)
 
 
-def backends(setup: EngineSetup, method: str | None) -> Result:
+def backends(setup: EngineSetup) -> Result:
     text = f"The target uses {' and '.join(setup.attention)}"
     if setup.drafter_attention:
         text += f", and the drafter {' and '.join(setup.drafter_attention)}"
-    reads_aux_layers = method is not None and Method(method).reads_aux_layers
-    if "ROCM_ATTN" in setup.drafter_attention and reads_aux_layers:
-        return failed(f"{text}, which is reported to lose acceptance in batches. Give it TRITON_ATTN.")
+    if "ROCM_ATTN" in setup.attention and set(setup.drafter_attention) - {"ROCM_ATTN"}:
+        text += ", which costs the target its native kernel"
     return passed(f"{text}.")
 
 
