@@ -15,13 +15,15 @@ VERSION = RELEASES[-1].version
 PROMPT = "abcdefghijklmnopqrstuvwxyz abcd"
 USUAL = ("eagle3", "ngram")
 OTHERS = [method for method in METHODS if method not in (*USUAL, "suffix")]
-"""The interpreter cannot run the kernel of vLLM's suffix decoding."""
+"""Suffix decoding is served in test_lookup_kernels.py."""
 WITHOUT_AN_ENGINE = (
     "test_vllm_contract.py",
     "test_check_contract.py",
     "test_scheduler.py",
     "test_ngram_scheduler.py",
     "test_graphs.py",
+    "test_second_resolution.py",
+    "test_lookup_kernels.py",
     "test_hybrid_blocks.py",
     "test_moriio.py",
     "test_transfer_plans.py",
