@@ -153,7 +153,7 @@ const char *cudaGetErrorString(cudaError_t error) {
     switch (error) {
         case cudaSuccess: return "no error";
         case cudaErrorMemoryAllocation: return "out of memory";
-        case cudaErrorNoKernelImageForDevice: return "no kernel image is available for execution on the device";
+        case cudaErrorNoKernelImageForDevice: return "no kernel image is available for the device";
         case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
         case cudaErrorCapturedEvent: return "operation not permitted on an event of a capturing stream";
         default: return "refused by the stand-in GPU";
@@ -162,5 +162,9 @@ const char *cudaGetErrorString(cudaError_t error) {
 
 const char *cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 
-CUresult cuGetErrorString(CUresult error, const char **text) ANSWER(text, cudaGetErrorString((cudaError_t)error))
-CUresult cuGetErrorName(CUresult error, const char **text) ANSWER(text, cudaGetErrorString((cudaError_t)error))
+CUresult cuGetErrorString(CUresult error, const char **text) {
+    *text = cudaGetErrorString((cudaError_t)error);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **text) { return cuGetErrorString(error, text); }

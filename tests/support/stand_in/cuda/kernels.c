@@ -110,7 +110,8 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *function,
-                                                                   int threads, size_t shared, unsigned flags) {
+                                                                   int threads, size_t shared,
+                                                                   unsigned flags) {
     *blocks = 2;
     return cudaSuccess;
 }

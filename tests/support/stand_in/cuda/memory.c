@@ -108,7 +108,9 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
 
 CUresult cuMemGetInfo(size_t *available, size_t *total) { return (CUresult)cudaMemGetInfo(available, total); }
 
-CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) { return (CUresult)cudaMalloc((void **)pointer, size); }
+CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
+    return (CUresult)cudaMalloc((void **)pointer, size);
+}
 
 CUresult cuMemFree(CUdeviceptr pointer) { return (CUresult)cudaFree((void *)pointer); }
 
