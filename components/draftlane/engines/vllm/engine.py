@@ -39,6 +39,7 @@ from draftlane.engines.vllm.capabilities import former_hybrid_block_sizes, uses_
 from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.headless import run_headless
 from draftlane.engines.vllm.stall import StallWatch, work_of_children
+from draftlane.engines.vllm.start_watch import StartWatch
 from draftlane.engines.vllm.stats import StatLogger
 from draftlane.errors import DraftlaneError
 from draftlane.planning.config import EngineConfig
@@ -80,6 +81,9 @@ class VllmEngine:
         return arguments
 
     async def start(self) -> EngineInfo:
+        return await StartWatch(Path(self._sockets.name)).run(self._start())
+
+    async def _start(self) -> EngineInfo:
         arguments = await self._arguments()
         try:
             # In a thread, so that `/health` answers and Ctrl-C works while the weights load.

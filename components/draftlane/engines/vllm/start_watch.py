@@ -8,7 +8,6 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import time
 from collections.abc import Coroutine
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -20,49 +19,52 @@ from draftlane.errors import DraftlaneError
 _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.1
-_EXIT_SECONDS = 3.0
-"""How long a core that has reported a fatal error may take to print it and exit."""
+_GRACE_SECONDS = 2.0
+"""For a failing core to print its traceback, and for vLLM to raise its own error if it has noticed."""
+_NO_CAUSE = "Engine core initialization failed"
+"""vLLM's error for any death that it notices."""
 
 
 class StartWatch:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._cores: set[BaseProcess] = set()
-        self._failed_at: float | None = None
 
     async def run(self, start: Coroutine[Any, Any, _Result]) -> _Result:
         """Raises `DraftlaneError` if an engine core dies before `start` has returned."""
         os.environ[fatal_errors.FOLDER] = str(self._folder)
         task = asyncio.create_task(start)
         try:
-            while not task.done() and not self._has_failed():
+            while not (task.done() or self._logged_error() or self._exit_codes()):
                 await asyncio.wait([task], timeout=_POLL_SECONDS)
-            if task.done() and task.exception() is None:
-                return task.result()
-            if cause := self._cause():
+            await asyncio.wait([task], timeout=_GRACE_SECONDS)
+            if cause := self._cause(task):
                 raise DraftlaneError(f"vLLM could not start: {cause}")
-            return task.result()
+            return await task
         finally:
             task.cancel()
 
-    def _has_failed(self) -> bool:
-        children = multiprocessing.active_children()
-        self._cores.update(child for child in children if child.name.startswith("EngineCore"))
-        if self._exit_codes():
-            return True
-        if self._failed_at is None and fatal_errors.read(self._folder, fatal_errors.CORE):
-            self._failed_at = time.monotonic()
-        return self._failed_at is not None and time.monotonic() - self._failed_at > _EXIT_SECONDS
+    def _cause(self, task: asyncio.Task[Any]) -> str | None:
+        """None if the task's own result says more. vLLM stops the core when the worker's side fails."""
+        error = task.exception() if task.done() else None
+        if logged := self._logged_error():
+            return logged
+        if isinstance(error, DraftlaneError) and _NO_CAUSE not in str(error):
+            return None
+        codes = self._exit_codes()
+        return _describe_exit(codes[0]) if codes else None
+
+    def _logged_error(self) -> str | None:
+        """None until the core has given up. If a rank failed first, the core's error only points to that."""
+        of_core = fatal_errors.read(self._folder, fatal_errors.CORE)
+        if not of_core:
+            return None
+        return fatal_errors.read(self._folder, fatal_errors.RANK) or of_core
 
     def _exit_codes(self) -> list[int]:
+        children = multiprocessing.active_children()
+        self._cores.update(child for child in children if child.name.startswith("EngineCore"))
         return [code for core in self._cores if (code := core.exitcode) is not None]
-
-    def _cause(self) -> str | None:
-        """None if the core is well. A rank's error comes first, as the core's then only points to it."""
-        of_core, codes = fatal_errors.read(self._folder, fatal_errors.CORE), self._exit_codes()
-        if not of_core and not codes:
-            return None
-        return fatal_errors.read(self._folder, fatal_errors.RANK) or of_core or _describe_exit(codes[0])
 
 
 def _describe_exit(code: int) -> str:
