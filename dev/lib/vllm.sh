@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Gives .venv a vLLM whose BUILD (cpu, cuda or rocm) suits the hardware, and says where it came from.
 
-# An installed vLLM stays, unless DRAFTLANE_VLLM_VERSION selects another.
+# An installed vLLM stays, unless DRAFTLANE_VLLM_VERSION selects another or it is too old for a GPU.
 provide_vllm() {
     local kind version folder
     if ! read -r kind version folder < <(describe_vllm "$VENV/bin/python"); then
@@ -12,7 +12,7 @@ provide_vllm() {
         die "$VENV has vLLM's $kind build, and $HARDWARE needs the $BUILD build. Delete that folder, or change --hardware"
     if ! is_selected "$version"; then
         [[ $folder == "$VENV"/* ]] ||
-            die "$VENV shares vLLM $version from $folder. Delete $VENV to get $VLLM_VERSION, or unset DRAFTLANE_VLLM_VERSION"
+            die "$VENV shares vLLM $version from $folder. Delete $VENV to get $VLLM_VERSION${DRAFTLANE_VLLM_VERSION:+, or unset DRAFTLANE_VLLM_VERSION}"
         say "Replacing vLLM $version"
         install_vllm
         return
@@ -27,6 +27,9 @@ provide_vllm() {
 }
 
 is_selected() {
+    local oldest
+    oldest=$(sed -n 's/^vllm==\([0-9]*\.[0-9]*\).*/\1/p' "$LOCKS/vllm-gpu-previous.txt")
+    [[ $BUILD == cpu ]] || ! is_older "$1" "$oldest" || return 1
     [[ -z ${DRAFTLANE_VLLM_VERSION:-} || $1 == "${VLLM_VERSION%.*}".* ]]
 }
 

@@ -65,11 +65,11 @@ def checkout(tmp_path):
 @pytest.mark.parametrize(
     ("hardware", "present", "selected", "installed"),
     [
-        ("cuda", None, "", ["vllm==0.35.0"]),
-        ("mi300x", None, "", ["vllm==0.35.0+rocm723"]),
-        ("cuda", None, "0.32", ["vllm==0.32.0"]),
-        ("cuda", "0.32.0", "", []),
-        ("cuda", "0.32.0", "0.35", ["vllm==0.35.0"]),
+        ("cuda", None, "", ["vllm==0.36.0"]),
+        ("mi300x", None, "", ["vllm==0.36.0+rocm723"]),
+        ("cuda", None, "0.35", ["vllm==0.35.0"]),
+        ("cuda", "0.35.0", "", []),
+        ("cuda", "0.32.0", "", ["vllm==0.36.0"]),
         ("cuda", "0.35.1", "0.35", []),
     ],
 )
@@ -82,11 +82,11 @@ def test_which_vllm_a_gpu_gets(checkout, hardware, present, selected, installed)
 
 
 def test_selecting_another_release_repeats_a_finished_setup(checkout):
-    checkout.has_vllm("0.32.0")
-    assert "DRAFTLANE_VLLM_VERSION=0.35 asks for that" in checkout.set_up().stderr
+    checkout.has_vllm("0.35.0")
+    assert "DRAFTLANE_VLLM_VERSION=0.36 asks for that" in checkout.set_up().stderr
     assert checkout.set_up().stderr == ""
-    checkout.set_up(DRAFTLANE_VLLM_VERSION="0.35")
-    assert checkout.installed == ["vllm==0.35.0"]
+    checkout.set_up(DRAFTLANE_VLLM_VERSION="0.36")
+    assert checkout.installed == ["vllm==0.36.0"]
 
 
 def assert_refused(checkout, result, words):
@@ -97,7 +97,11 @@ def assert_refused(checkout, result, words):
 
 @pytest.mark.parametrize(
     ("hardware", "selected", "words"),
-    [("cuda", "0.33", "use 0.32 or 0.35"), ("cpu", "0.35", "Unset DRAFTLANE_VLLM_VERSION")],
+    [
+        ("cuda", "0.33", "use 0.32, 0.35 or 0.36"),
+        ("cuda", "0.32", "for CPUs only"),
+        ("cpu", "0.35", "Unset DRAFTLANE_VLLM_VERSION"),
+    ],
 )
 def test_a_release_that_cannot_be_had_is_refused(checkout, hardware, selected, words):
     assert_refused(checkout, checkout.set_up(hardware, DRAFTLANE_VLLM_VERSION=selected), words)
@@ -123,7 +127,7 @@ def test_a_driver_that_does_not_answer_is_quoted(checkout):
 def test_forward_compatibility_makes_up_for_an_old_driver(checkout):
     checkout.nvidia("535.104.05", "12.0")
     checkout.set_up(VLLM_ENABLE_CUDA_COMPATIBILITY="1")
-    assert checkout.installed == ["vllm==0.35.0"]
+    assert checkout.installed == ["vllm==0.36.0"]
 
 
 def test_an_amd_gpu_that_cannot_be_opened_stops_setup_before_it_installs(checkout):
