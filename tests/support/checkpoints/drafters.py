@@ -63,6 +63,45 @@ def dflash(root: Path) -> str:
     return save(root / "tiny-dflash", {**config, "architectures": ["DFlashDraftModel"]}, weights)
 
 
+def dflash2(root: Path) -> str:
+    """As `dflash`. Its convolutions pass their input on, and its selector keeps the likeliest candidate."""
+    config, weights = _block_drafter(range(1, BLOCK_SIZE + 1))
+    taps, group, rank = 2, 16, 8
+    config["dflash_config"] |= {"conv_kernel_size": taps, "conv_group_size": group}
+    config["dflash_config"] |= {"selector_rank": rank, "selector_top_k": 4}
+    kernel = np.zeros((2, taps, HIDDEN))
+    kernel[:, 0] = 1
+    convolution = {
+        "base_kernel": kernel,
+        "kernel_projection.weight": np.zeros((2 * taps * HIDDEN // group, HIDDEN)),
+    }
+    weights |= nested("layers.0.attention_conv", convolution) | nested("layers.0.mlp_conv", convolution)
+    selector = dict.fromkeys(("predecessor_codebook", "successor_codebook"), np.zeros((VOCABULARY, rank)))
+    weights |= nested("candidate_selector", selector | {"hidden_projection.weight": np.zeros((rank, HIDDEN))})
+    return save(root / "tiny-dflash2", {**config, "architectures": ["DFlash2DraftModel"]}, weights)
+
+
+def xpress(root: Path) -> str:
+    """As `dflash`. Its refiner adds nothing to the logits."""
+    config, weights = _block_drafter(range(1, BLOCK_SIZE + 1))
+    rank, wide = 16, 64  # Its kernel reads the MLP in unmasked tiles of 64.
+    config |= {"xpress_block_size": BLOCK_SIZE, "xpress_rank": rank, "xpress_mlp_hidden": wide}
+    config |= {"xpress_topc": 16, "xpress_num_passes": 1, "xpress_compile_head": False}
+    shapes = {"w1": (VOCABULARY, rank), "w2": (VOCABULARY, rank), "in_proj": (rank, 3 * rank)}
+    shapes |= {"down_h": (rank, HIDDEN), "down_g": (rank, HIDDEN), "mlp.down_proj": (rank, wide)}
+    shapes |= {"mlp.gate_proj": (wide, rank), "mlp.up_proj": (wide, rank)}
+    refiner = {f"{name}.weight": np.zeros(shape) for name, shape in shapes.items()}
+    weights |= nested("xpress_head", refiner | {"mix.L": np.zeros((rank, BLOCK_SIZE, BLOCK_SIZE))})
+    return save(root / "tiny-xpress", {**config, "architectures": ["Qwen3XPressModel"]}, weights)
+
+
+def dflash_variant(root: Path, architecture: str, settings: dict[str, Any]) -> str:
+    """With the config of another kind of DFlash, but not its head's weights. Load it in the dummy format."""
+    config, weights = _block_drafter(range(1, BLOCK_SIZE + 1))
+    config["dflash_config"] |= settings
+    return save(root / architecture, {**config, **settings, "architectures": [architecture]}, weights)
+
+
 def dspark(root: Path) -> str:
     """As `dflash`, but every position predicts the one after it, and a Markov head votes too."""
     config, weights = _block_drafter(range(BLOCK_SIZE))
