@@ -26,13 +26,18 @@ def assert_runs_on_graphs(url):
 
 
 def complete_together(url):
-    """Greedy and sampled requests of unequal length. Returns how many tokens were drafted and accepted."""
+    """Greedy and sampled requests, some with logprobs. Returns how many tokens were drafted and accepted."""
 
     def complete(number, prompt):
         request = {"model": "tiny", "prompt": prompt, "max_tokens": ANSWER_TOKENS}
         request |= {"temperature": number % 2, "top_p": 0.9, "speculation": {"report": True}}
+        if number % 3 == 0:
+            request["logprobs"] = 1
         response = post(f"{url}/v1/completions", request)
-        assert response["choices"][0]["text"] == (prompt * ANSWER_TOKENS)[:ANSWER_TOKENS]
+        [choice] = response["choices"]
+        assert choice["text"] == (prompt * ANSWER_TOKENS)[:ANSWER_TOKENS]
+        if "logprobs" in request:
+            assert choice["logprobs"]["tokens"] == list(choice["text"])
         return response["speculation"]
 
     with ThreadPoolExecutor(len(PROMPTS)) as pool:

@@ -30,10 +30,14 @@ def serve(gpu, model, *flags):
         assert server.stop() == 0
 
 
+def governor(url):
+    return status(url)["lanes"][0]["workers"][0]["governor"]
+
+
 def pin(url, depth):
     def is_pinned():
-        governor = status(url)["lanes"][0]["workers"][0]["governor"]
-        return (governor["mode"], governor["depth"]) == ("pinned", depth)
+        state = governor(url)
+        return (state["mode"], state["depth"]) == ("pinned", depth)
 
     assert http("PATCH", f"{url}/draftlane/policy", {"depth": depth})[0] == 200
     wait_for(is_pinned, f"depth {depth}")
@@ -91,5 +95,5 @@ def test_adaptive_verification(method, gpu, folder):
     if pair.drafter:
         drafter["model"] = pair.drafter
     with serve(gpu, pair.target, "--speculative-config", json.dumps(drafter)) as url:
-        drafted, _ = complete_together(url)
-    assert drafted > 0
+        complete_together(url)
+        assert governor(url)["mode"] == "aside"

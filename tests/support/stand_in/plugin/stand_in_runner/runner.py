@@ -13,6 +13,8 @@ import numpy as np
 from stand_in_runner.answers import Answer
 
 NO_TOKEN = -1
+CONFIDENCE = 0.7
+"""What adaptive verification is told of every draft token."""
 
 
 @dataclass
@@ -76,6 +78,8 @@ def _note_requests(_, runner, scheduler_output):
             position=len(tokens) - new.prompt_len,  # A preempted request comes back with its output.
         )
         _requests[new.req_id] = Request(answer)
+        if adaptive := runner.adaptive_verification:
+            on_host(adaptive._confidence_probs)[runner.req_states.req_id_to_index[new.req_id]] = CONFIDENCE
     for request_id, tokens in scheduler_output.scheduled_spec_decode_tokens.items():
         _requests[request_id].scheduled = tokens
 
@@ -84,10 +88,16 @@ def _forget_request(_, runner, request_id):
     _requests.pop(request_id, None)
 
 
-def _drafts(batch):
+def _widths(batch):
+    """How many drafts each request verifies. Adaptive verification runs fewer than were scheduled."""
     if batch.num_draft_tokens_per_req is None:
-        return [[]] * batch.num_reqs
-    widths = batch.num_draft_tokens_per_req.tolist()
+        return np.zeros(batch.num_reqs, np.int32)
+    trimmed = batch.num_scheduled_tokens - np.diff(batch.query_start_loc_np[: batch.num_reqs + 1])
+    return batch.num_draft_tokens_per_req - trimmed
+
+
+def _drafts(batch):
+    widths = _widths(batch).tolist()
     return [_requests[each].draft(width) for each, width in zip(batch.req_ids, widths, strict=True)]
 
 
@@ -104,9 +114,10 @@ def _make_up_tokens(result, runner, hidden_states, batch, *_):
             sampled[row, : len(tokens)] = tokens
             last_sampled[batch.idx_mapping_np[row]] = tokens[-1]
     on_host(output.num_sampled)[:] = counts
-    on_host(output.num_rejected)[:] = np.where(has_prompt, np.diff(batch.cu_num_logits_np) - counts, 0)
+    logits = _widths(batch) + 1
+    on_host(output.num_rejected)[:] = np.where(has_prompt, logits - counts, 0)
     if output.logprobs_tensors is not None:
-        _make_up_logprobs(output.logprobs_tensors, sampled, counts, batch.cu_num_logits_np)
+        _make_up_logprobs(output.logprobs_tensors, sampled, counts, np.cumsum([0, *logits]))
     _watch(runner.speculator)
 
 
@@ -118,6 +129,8 @@ def _make_up_logprobs(tensors, sampled, counts, first_rows):
         token_ids[first : first + count] = tokens[:count, None]
     on_host(tensors.logprobs)[:] = 0
     on_host(tensors.selected_token_ranks)[:] = 1
+    if tensors.cu_num_generated_tokens_tensor is not None:
+        on_host(tensors.cu_num_generated_tokens_tensor)[:] = first_rows
 
 
 def _count_drafts(result, runner, batch):
