@@ -33,6 +33,13 @@ def test_each_of_dynamos_names_has_a_parser():
     assert reasoning - set(ReasoningParserManager.list_registered()) == set()
 
 
+def test_jambas_calls_are_read_where_vllm_has_dropped_its_parser():
+    from draftlane.frontend.api.vllm.dynamo_parsers import JambaCalls
+
+    found = JambaCalls(None).extract_tool_calls(f"Saving.<tool_calls>\n[{CALL}]\n</tool_calls>", None)
+    assert (found.content, tuple(call.function.arguments for call in found.tool_calls)) == ("Saving.", SAVED)
+
+
 def test_a_thinking_budget_is_kept_from_a_lane_that_would_exceed_it():
     from draftlane.frontend.api.vllm.validation import validate
 

@@ -24,6 +24,8 @@ def register() -> None:
     ReasoningParserManager.register_module("kimi", module=KimiThinking)
     for name in ("default", "nemotron_deci"):
         ToolParserManager.register_module(name, module=JsonCalls)
+    if "jamba" not in ToolParserManager.list_registered():  # vLLM 0.32 has its own.
+        ToolParserManager.register_module("jamba", module=JambaCalls)
 
 
 def _settled(text: str, *marks: str) -> str:
@@ -76,7 +78,7 @@ class KimiThinking(OptionalThinking):
 class JsonCalls(ToolParser):  # type: ignore[misc]
     """After a mark, a JSON object with a `name` and `arguments` or `parameters`, or a list of them."""
 
-    _MARKS = ("<TOOLCALL>", "<|python_tag|>")
+    _MARKS: tuple[str, ...] = ("<TOOLCALL>", "<|python_tag|>")
     _CALL = re.compile(r"(?:<TOOLCALL>|<\|python_tag\|>)\s*")
     _text_sent = _calls_sent = 0
 
@@ -127,3 +129,8 @@ class JsonCalls(ToolParser):  # type: ignore[misc]
                     )
                     calls.append(ToolCall(function=FunctionCall(name=call["name"], arguments=arguments)))
         return calls
+
+
+class JambaCalls(JsonCalls):
+    _MARKS = ("<tool_calls>",)
+    _CALL = re.compile(r"<tool_calls>\s*")
