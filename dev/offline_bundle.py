@@ -38,6 +38,7 @@ LEFT_OUT = (
     r".*\.dist-info/(RECORD|sboms/.*|.*THIRD-PARTY.*)",
     r"vllm/(.*\.so|vllm-rs|.*/configs/.*\.json)",
     r"vllm/(third_party/(deep_gemm|fmha_sm100|tml_fa4)|vllm_flash_attn/cute)/.*",
+    r"vllm/models/\w+/(amd|xpu)/.*",
     r"(llama_)?models/(?!llama3/tokenizer\.model).*",
 )
 

@@ -1,4 +1,4 @@
-"""A vLLM plugin with which a request dictates its answer, so that random weights accept drafts as real ones do.
+"""A vLLM plugin with which a request dictates its answer, so that random weights can accept drafts.
 
 vLLM does the forcing under `--enable-trace-replay`, in one kernel after sampling, and accepts a draft as
 far as it equals the answer. Its OpenAI routes have no field for the tokens, so they come in `vllm_xargs`.

@@ -163,7 +163,7 @@ def describe(args: argparse.Namespace, batches: Sequence[Batch]) -> dict[str, st
         "model": Path(args.model).name,
         **{name: metadata.version(name) for name in ("vllm", "torch")},
         "flags": " ".join(args.flags),
-        "prompts": sha256(repr(batches).encode()).hexdigest()[:8],
+        "prompts": sha256(repr([batch for batch in batches if batch.round == 1]).encode()).hexdigest()[:8],
     }
 
 
@@ -175,11 +175,9 @@ class Benchmark:
         self._flags += ["--kv-cache-memory-bytes", args.kv_cache, "--gpu-memory-utilization", "0.1"]
         is_forced = args.model is None
         if is_forced:
-            # vLLM's cache of compiled code goes by the model's path, so that is the same in every run.
-            folder = Path.home() / ".cache" / "draftlane" / "benchmark"
-            args.model, args.head = map(str, random_llama.write(folder))
+            args.model, args.head = map(str, random_llama.write())
             self._flags += ["--load-format", "dummy", "--enable-trace-replay"]
-            self._env = forced_answers.environment(folder)
+            self._env = forced_answers.environment(random_llama.FOLDER)
         self._commands = {arm: command(arm, args) for arm in args.arms}
         self._batches = plan(read_turns(args, is_forced), args)
         self._setting = describe(args, self._batches)

@@ -6,8 +6,11 @@ from pathlib import Path
 
 from draftlane.errors import UsageError
 
+FOLDER = Path.home() / ".cache" / "draftlane" / "benchmark"
+"""vLLM's cache of compiled code goes by the model's path, so that is the same in every run."""
 SHAPE = {
     "model_type": "llama",
+    "transformers_version": "5.17.0",  # Without one, transformers takes the tokenizer for Mistral's.
     "dtype": "bfloat16",
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -37,9 +40,9 @@ _TEMPLATE = (
 )
 
 
-def write(folder: Path) -> tuple[Path, Path]:
+def write() -> tuple[Path, Path]:
     """The target's folder and the head's. They load with `--load-format dummy`."""
-    target, head = folder / "random-llama-8b", folder / "random-head"
+    target, head = FOLDER / "random-llama-8b", FOLDER / "random-head"
     if not (target / "tokenizer.json").exists():
         _write_tokenizer(target)
     head.mkdir(exist_ok=True)

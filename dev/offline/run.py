@@ -29,6 +29,7 @@ OFFLINE = {
     "VLLM_USE_FLASHINFER_SAMPLER": "0",  # FlashInfer is not in the bundle.
     "VLLM_USE_LAYERNAME": "0",  # These two need parts of PyTorch's compiler that are new in 2.11.
     "VLLM_USE_MEGA_AOT_ARTIFACT": "0",
+    "VLLM_TRITON_JIT_WARMUP_NUM_THREADS": str(os.cpu_count()),
     "TRITON_CACHE_DIR": str(HOME / "triton"),  # vLLM would keep one for each configuration.
     "DRAFTLANE_TRANSCRIPTS": str(HOME / "transcripts" / "transcripts"),
 }
