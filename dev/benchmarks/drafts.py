@@ -1,10 +1,13 @@
 """Compares our n-gram drafter with vLLM's and with Arctic's suffix decoding, by replaying transcripts.
 
     python dev/benchmarks/drafts.py FILE... [--only drafts|costs] [--json]
+    python dev/benchmarks/drafts.py --recorded FILE... [--json]
 
 No model runs, so the speeds are simulated: a step costs 1, plus a price for each verified token. A drafter
 starts each file with an empty memory. A peer gets its best setting for each file and price, and ours gets
 only the price. Those figures repeat exactly. The costs are timings, so they want a quiet machine.
+
+--recorded replays runs of EAGLE-3 instead, and compares it with the drafts that are fused with it.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from statistics import geometric_mean
 from draft_costs import measure_costs
 from draft_edits import edits
 from draft_peers import replay_ngram, replay_suffix
+from draft_recorded import compare_recorded
 
 from draftlane.cli.table import table
 from draftlane.errors import DraftlaneError
@@ -75,14 +79,31 @@ def render(result: dict) -> str:
     return f"Simulated speed over plain decoding\n{table([('file', 'price', *columns), *rows])}\n\n{text}"
 
 
+def show_recorded(rows: list[dict], as_json: bool) -> None:
+    ratios = [row["vs_model"] for row in rows]
+    figures = {"vs_model": geometric_mean(ratios), "worst_vs_model": min(ratios)}
+    if as_json:
+        print(json.dumps({"simulated": True, **figures, "files": rows}, indent=2))
+        return
+    cells = [[round(cell, 2) if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+    print(f"Simulated speed over plain decoding\n{table([list(rows[0]), *cells])}\n")
+    print(table([(name, f"{value:.3f}") for name, value in figures.items()]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="as for `draftlane estimate`")
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="as for `draftlane estimate`")
+    parser.add_argument("--recorded", nargs="+", type=Path, metavar="FILE", help="from SpecDecode-Bench")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for its tokenizer")
     parser.add_argument("--edits", type=int, default=60, metavar="N", help="from git; default: %(default)s")
     parser.add_argument("--only", choices=("drafts", "costs"))
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
+    if bool(args.files) == bool(args.recorded):
+        parser.error("give either transcripts or --recorded")
+    if args.recorded:
+        show_recorded([compare_recorded(path) for path in args.recorded], args.json)
+        return
 
     tokenizer = ChatTokenizer(args.model)
 

@@ -3,8 +3,7 @@
     python dev/benchmarks/policy_cost.py [--batch-size 256] [--json]
 
 The engine is simulated, and only the calls into the governor, its timer and its speedup meter are timed.
-Every step has prefill and every request a draft, which is the most work. A third of the requests copy text,
-and the rest write freely.
+Every step has prefill and every request a draft, which is the most work.
 """
 
 import argparse
@@ -13,20 +12,24 @@ import random
 import statistics
 import time
 
-from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
+import numpy as np
+
 from draftlane.speculation.depth import DepthPolicy
-from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import EngineTraits, candidate_depths
+from draftlane.speculation.governor.plan import ChainOutcomes, DraftReport, Outlook
 from draftlane.speculation.governor.speedup import SpeedupMeter
 from draftlane.speculation.governor.timer import StepTimer
+from draftlane.speculation.methods import NgramConfig
 
 STEPS = 2000
+CHANCE = 0.7
 ENGINES = {
-    "lookup": (EngineTraits(free_drafts=True), NGRAM_DEFAULTS.max_depth),
-    "model, asynchronous": (EngineTraits(asynchronous=True, sees_drafts=False), 7),
-    "model, synchronous": (EngineTraits(), 7),
+    "n-gram": (EngineTraits(asynchronous=True, free_drafts=True, ngram=NgramConfig()), NgramConfig.max_depth),
+    "model": (EngineTraits(asynchronous=True), 7),
+    "fused": (EngineTraits(asynchronous=True, ngram=NgramConfig()), 7),
 }
 
 
@@ -36,40 +39,28 @@ def measure(engine: EngineTraits, ceiling: int, batch_size: int) -> list[float]:
     governor = create_governor(engine, candidate_depths(ceiling, 4), 4)
     settling_steps = 0 if engine.free_drafts else 1
     timer, meter = StepTimer(settling_steps), SpeedupMeter(settling_steps)
-    load, policy = Load(batch_size, 512), DepthPolicy()
-    chances = {f"request-{index}": 0.95 if index % 3 == 0 else 0.5 for index in range(batch_size)}
-    request_ids = list(chances)
-    for request_id in request_ids:
-        governor.add_request(DraftRequest(request_id, max_tokens=1 << 20))
+    load, request_ids = Load(batch_size, 512), [f"request-{index}" for index in range(batch_size)]
+    survival = np.full(NgramConfig.max_depth, CHANCE, np.float32).cumprod()
 
-    costs, now = [], 0.0
-    drafts: list[list[int]] = [[] for _ in request_ids]
+    costs, now, width = [], 0.0, 0
     for _ in range(STEPS):
-        # Every drafted token is 1, and a token that the drafter got wrong is 0.
-        sampled = []
-        for chance, draft in zip(chances.values(), drafts, strict=True):
-            tokens = [int(rng.random() < chance)]
-            while tokens[-1] and len(tokens) <= len(draft):
-                tokens.append(int(rng.random() < chance))
-            sampled.append(tokens)
-        verifying = {
-            request_id: draft for request_id, draft in zip(request_ids, drafts, strict=True) if draft
-        }
-        verified = sum(map(len, drafts))
+        runs = [int((rng.random() < survival).sum()) for _ in request_ids]
+        sampled = [[1] * (1 + min(run, width)) for run in runs]
+        chains = ChainOutcomes([min(run + 1, 4) for run in runs], [min(run, 4) for run in runs])
+        report = DraftReport(outlook=Outlook(survival, 4.0, batch_size), chains=chains)
+        drafted, verified = dict.fromkeys(request_ids, width), batch_size * width
         prefill = rng.randint(1, 1000)
         now += (0.02 + 2e-5 * (batch_size + verified + prefill)) * rng.gauss(1, 0.05)
 
         start = time.perf_counter()
-        depth = governor.choose(load, meter.policy(policy), ceiling)
+        policy = meter.policy(DepthPolicy())
+        depth = governor.choose(load, policy, ceiling)
+        width = governor.plan(policy).width if engine.ngram else depth
         timing = timer.lap(now, depth, batch_size + verified, prefill, arrivals=1)
-        step = Step(load, depth, timing.seconds, request_ids, sampled, verifying, verified)
+        step = Step(load, depth, timing.seconds, request_ids, sampled, drafted, verified, report=report)
         governor.observe(step._replace(prefill_seconds=timing.prefill_seconds))
         meter.observe(load, timing, verified, sum(map(len, sampled)) - batch_size, has_drafted=verified > 0)
-        cost = time.perf_counter() - start
-        proposed = [[1] * depth for _ in request_ids]
-        start = time.perf_counter()
-        drafts = proposed if engine.asynchronous else governor.trim(request_ids, proposed)
-        costs.append(1e6 * (cost + time.perf_counter() - start))
+        costs.append(1e6 * (time.perf_counter() - start))
     return costs
 
 

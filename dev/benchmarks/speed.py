@@ -27,7 +27,7 @@ from typing import Any, TextIO
 import msgspec
 import psutil
 from servers import DTYPE, draftlane_server, vllm_server
-from speed_summary import OURS, LoggedTrial, summarise
+from speed_summary import OURS, SAMPLED, LoggedTrial, summarise
 
 from draftlane import files
 from draftlane.cli import options
@@ -62,6 +62,7 @@ LOOKUP_PEERS = {
     "suffix": {"method": "suffix"},
 }
 DRAFTER_DEPTHS = (1, 2, 4)
+SAMPLING_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,17 @@ class Schedule:
     measured: list[PlannedBatch]
 
 
-def choose_peers(speculate: str, names: Sequence[str] | None) -> dict[str, dict[str, Any] | None]:
-    """The speculative config of each of vLLM's own servers."""
-    peers: dict[str, dict[str, Any] | None] = {"plain": None}
+def choose_peers(speculate: str, names: Sequence[str] | None) -> dict[str, Any]:
+    """The speculative config of each of vLLM's own servers, or the flags of another of Draftlane's."""
+    peers: dict[str, Any] = {"plain": None}
     if speculate == "ngram":
         peers |= LOOKUP_PEERS
     else:
         method, _, drafter = speculate.partition(":")
         for depth in DRAFTER_DEPTHS:
             peers[f"depth {depth}"] = {"method": method, "model": drafter, "num_speculative_tokens": depth}
+        peers["model alone"] = ["--speculate", speculate, "--no-mix-ngram"]
+        peers["ngram alone"] = ["--speculate", "ngram"]
     wanted = [name.strip().replace("-", " ") for name in names] if names else list(peers)
     for name in wanted:
         if name not in peers:
@@ -115,7 +118,7 @@ def unseen_prompts(path: Path, seen: set[str]) -> list[Prompt]:
 def plan_schedule(args: argparse.Namespace) -> Schedule:
     names = args.workload or WORKLOADS
     others_each = args.other_prompts // len(names)
-    needed = args.rounds * (args.requests_alone + args.concurrency)
+    needed = args.rounds * (args.requests_alone + args.concurrency + 1)
     seen: set[str] = set()
     others: dict[str, list[Prompt]] = {}
     pools: dict[str, Iterator[Prompt]] = {}
@@ -135,15 +138,18 @@ def plan_schedule(args: argparse.Namespace) -> Schedule:
     in_turns = [(name, others[name][index]) for index in range(others_each) for name in names]
     cold_count = args.cold_prompts * len(names)
     loads = [1] * args.requests_alone + [args.concurrency]
+    measured = []
+    for _ in range(args.rounds):
+        measured += [
+            PlannedBatch(name, load, list(itertools.islice(pools[name], load)))
+            for load in loads
+            for name in names
+        ]
+        measured += [PlannedBatch(SAMPLED, 1, [next(pools[name])]) for name in names]
     return Schedule(
         cold=[PlannedBatch(name, 1, [prompt]) for name, prompt in in_turns[:cold_count]],
         memory=[prompt for _, prompt in in_turns[cold_count:]],
-        measured=[
-            PlannedBatch(name, load, list(itertools.islice(pools[name], load)))
-            for _ in range(args.rounds)
-            for load in loads
-            for name in names
-        ],
+        measured=measured,
     )
 
 
@@ -158,10 +164,11 @@ async def measure(
 
     async def run_batch(number: int, batch: PlannedBatch) -> None:
         rates = {}
+        sampling = {"temperature": SAMPLING_TEMPERATURE} if batch.workload == SAMPLED else {}
         turn = batches_run[batch.workload, batch.concurrency]
         batches_run[batch.workload, batch.concurrency] += 1
         for name in rotated(list(clients), turn):
-            trial = await run_trial(clients[name], batch.prompts, batch.concurrency, request)
+            trial = await run_trial(clients[name], batch.prompts, batch.concurrency, request | sampling)
             is_cold = number < len(schedule.cold)
             logged = LoggedTrial(number, batch.workload, batch.concurrency, is_cold, name, trial)
             print(json.dumps(asdict(logged)), file=log, flush=True)
@@ -174,6 +181,8 @@ async def measure(
             say(f"Starting {name}")
             if name == OURS:
                 server = draftlane_server(args.model, ["--speculate", args.speculate, *ENGINE_FLAGS])
+            elif isinstance(peers[name], list):
+                server = draftlane_server(args.model, [*peers[name], *ENGINE_FLAGS])
             else:
                 server = vllm_server(args.model, ENGINE_FLAGS, peers[name])
             clients[name] = await stack.enter_async_context(server)
@@ -181,7 +190,7 @@ async def measure(
             await run_trial(clients[name], [WARM_UP] * 2, 2, request | {"max_tokens": 24}, salted=True)
         for number, batch in enumerate(schedule.cold):
             await run_batch(number, batch)
-        for name in (OURS, "suffix"):
+        for name in (OURS, "suffix", "ngram alone"):
             if name in clients and schedule.memory:
                 say(f"Filling the memory of {name}")
                 await run_trial(clients[name], schedule.memory, args.concurrency, request)
@@ -191,8 +200,6 @@ async def measure(
 
 def run(args: argparse.Namespace) -> Path:
     """Returns the log: a line for the setup, then one for each trial."""
-    if args.speculate != "ngram":
-        args.other_prompts = 0  # No server has a memory.
     peers = choose_peers(args.speculate, args.peers)
     schedule = plan_schedule(args)
     sizes = ("model", "speculate", "rounds", "max_tokens", "requests_alone", "concurrency", "other_prompts")

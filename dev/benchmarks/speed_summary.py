@@ -11,6 +11,8 @@ from draftlane.tuning.load import Trial
 from draftlane.tuning.sweep.figures import log_speedup, rate, standard_error, student_t
 
 OURS = "draftlane"
+SAMPLED = "sampled"
+"""The workload that has prompts of all the others, at a temperature above 0."""
 
 Batch = dict[str, Trial]
 """The same prompts on every server, by its name."""
@@ -33,7 +35,9 @@ def summarise(trials: Sequence[LoggedTrial], servers: Sequence[str]) -> dict[str
     """Only batches that every server has run count, so a stopped run is still fair."""
     warm = _cells([each for each in trials if not each.is_cold], servers)
     cold = _cells([each for each in trials if each.is_cold], servers)
-    batches = [batch for cell in (*warm.values(), *cold.values()) for batch in cell]
+    batches = [
+        batch for (name, _), cell in (*warm.items(), *cold.items()) if name != SAMPLED for batch in cell
+    ]
     return {
         **_figures(warm, servers),
         "empty_memory": _figures(cold, servers),
@@ -68,12 +72,14 @@ def _figures(cells: Cells, servers: Sequence[str]) -> dict[str, Any]:
     ]
     fixed = [peer for peer in peers if peer.startswith("depth")]
     best_fixed = min(fixed, key=lambda peer: overall[peer]["ratio"], default="")
+    alone = [overall[peer] for peer in peers if peer.endswith("alone")]
     over_plain = [row["vs"]["plain"] for row in rows if "plain" in peers]
     headline = {
         "vs_plain": overall.get("plain"),
         "vs_best_fixed": overall.get(best_fixed),
         "vs_table": overall.get("table"),
         "vs_suffix": overall.get("suffix"),
+        "vs_best_alone": min(alone, key=lambda speedup: speedup["ratio"], default=None),
         "worst_vs_plain": min(over_plain, key=lambda speedup: speedup["ratio"], default=None),
     }
     return {
@@ -101,7 +107,7 @@ def _speedup(cells: Sequence[Sequence[Batch]], peer: str) -> dict[str, Any]:
 
 
 def _compare_texts(batches: Sequence[Batch], servers: Sequence[str]) -> dict[str, Any]:
-    """Decoding is greedy, so every server should write what the first peer does."""
+    """Where decoding is greedy, every server should write what the first peer does."""
     reference = next(name for name in servers if name != OURS)
     texts = {name: [answer.text for batch in batches for answer in batch[name].answers] for name in servers}
     differing = {

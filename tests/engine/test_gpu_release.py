@@ -5,7 +5,15 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from draftlane.engines.vllm.capabilities import RELEASES
-from tests.engine.test_methods import DEPTH, FLAGS, ask, assert_lossless, decode_plainly, steps_of_a_reciter
+from tests.engine.test_methods import (
+    ALONE,
+    DEPTH,
+    FLAGS,
+    ask,
+    assert_lossless,
+    decode_plainly,
+    steps_of_a_reciter,
+)
 from tests.support import runner_v2, warm
 from tests.support.api import CHAT, answer
 from tests.support.checkpoints import METHODS, write_pair
@@ -45,7 +53,7 @@ def test_the_scheduler_connector_and_check_tests_pass_on_it():
 def test_it_serves_what_plain_decoding_writes(method, tmp_path):
     pair = write_pair(method, tmp_path)
     tokens, logprobs = decode_plainly(pair.target, PROMPT)
-    flags = ("--speculate", pair.speculate, "--depth", DEPTH, "--max-num-batched-tokens", 64, *FLAGS)
+    flags = ("--speculate", pair.speculate, "--depth", DEPTH, "--max-num-batched-tokens", 64, *FLAGS, *ALONE)
     with serve(pair.target, *flags, env=runner_v2.environment(VERSION)) as server:
         [worker] = server.workers()
         # The n-gram drafter has the first answer in its memory for the second.

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickle
 from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
@@ -15,8 +14,11 @@ from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.graphs import DEPTH_TABLE
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.modes import candidate_depths
+from draftlane.speculation.governor.plan import MAX_CUT_WIDTH, padded_widths
 from draftlane.speculation.methods import Method, NgramConfig, Speculation
 from tests.support.checkpoints import write_pair
+
+pytestmark = pytest.mark.skipif(capabilities.installed().has_runner_v1, reason="GPUs do not get this vLLM")
 
 SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
 LAUNCHES = [  # method, the recipe's depth, our ceiling
@@ -78,7 +80,6 @@ def launch(tmp_path_factory):
             patch.object(cudagraph_utils, "get_pp_group"),
             patch.object(cudagraph_utils, "current_platform"),
             patch.object(manager, "capture"),
-            patch.object(manager, "_init_candidates", manager._init_candidates),
         ):
             yield resolve
 
@@ -91,17 +92,14 @@ def gpu(request, launch, monkeypatch):
 
     if request.param == "Blackwell":
         monkeypatch.setattr(current_platform, "is_device_capability_family", lambda family: family == 100)
-        if capabilities.installed().plans_graphs_by_depth:  # As its CUDA platform, which needs a GPU build.
-            defaults = compilation.CUDAGraphCaptureDefaults(1024, 8192, 1024, 8192)
-            monkeypatch.setattr(current_platform, "get_cudagraph_capture_defaults", lambda _: defaults)
+        defaults = compilation.CUDAGraphCaptureDefaults(1024, 8192, 1024, 8192)  # As its CUDA platform has.
+        monkeypatch.setattr(current_platform, "get_cudagraph_capture_defaults", lambda _: defaults)
 
 
 def target_manager(config):
     from vllm.v1.worker.gpu.cudagraph_utils import ModelCudaGraphManager
 
-    widths = config.uniform_decode_query_len
-    if capabilities.installed().plans_graphs_by_depth:
-        widths = config.get_decode_cudagraph_query_lens(widths)
+    widths = config.get_decode_cudagraph_query_lens(config.uniform_decode_query_len)
     return ModelCudaGraphManager(config, "cpu", config.compilation_config.cudagraph_mode, widths)
 
 
@@ -126,6 +124,7 @@ def drafter_managers(config):
         num_query_per_req=1 + depth,
         enable_adaptive_verification=False,
         context_kv_only=False,
+        _replicated_pcp_draft=False,
         attn_cg_support=SimpleNamespace(min_cg_support=AttentionCGSupport.ALWAYS),
     )
     speculator.init_cudagraph_manager(config.compilation_config.cudagraph_mode)
@@ -148,7 +147,7 @@ def count(config):
 
 def replayed(manager, requests, depth):
     manager._graphs_captured = True
-    return manager.dispatch(requests, requests * (1 + depth), 1 + depth, 0)
+    return manager.dispatch(requests, requests * (1 + depth), 1 + depth, 0, max_query_len=1 + depth)
 
 
 def full_graphs(manager):
@@ -201,20 +200,51 @@ def test_a_prefill_worker_captures_no_more_than_vllm_serve(launch, method):
     assert count(launch(method, 4, 7, only_prefills=True)) == count(launch(method, 7))
 
 
-def test_our_ngram_drafter_has_full_graphs_for_steps_without_drafts(launch):
-    manager = target_manager(launch("ngram", 4, 32, ngram=NgramConfig()))
-    assert {graph.uniform_token_count for graph in full_graphs(manager)} == {1}
-    assert replayed(manager, 256, 0).cg_mode.name == "FULL"
+def with_our_drafts(config, has_varlen, usual_depth):
+    """The target's graphs and EAGLE's, as the worker amends them."""
+    from draftlane.engines.vllm.ngram import graphs as ngram_graphs
+
+    [drafter, *_] = drafter_managers(config) or [None]
+    runner = SimpleNamespace(
+        cudagraph_manager=target_manager(config),
+        speculator=SimpleNamespace(prefill_cudagraph_manager=drafter),
+        num_speculative_steps=config.num_speculative_tokens,
+        max_num_reqs=config.scheduler_config.max_num_seqs,
+    )
+    with patch.object(ngram_graphs, "takes_unequal_drafts", return_value=has_varlen):
+        ngram_graphs.plan(runner, usual_depth)
+    return [manager for manager in (runner.cudagraph_manager, drafter) if manager]
 
 
-def test_the_patched_planner_travels_with_the_config(launch):
-    from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
+@pytest.mark.parametrize("has_varlen", [True, False], ids=["varlen", "uniform"])
+@pytest.mark.parametrize(("method", "depth", "ceiling"), [("ngram", 0, 32), ("eagle3", 2, 7)])
+def test_every_step_of_our_drafts_has_a_full_graph(launch, gpu, method, depth, ceiling, has_varlen):
+    config = launch(method, depth, ceiling, ngram=NgramConfig())
+    for manager in with_our_drafts(config, has_varlen, depth):
+        most = config.compilation_config.max_cudagraph_capture_size
+        assert max(graph.num_tokens for graph in full_graphs(manager)) <= most
+        assert replayed(manager, 256, 0).uniform_token_count == 1
+        for width in (*padded_widths(32), *candidate_depths(ceiling if depth else 0, depth)):
+            assert {replayed(manager, size, width).cg_mode.name for size in range(1, 16)} == {"FULL"}, width
+        for requests, tokens in [(2, 5), (2, 17), (40, 97), (128, 500)] if has_varlen else ():
+            graph = manager.dispatch(requests, tokens, None, 0, max_query_len=1 + MAX_CUT_WIDTH)
+            assert graph.cg_mode.name == "FULL" and tokens <= graph.num_tokens <= 1.6 * tokens
 
-    sent = pickle.dumps(launch("eagle3", 4, 7).observability_config)
-    with patch.object(CudaGraphManager, "_init_candidates", None):
-        pickle.loads(sent)
-        is_patched = CudaGraphManager._init_candidates is not None
-    assert is_patched != capabilities.installed().plans_graphs_by_depth
+
+@pytest.mark.parametrize(
+    ("method", "depth", "ceiling"), [("ngram", 4, 32), ("eagle3", 2, 7), ("eagle3", 4, 7)]
+)
+def test_the_default_launch_captures_at_most_two_and_a_half_times_as_much(launch, method, depth, ceiling):
+    config = launch(method, depth, ceiling, ngram=NgramConfig())
+    managers = [*with_our_drafts(config, True, depth * (method != "ngram")), *drafter_managers(config)[1:]]
+    ours, theirs = sum(len(planned(manager)) for manager in managers), count(launch(method, depth))
+    print(f"{method} at {depth}: {ours} graphs against {theirs}, {ours / theirs:.2f}")
+    assert ours <= 2.5 * theirs
+
+
+def test_a_fused_drafters_loop_has_a_graph_at_every_depth(launch):
+    _, loop = drafter_managers(launch("eagle3", 2, 7, ngram=NgramConfig()))
+    assert {graph.num_speculative_tokens for graph in planned(loop)} == {2, 3, 4, 6, 7}
 
 
 @pytest.mark.parametrize("family", ["NemotronH", "Jamba", "Lfm2"])

@@ -28,6 +28,7 @@ chat-template: "{{{{ greeting }}}}{{% for each in messages %}}{{{{ each.content 
 default-chat-template-kwargs: {{greeting: Hello}}
 """
 NAMES = ("m", "sql", "chat")
+V2 = {"v2": (None, {}, ()), "async-on-two-ranks": ("0.36", runner_v2.OVERLAP, ("--tensor-parallel-size", 2))}
 SLOW_STEPS = {"DRAFTLANE_STALL_SECONDS": "120"}
 
 
@@ -41,10 +42,13 @@ def line(tmp_path_factory):
     return targets.llama(folder), "--config", folder / "serve.yaml"
 
 
-@pytest.fixture(scope="module", params=["v1", pytest.param("v2", marks=pytest.mark.thorough)])
+@pytest.fixture(
+    scope="module", params=["v1", *(pytest.param(each, marks=pytest.mark.thorough) for each in V2)]
+)
 def server(request, line):
-    env = runner_v2.environment() if request.param == "v2" else {}
-    with serve(*line, "--api-layer", "vllm", env=SLOW_STEPS | env) as server:
+    version, overlap, flags = V2.get(request.param, (None, None, ()))
+    env = {} if overlap is None else runner_v2.environment(version) | overlap
+    with serve(*line, *flags, "--api-layer", "vllm", env=SLOW_STEPS | env) as server:
         yield server
 
 

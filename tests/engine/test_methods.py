@@ -90,12 +90,23 @@ def folder(tmp_path_factory):
 SLOW = {"dspark": pytest.mark.thorough}
 
 
-@pytest.mark.parametrize("method", [pytest.param(each, marks=SLOW.get(each, ())) for each in METHODS])
-def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
+ALONE = ("--no-mix-ngram",)
+LAUNCHES = [
+    *(pytest.param(each, (), marks=SLOW.get(each, ()), id=each) for each in METHODS),
+    *(
+        pytest.param(each, ALONE, marks=() if each == "eagle3" else pytest.mark.thorough, id=f"{each}-alone")
+        for each in METHODS
+        if each not in ("ngram", "suffix")
+    ),
+]
+
+
+@pytest.mark.parametrize(("method", "flags"), LAUNCHES)
+def test_method_drafts_and_leaves_the_output_unchanged(method, flags, folder):
     pair = write_pair(method, folder)
     expected = [decode_plainly(pair.target, prompt) for prompt in PROMPTS]
 
-    with serve(pair.target, "--speculate", pair.speculate, *FLAGS, env=pair.env) as server:
+    with serve(pair.target, "--speculate", pair.speculate, *FLAGS, *flags, env=pair.env) as server:
         governed = ask_together(server)
         mode = server.workers()[0]["governor"]["mode"]
         # The governor may find that drafting does not pay, so the counts are taken at a pinned depth.
@@ -113,7 +124,7 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
         r"^dynamo_component_router_kv_selected_cached_prefix\S+ (.+)", metrics, re.MULTILINE
     )
     assert sum(map(float, foreseen)) > 0, "the router and the worker hash blocks differently"
-    assert mode == "per-request"
+    assert mode == ("per-request" if method == "ngram" else "uniform")
 
     reports = [response["speculation"] for response in batched]
     drafted, accepted = (sum(report[count] for report in reports) for count in ("drafted", "accepted"))
@@ -123,9 +134,17 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, folder):
     assert any(report["per_position"][1] for report in reports), "no step accepted two tokens"
     if method == "suffix":
         assert accepted > sum(response["speculation"]["accepted"] for response in governed), "it remembers"
-    if method not in ("ngram", "suffix"):
+    steps, of_a_reciter = (
+        [each["steps"] for each in reports],
+        [steps_of_a_reciter(ids) for ids, _ in expected],
+    )
+    if flags == ALONE:
         # Any drafter is lossless if it is merely rejected. This shows that none of its good drafts is lost.
-        assert [report["steps"] for report in reports] == [steps_of_a_reciter(ids) for ids, _ in expected]
+        assert steps == of_a_reciter
+    elif method not in ("ngram", "suffix"):
+        assert sum(steps) < sum(of_a_reciter), "the lookups remember the first answers"
+        for source in ("engine", "ngram"):
+            assert any(report["by_source"][source]["accepted"] for report in reports), source
 
 
 def steps_of_a_reciter(tokens):

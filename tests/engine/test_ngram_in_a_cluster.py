@@ -24,7 +24,7 @@ def events(stream):
 @pytest.mark.parametrize("runner", ["v2", pytest.param("v1", marks=pytest.mark.thorough)])
 def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(runner, tmp_path):
     # The answers must outlast the kill, and runner V1 is much faster than the interpreter.
-    env, tokens = (runner_v2.environment(), 96) if runner == "v2" else ({}, 600)
+    env, tokens = (runner_v2.environment("0.36") | runner_v2.OVERLAP, 96) if runner == "v2" else ({}, 600)
     target = write_pair("ngram", tmp_path).target
     with Cluster(DRAFTLANE_STALL_SECONDS="60") as cluster, ExitStack() as stack:
         front = cluster.frontend()

@@ -9,31 +9,40 @@ from tests.support import runner_v2, warm
 from tests.support.checkpoints import write_pair
 from tests.support.ngram_engine import DIGITS, MODEL_DEPTH, TOKENS
 
-# Each is RUNNER-METHOD, then "async" if steps overlap. Cases in one group share a process.
-USUAL = (("v1-ngram", "v1-eagle3"), ("v2-ngram", "v2-dspark-async"))
+# Each is RUNNER-METHOD, then "async" if steps overlap, and "uncut" if drafts must be of one length. V1 and
+# V2 are the installed vLLM's, and a version is one that GPUs get. Cases in one group share a process.
+USUAL = (("v1-ngram", "v1-eagle3"), ("0.36-ngram-async", "0.36-dspark-async"))
 THOROUGH = (
     ("v1-draft", "v1-dflash", "v1-native_mtp", "v1-gemma4_mtp"),
-    ("v2-eagle3", "v2-eagle3-async"),
-    ("v2-draft-async", "v2-dflash-async", "v2-native_mtp-async", "v2-gemma4_mtp-async"),
+    ("v2-ngram", "v2-eagle3", "v2-dspark"),
+    ("0.35-ngram-async", "0.35-eagle3-async"),
+    ("0.36-eagle3", "0.36-eagle3-async", "0.36-eagle3-async-uncut"),
+    ("0.36-draft-async", "0.36-dflash-async", "0.36-native_mtp-async", "0.36-gemma4_mtp-async"),
 )
+ON_V1 = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
 CASES = [
     *(pytest.param(name, id=name) for group in USUAL for name in group),
     *(pytest.param(name, id=name, marks=pytest.mark.thorough) for group in THOROUGH for name in group),
 ]
-SAMPLES = {"v1-ngram": 100, "v1-eagle3": 100, "v2-ngram": 16, "v2-native_mtp-async": 16}
+SAMPLES = {"v1-ngram": 100, "v1-eagle3": 100, "0.36-ngram-async": 16, "0.36-native_mtp-async": 16}
 GREEDY = ("first", "remembered", "predicted", "stopped", "structured", "choices", "preempted")
 
 
 def describe(name, folder):
-    _, method, *asynchronous = name.split("-")
+    _, method, *traits = name.split("-")
     pair = write_pair(method, folder)
     return {
         "target": pair.target,
         "method": pair.speculate.partition(":")[0],
         "drafter": pair.drafter,
-        "asynchronous": bool(asynchronous),
+        "asynchronous": "async" in traits,
+        "can_cut": "uncut" not in traits,
         "samples": SAMPLES.get(name, 0),
     }
+
+
+def environment(runner):
+    return ON_V1 if runner == "v1" else runner_v2.environment(None if runner == "v2" else runner)
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +58,14 @@ def run(request, results, tmp_path_factory):
         results.update(dict.fromkeys(group))
         path = tmp_path_factory.mktemp("ngram") / "cases.json"
         path.write_text(json.dumps({each: describe(each, path.parent) for each in group}))
-        extra = runner_v2.environment() if name.startswith("v2") else {"VLLM_USE_V2_MODEL_RUNNER": "0"}
-        warm.run("tests.support.ngram_engine", path, env=extra)
-        results.update(json.loads(path.with_suffix(".out").read_text()))
+        # V1 writes the same in float32 as the interpreter, and far sooner.
+        warm.run("tests.support.ngram_engine", "plain", path, env=ON_V1)
+        warm.run("tests.support.ngram_engine", "drafting", path, env=environment(name.partition("-")[0]))
+        results.update(json.loads(path.read_text()))
     assert results[name], "its engine failed: see the first error"
-    assert results[name]["runner_v2"] == name.startswith("v2")
-    assert ("Async" in results[name]["scheduler"]) == name.endswith("async")
+    assert results[name]["runner_v2"] != name.startswith("v1")
+    assert ("Async" in results[name]["scheduler"]) == ("async" in name)
+    assert results[name]["fits"] == (["early", "late"] if "async" in name else [])
     return results[name] | {"name": name}
 
 
@@ -77,7 +88,7 @@ def test_its_drafts_are_accepted_in_every_kind_of_request(run):
     assert any(answer["drafted"] for answer in answers(run, "preempted"))
     structured, beside_it = answers(run, "structured")
     assert 0 < beside_it["ngram_accepted"] <= beside_it["ngram_drafted"] <= beside_it["drafted"]
-    assert bool(structured["ngram_accepted"]) != run["name"].endswith("async")
+    assert structured["ngram_accepted"]
 
 
 def test_memory_and_a_prediction_save_steps_with_drafts_longer_than_a_models(run):

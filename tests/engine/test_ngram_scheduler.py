@@ -1,17 +1,12 @@
 """Our n-gram drafter in vLLM's real scheduler. The scripted target counts upwards, and never repeats."""
 
 # ruff: noqa: F811 (the fixture `rig` is imported)
-import random
-from types import SimpleNamespace
-from unittest.mock import patch
-
 import pytest
 
-from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.ipc import NO_DRAFTS, PREDICTION
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import NgramConfig
-from tests.support.scheduler_rig import CEILING, rig, vllm_environment, with_full_graphs  # noqa: F401
+from tests.support.scheduler_rig import CEILING, rig, vllm_environment  # noqa: F401
 
 ALONE = NgramConfig(memory_bytes=8 << 20, max_depth=CEILING)
 BESIDE = NgramConfig(memory_bytes=8 << 20, max_depth=16)
@@ -85,54 +80,19 @@ async def test_the_measured_price_of_verifying_at_all_decides_whether_anyone_dra
     assert drafting > 90 if pays else drafting < 10
 
 
-async def test_a_step_in_which_nobody_drafts_gets_a_full_graph(rig):
-    from vllm.config import CUDAGraphMode
-    from vllm.v1.worker.gpu import cudagraph_utils
-
-    engine = await rig("ngram", ngram=ALONE, adjust=with_full_graphs, max_num_seqs=32)
-    config = engine.scheduler.vllm_config
-    compilation, sizes, widths = config.compilation_config, [1, 2, 4, 8, 16, 32, 64], CEILING + 1
-    compilation.max_cudagraph_capture_size = sizes[-1]
-    if capabilities.installed().plans_graphs_by_depth:
-        compilation.prefill_cudagraph_capture_token_sizes = sizes
-        compilation.decode_cudagraph_capture_request_sizes = sizes[:-1]
-        widths = config.get_decode_cudagraph_query_lens(widths)
-    else:
-        compilation.cudagraph_capture_sizes = sizes
-    one_stage = SimpleNamespace(is_first_rank=True, is_last_rank=True)
-    with (
-        patch.object(cudagraph_utils, "get_pp_group", return_value=one_stage),
-        patch.object(cudagraph_utils, "current_platform"),
-    ):
-        graphs = cudagraph_utils.CudaGraphManager(config, "cpu", CUDAGraphMode.FULL_AND_PIECEWISE, widths)
-    graphs._graphs_captured = True
-
-    def graph_of(output):
-        counts = list(output.num_scheduled_tokens.values())
-        uniform = counts[0] if len(set(counts)) == 1 else None
-        return graphs.dispatch(len(counts), sum(counts), uniform, 0).cg_mode
-
-    for index in range(20):
-        engine.add(f"writing-{index}", good=0, cache_salt=str(index))
-        engine.step()
-        assert graph_of(engine.step()) is CUDAGraphMode.FULL
-    engine.add("copying", good=0, extra_args=TRUE)
-    assert CUDAGraphMode.PIECEWISE in {graph_of(engine.step()) for _ in range(5)}
-
-
-async def test_beside_a_model_each_request_gets_the_better_draft_and_counts_say_whose(rig):
+async def test_beside_a_model_drafts_are_fused_and_counts_say_whose(rig):
     from draftlane.engines.vllm.ngram import counts
 
     engine = await rig("draft", policy=DepthPolicy(3), ngram=BESIDE)
     engine.add("copying", good=2, extra_args=TRUE, cache_salt="a", stop=["never"])
     engine.add("writing", good=2, cache_salt="b", stop=["never"])
     assert max(engine.depths(1)["copying"] for _ in range(40)) == 16
-    assert engine.depths(1)["writing"] == 3
+    assert 2 <= engine.depths(1)["writing"] <= 4
 
     copying, writing = (engine.outputs[name].spec_decode_metrics for name in ("copying", "writing"))
     drafted, accepted = counts.of_request(copying)
-    assert drafted == accepted > 0.9 * copying.num_draft_tokens
-    assert counts.of_request(writing) == (0, 0)
+    assert drafted == accepted > 0.8 * copying.num_draft_tokens
+    assert counts.of_request(writing)[1] == 0 < sum(writing.histogram[1:])
 
     await engine.set_policy(DepthPolicy(0))
     assert engine.depths(2) == {"copying": 0, "writing": 0}
@@ -146,45 +106,37 @@ async def test_a_steps_statistics_count_our_drafts_and_none_of_the_runners_fille
     engine.add("writing", good=2, cache_salt="b")
     depths = engine.depths(40)
     stats = engine.stats.spec_decoding_stats
-    assert depths["copying"] > depths["writing"] == 3
+    assert depths["copying"] > 3 >= depths["writing"] >= 2
     assert (stats.num_draft_tokens, stats.num_accepted_tokens) == (
-        depths["copying"] + 3,
+        depths["copying"] + depths["writing"],
         depths["copying"] + 2,
     )
-    assert counts.of_step(stats) == (depths["copying"], depths["copying"])
+    assert counts.of_step(stats) == (depths["copying"] - 2, depths["copying"] - 2)
 
 
-async def test_a_request_that_waits_keeps_the_draft_that_the_runner_has(rig):
+async def test_nothing_is_kept_of_requests_that_finished_or_were_aborted(rig):
+    from vllm.v1.request import RequestStatus
+
+    engine = await rig("ngram", ngram=ALONE)
+    for index in range(10):
+        engine.add(str(index), good=0, max_tokens=6, extra_args=TRUE)
+        engine.step()
+        if index % 2:
+            engine.scheduler.finish_requests(str(index), RequestStatus.FINISHED_ABORTED)
+    assert engine.scheduler._drafter._requests
+    engine.depths(10)
+    assert not engine.scheduler._drafter._requests
+
+
+async def test_overlapping_steps_get_placeholders_that_leave_the_batch_whole(rig):
     engine = await rig(
-        "draft", policy=DepthPolicy(3), ngram=BESIDE, max_num_batched_tokens=17, max_num_seqs=2
+        "ngram", True, DepthPolicy(8), ngram=ALONE, max_num_batched_tokens=256, max_num_seqs=64
     )
-    for name in "ab":
-        engine.add(name, good=0, extra_args=TRUE)
-    while "b" in engine.step().num_scheduled_tokens:
-        pass
-    assert engine.scheduler.requests["b"].spec_token_ids == [0, 0, 0]
-
-
-def test_the_overlay_does_what_a_plain_loop_does():
-    import torch
-
-    from draftlane.engines.vllm.ngram.overlay import overlay, pack
-
-    rng, ceiling, width = random.Random(0), 4, 24
-    for _ in range(200):
-        token_ids = [[rng.randrange(2) for _ in range(width)] for _ in range(6)]
-        lengths = [rng.randint(ceiling + 1, width) for _ in token_ids]
-        drafts = [[7, 8, -1, -1] for _ in token_ids]
-        plans = [
-            (slot, lengths[slot] - rng.randint(0, ceiling + 1), rng.choices((0, 1), k=rng.randint(1, 9)))
-            for slot in rng.sample(range(6), 4)
-        ]
-        expected = [list(draft) for draft in drafts]
-        for slot, start, tokens in plans:
-            sampled = token_ids[slot][start : lengths[slot]]
-            rest = tokens[len(sampled) :][:ceiling] if tokens[: len(sampled)] == sampled else []
-            expected[slot] = rest + [7, 8, 0, 0][len(rest) :]
-
-        on_device = torch.tensor(drafts)
-        overlay(on_device, torch.tensor(token_ids), torch.tensor(lengths), torch.tensor(pack(plans, ceiling)))
-        assert on_device.tolist() == expected
+    for index in range(64):
+        engine.add(str(index), good=0)
+    outputs = [engine.step() for _ in range(20)]
+    assert {len(output.num_scheduled_tokens) for output in outputs[2:]} == {64}
+    widths = [len(output.scheduled_spec_decode_tokens["0"]) for output in outputs[2:]]
+    assert widths == [output.draftlane.plan.width for output in outputs[2:]]
+    assert max(widths) == 3
+    assert sorted(int(each.id) for output in outputs for each in output.draftlane.added) == list(range(64))

@@ -6,7 +6,6 @@ import itertools
 
 import pytest
 
-from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.ipc import NO_DRAFTS
 from draftlane.engines.vllm.step_shape import step_shape
 from draftlane.speculation.depth import DepthPolicy
@@ -19,7 +18,7 @@ async def test_the_scheduler_follows_vllms_choice_of_scheduling(rig, asynchronou
 
     engine = await rig("draft", asynchronous)
     assert isinstance(engine.scheduler, AsyncScheduler) == asynchronous
-    assert engine.client.state.mode == ("uniform" if asynchronous else "per-request")
+    assert engine.client.state.mode == "uniform"
 
 
 @BOTH
@@ -62,19 +61,6 @@ async def test_overlapping_steps_find_the_best_depth_and_follow_a_change(rig):
     assert usual_depth() == 0
     engine.good = dict.fromkeys(engine.good, 2)
     assert usual_depth() == 2
-
-
-@pytest.mark.skipif(not capabilities.installed().has_runner_v1, reason="V2 shows the scheduler no drafts")
-@pytest.mark.parametrize("method", ["ngram", "draft"])
-async def test_a_request_that_copies_drafts_deep_while_its_neighbours_do_not(rig, method):
-    engine = await rig(method)
-    for name in "abcd":
-        engine.add(f"copying-{name}", good=CEILING)
-        engine.add(f"writing-{name}", good=0)
-    engine.depths(400)
-    later = [engine.depths(1) for _ in range(100)]
-    assert sum(depths["copying-a"] for depths in later) > 500
-    assert sum(depths["writing-a"] for depths in later) < 20
 
 
 async def reported(engine):
@@ -237,7 +223,6 @@ async def test_nothing_is_kept_of_requests_that_finished_or_were_aborted(rig, as
     scheduler = engine.scheduler
     assert not (scheduler.requests or scheduler._opted_out or scheduler._with_stop_strings)
     assert not scheduler._in_flight
-    assert asynchronous or not scheduler._governor._trimmer._requests
 
 
 async def test_steps_go_on_when_the_worker_stops_reading_or_is_gone(rig):

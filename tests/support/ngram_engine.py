@@ -1,6 +1,6 @@
-"""Runs batches through a real vLLM with our n-gram drafter, and through a plain one, and records the answers.
+"""Runs batches through a real vLLM with our n-gram drafter, or through a plain one, and records the answers.
 
-python -m tests.support.ngram_engine CASES.json    # writes CASES.out
+python -m tests.support.ngram_engine plain|drafting CASES.json    # adds the answers to the file
 """
 
 import asyncio
@@ -16,7 +16,9 @@ from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.ipc import PREDICTION, RESUMED
 from draftlane.engines.vllm.ngram import counts
 from draftlane.speculation.depth import DepthPolicy
+from draftlane.speculation.governor.plan import Fit
 from draftlane.speculation.methods import Method, NgramConfig, Speculation
+from tests.support import runner_v2
 from tests.support.governed_engine import arguments, forked, import_vllm
 
 TOKENS = 32
@@ -99,7 +101,6 @@ def start(config):
 
 
 async def plain(case):
-    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # It writes the same in float32, and far sooner.
     engine = start(arguments(case).create_engine_config())
     answer = run_batch(engine, "reference", [(SHORT, "a", {})])["answers"][0]["tokens"]
     return {name: run_batch(engine, name, each) for name, each in batches(case["samples"], answer).items()}
@@ -117,16 +118,19 @@ async def drafting(case):
         client.configure(engine_args)
         await client.start()
         if case["asynchronous"]:
-            allow_async_scheduling()
+            os.environ.update(runner_v2.OVERLAP)
         config = engine_args.create_engine_config()
         engine = start(config)
         if installed().has_runner_v1:
             engine.collective_rpc(patch_sampler)
         # As on a GPU, more tokens make a step no longer. The interpreter's own times would stop long drafts.
         scheduler = engine.engine_core.engine_core.scheduler
-        scheduler.clock = itertools.count().__next__
+        scheduler.clock = lambda: scheduler.current_step
+        fits = take_turns_at_fitting(engine, can_cut=case["can_cut"]) if case["asynchronous"] else []
         results = {}
-        for name, requests in batches(case["samples"], case["answer"]).items():
+        for name, requests in batches(
+            case["samples"], case["plain"]["first"]["answers"][0]["tokens"]
+        ).items():
             if name == "sampled":  # Most of these drafts fail, and the interpreter is slow to find that out.
                 client.set_policy(DepthPolicy(2))
             await asyncio.sleep(0.01)
@@ -134,22 +138,31 @@ async def drafting(case):
         client.close()
     return {
         "batches": results,
+        "fits": sorted(set(fits)),
         "runner_v2": uses_runner_v2(config),
         "scheduler": type(scheduler).__name__,
     }
 
 
-def allow_async_scheduling():
-    """A CPU turns it off, as it gains nothing there, and does so again when some drafters load."""
-    from vllm.platforms.cpu import CpuPlatform
+def take_turns_at_fitting(engine, can_cut):
+    """The planner would settle on one. Returns a list that gets the fit of each step that we draft for."""
+    core = engine.engine_core.engine_core
+    planner, drafter = core.scheduler._governor, core.model_executor.driver_worker.worker._drafter
+    drafter.clock, drafter._can_cut = core.scheduler.clock, can_cut
+    rates, turns = planner._rates, itertools.cycle([*[Fit.PADDED] * 3, *[Fit.CUT] * 3, Fit.OWN])
+    finish, fits = drafter.finish, []
 
-    check = CpuPlatform.check_and_update_config
+    def favour_one(*arguments):
+        favoured = next(turns)
+        return {key: rate * (100 if key[0] is favoured else 1) for key, rate in rates(*arguments).items()}
 
-    def keep_it_on(config):
-        check(config)
-        config.scheduler_config.async_scheduling = True
+    def note_fit(output):
+        if drafter._drafts:
+            fits.append("late" if drafter._is_late else "early")
+        return finish(output)
 
-    CpuPlatform.check_and_update_config = staticmethod(keep_it_on)
+    planner._rates, drafter.finish = favour_one, note_fit
+    return fits
 
 
 def patch_sampler(worker):
@@ -158,17 +171,19 @@ def patch_sampler(worker):
     CpuSamplerPatch.patch_cpu_sampler(worker)
 
 
-def main(path):
+def main(side, path):
     import_vllm()
-    baselines, results = {}, {}
-    for name, case in json.loads(path.read_text()).items():
+    cases, baselines = json.loads(path.read_text()), {}
+    for case in cases.values():
+        if side == "drafting":
+            case |= forked(drafting, case)
+            continue
         key = case["target"], case["samples"]
         if key not in baselines:
             baselines[key] = forked(plain, case)
-        answer = baselines[key]["first"]["answers"][0]["tokens"]
-        results[name] = {**forked(drafting, {**case, "answer": answer}), "plain": baselines[key]}
-    path.with_suffix(".out").write_text(json.dumps(results))
+        case["plain"] = baselines[key]
+    path.write_text(json.dumps(cases))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))

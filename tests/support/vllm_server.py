@@ -14,7 +14,13 @@ def fallback_server(*arguments, env=None):
     port = free_port()
     checked = draftlane("check", *arguments, "--port", port, "--json")
     assert checked.returncode == 0, checked.stdout + checked.stderr
-    with Process("bash", "-c", json.loads(checked.stdout)["vllm_command"], env=env) as server:
+    with listening(port, "bash", "-c", json.loads(checked.stdout)["vllm_command"], env=env) as server:
+        yield server
+
+
+@contextmanager
+def listening(port, *command, env=None):
+    with Process(*command, env=env) as server:
         server.url = f"http://127.0.0.1:{port}"
 
         def is_ready():

@@ -14,7 +14,7 @@ from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.graphs import DEPTH_TABLE, capture_table
 from draftlane.engines.vllm.ipc import GovernorSettings
 from draftlane.speculation.depth import DepthPolicy, GovernorState
-from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.load import BucketTracker, Load
 from draftlane.speculation.governor.modes import (
@@ -30,9 +30,9 @@ from draftlane.speculation.methods import Method, NgramConfig, Speculation
 @pytest.mark.parametrize(
     ("engine", "mode"),
     [
-        (EngineTraits(free_drafts=True), Mode.PER_REQUEST),
-        (EngineTraits(free_drafts=True, full_graphs=True), Mode.PER_REQUEST),
-        (EngineTraits(), Mode.PER_REQUEST),
+        (EngineTraits(free_drafts=True, ngram=NgramConfig()), Mode.PER_REQUEST),
+        (EngineTraits(ngram=NgramConfig()), Mode.UNIFORM),
+        (EngineTraits(free_drafts=True), Mode.UNIFORM),
         (EngineTraits(full_graphs=True), Mode.UNIFORM),
         (EngineTraits(free_drafts=True, asynchronous=True), Mode.UNIFORM),
         (EngineTraits(free_drafts=True, data_parallel=True), Mode.FIXED),
@@ -68,28 +68,29 @@ def test_a_policy_shows_in_the_state_before_any_step(policy, shown):
     assert (state.mode, state.depth, state.ceiling) == shown
 
 
-def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, **flags):
+def configured(tmp_path, method=Method.EAGLE3, pin=None, options=None, ngram=None, **flags):
     args = SimpleNamespace(**{"data_parallel_size": 1, "enforce_eager": False, "max_num_seqs": 64, **flags})
     args.compilation_config = None
     with patch.dict(os.environ):
-        GovernorClient(Speculation(method, None, 15, 7, options or {}), DepthPolicy(pin), tmp_path).configure(
-            args
-        )
+        GovernorClient(
+            Speculation(method, None, 15, 7, options or {}, ngram), DepthPolicy(pin), tmp_path
+        ).configure(args)
         return args.speculative_config, GovernorSettings.from_environment()
 
 
 @pytest.mark.parametrize(
-    ("method", "pin", "depths"),
+    ("method", "pin", "ngram", "depths"),
     [
-        (Method.EAGLE3, None, {0, 1, 7, 15}),
-        (Method.EAGLE3, 11, {0, 1, 11, 15}),
-        (Method.SUFFIX, 0, {0, 1, 7, 15}),
+        (Method.EAGLE3, None, None, {0, 1, 7, 15}),
+        (Method.EAGLE3, 11, None, {0, 1, 11, 15}),
+        (Method.SUFFIX, 0, None, {0, 1, 7, 15}),
+        (Method.EAGLE3, 11, NgramConfig(), {*candidate_depths(15, 7), 11}),
     ],
 )
-def test_graphs_are_declared_for_a_few_candidates_and_for_a_depth_pinned_at_launch(
-    tmp_path, method, pin, depths
+def test_graphs_are_declared_for_candidates_and_for_a_depth_pinned_at_launch(
+    tmp_path, method, pin, ngram, depths
 ):
-    config, exported = configured(tmp_path, method, pin)
+    config, exported = configured(tmp_path, method, pin, ngram=ngram)
     assert {depth for _, _, depth in config[DEPTH_TABLE]} == depths
     assert depths <= set(exported.depths)
 
@@ -120,18 +121,12 @@ def test_every_depth_but_the_ceiling_is_declared_up_to_nearly_the_largest_batch(
 
 
 @pytest.mark.parametrize(
-    ("ngram", "runner_v2", "mla", "stays_on"),
-    [
-        (NgramConfig(), True, False, True),
-        (NgramConfig(), False, False, False),
-        (NgramConfig(), True, True, False),
-        (None, False, True, True),
-    ],
+    ("ngram", "runner_v2", "stays_on"),
+    [(NgramConfig(), True, True), (NgramConfig(), False, False), (None, False, True)],
 )
-def test_mixing_gives_up_async_scheduling_where_it_would_be_wrong(tmp_path, ngram, runner_v2, mla, stays_on):
+def test_mixing_gives_up_async_scheduling_only_on_the_older_runner(tmp_path, ngram, runner_v2, stays_on):
     config = SimpleNamespace(
         scheduler_config=SimpleNamespace(async_scheduling=True),
-        model_config=SimpleNamespace(use_mla=mla),
         use_v2_model_runner=runner_v2,
     )
     GovernorClient(Speculation(Method.EAGLE3, "d", 7, 4, ngram=ngram), DepthPolicy(), tmp_path).adjust(config)
@@ -156,25 +151,29 @@ steps = st.tuples(
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "engine",
-    [EngineTraits(free_drafts=True), EngineTraits(), EngineTraits(full_graphs=True)],
-    ids=["lookup", "model", "graphs"],
+    [
+        EngineTraits(free_drafts=True),
+        EngineTraits(),
+        EngineTraits(free_drafts=True, ngram=NgramConfig()),
+        EngineTraits(asynchronous=True, ngram=NgramConfig()),
+    ],
+    ids=["lookup", "model", "ngram", "fused"],
 )
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.lists(steps, min_size=5, max_size=30))
 def test_no_timing_however_wild_can_fail_a_step(engine, phases):
     """An exception in the governor would take the engine core with it."""
     governor, names = create_governor(engine, candidate_depths(8, 4), 4), [str(index) for index in range(80)]
-    for name in names:
-        governor.add_request(DraftRequest(name, 1 << 30))
     drafts = {}
     for batch_size, context, seconds, repeats, prefill_share in phases:
         load, running = Load(batch_size, context), names[:batch_size]
         for _ in range(repeats):
             depth = governor.choose(load, DepthPolicy(), 8)
             drafts = {name: draft for name in running if (draft := drafts.get(name))}
-            sampled = [[1] * (1 + context % (1 + len(drafts.get(name, ())))) for name in running]
-            verified, prefill = sum(map(len, drafts.values())), prefill_share * (seconds or 0)
-            governor.observe(Step(load, depth, seconds, running, sampled, drafts, verified, (), prefill))
-            drafts = dict(zip(running, governor.trim(running, [[1] * depth] * batch_size), strict=True))
-            assert 0 <= depth <= 8
+            sampled = [[1] * (1 + context % (1 + drafts.get(name, 0))) for name in running]
+            verified, prefill = sum(drafts.values()), prefill_share * (seconds or 0)
+            governor.observe(Step(load, depth, seconds, running, sampled, drafts, verified, prefill))
+            width = governor.plan(DepthPolicy()).width if engine.ngram else depth
+            drafts = dict.fromkeys(running, width)
+            assert 0 <= depth <= 8 and 0 <= width <= 32
         json.dumps(asdict(governor.state()), allow_nan=False)

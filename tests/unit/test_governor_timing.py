@@ -6,19 +6,14 @@ from collections import Counter
 import pytest
 
 from draftlane.speculation.depth import DepthPolicy, StepTotals
-from draftlane.speculation.governor.base import DraftRequest, Step
+from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import EngineTraits, candidate_depths
 from draftlane.speculation.governor.speedup import SpeedupMeter
 from draftlane.speculation.governor.timer import StepTimer
 
-ENGINES = {
-    "uniform": EngineTraits(full_graphs=True, sees_drafts=False),
-    "per-request": EngineTraits(),
-    "lookup": EngineTraits(free_drafts=True),
-    "blind lookup": EngineTraits(free_drafts=True, sees_drafts=False),
-}
+ENGINES = {"uniform": EngineTraits(full_graphs=True), "lookup": EngineTraits(free_drafts=True)}
 EVERY_ENGINE = pytest.mark.parametrize("name", ENGINES)
 CEILING = 16
 
@@ -36,8 +31,6 @@ class Engine:
         settling_steps = 0 if self.traits.free_drafts else 1
         self.timer, self.meter = StepTimer(settling_steps), SpeedupMeter(settling_steps)
         self.names = [str(index) for index in range(64)]
-        for name in self.names:
-            self.governor.add_request(DraftRequest(name, 1 << 30))
         self.now, self.drafts = 0.0, {}
 
     def run(self, steps):
@@ -67,21 +60,20 @@ class Engine:
         names, load = self.names[: self.requests], Load(self.requests, 500, self.opted_out)
         depth = self.governor.choose(load, self.meter.policy(self.policy), CEILING)
         drafts = {name: self.drafts[name] for name in names[self.opted_out :] if self.drafts.get(name)}
-        verified, prefill = sum(map(len, drafts.values())), self.prefill()
+        verified, prefill = sum(drafts.values()), self.prefill()
         drafter_depth = 0 if self.traits.free_drafts else depth
         decode_seconds = self._decode_seconds(verified, drafter_depth)
         self.now += (decode_seconds + 2e-4 * prefill) * self.rng.gauss(1, self.noise)
         time = self.timer.lap(self.now, depth, len(names) + verified, prefill, arrivals=int(prefill > 0))
 
-        sampled = [self._sample(len(drafts.get(name, ()))) for name in names]
+        sampled = [self._sample(drafts.get(name, 0)) for name in names]
         tokens = sum(map(len, sampled))
-        step = Step(load, depth, time.seconds, names, sampled, drafts, verified, (), time.prefill_seconds)
+        step = Step(load, depth, time.seconds, names, sampled, drafts, verified, time.prefill_seconds)
         self.governor.observe(step)
         self.meter.observe(
             load, time, verified, tokens - len(names), has_drafted=verified + drafter_depth > 0
         )
-        proposed = [[1 if self.traits.sees_drafts else -1] * depth] * len(names)
-        self.drafts = dict(zip(names, self.governor.trim(names, proposed), strict=True))
+        self.drafts = dict.fromkeys(names, depth)
         self.verified.append(verified)
         return tokens, decode_seconds
 
@@ -207,8 +199,8 @@ def test_baselines_from_before_any_draft_allow_for_a_slowdown_too():
     assert engine.run(100).measured == pytest.approx(engine.true, rel=0.1)
 
 
-def test_a_lookup_that_cannot_be_seen_rests_at_depth_zero_and_wakes_when_it_would_pay():
-    engine = Engine("blind lookup", chance=0.02).run(400).run(300)
+def test_a_lookup_rests_at_depth_zero_and_wakes_when_it_would_pay():
+    engine = Engine("lookup", chance=0.02).run(400).run(300)
     assert engine.usual_depth() == 0 and engine.true > 0.96
     engine.chance = 0.95
     assert engine.run(100).true > 1.2

@@ -41,9 +41,9 @@ def test_no_prompt_is_sent_twice(speed, tmp_path):
 
     others = [*(prompt for batch in schedule.cold for prompt in batch.prompts), *schedule.memory]
     measured = [prompt for batch in schedule.measured for prompt in batch.prompts]
-    assert (len(others), len(measured)) == (96, 112)
-    assert len({prompt.messages[0]["content"] for prompt in others + measured}) == 96 + 112
-    assert Counter(len(batch.prompts) for batch in schedule.measured) == {1: 16, 12: 8}
+    assert (len(others), len(measured)) == (96, 120)
+    assert len({prompt.messages[0]["content"] for prompt in others + measured}) == 96 + 120
+    assert Counter(len(batch.prompts) for batch in schedule.measured) == {1: 24, 12: 8}
     with pytest.raises(UsageError, match="chat has 56 prompts to measure"):
         speed.plan_schedule(speed.parse_arguments(["--workloads", str(tmp_path), "--rounds", "5"]))
 

@@ -55,8 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser, default_model: str | None = N
     )
     group.add_argument(
         "--mix-ngram",
-        action="store_true",
-        help="run the n-gram drafter beside a model drafter, and verify the better draft at each step",
+        action=argparse.BooleanOptionalAction,
+        help="fuse n-gram drafts with a model drafter's; default: on, except with --speculative-config",
     )
 
 

@@ -96,7 +96,9 @@ def _server(args: argparse.Namespace, vllm_flags: list[str]) -> EngineArgs | Dep
     if not (args.model or args.url):
         raise UsageError("Name a MODEL, or a running deployment with --url.")
     engine = replace(
-        engine_options.target_args(args, vllm_flags), max_depth=args.max_depth, mix_ngram=args.mix_ngram
+        engine_options.target_args(args, vllm_flags),
+        max_depth=args.max_depth,
+        mix_ngram=args.mix_ngram or None,
     )
     if not args.url:
         return engine

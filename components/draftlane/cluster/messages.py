@@ -141,6 +141,13 @@ class EngineStats(Message):
     requests: RequestStats | None = None
     """Added by the worker, which times them."""
 
+    @property
+    def first_positions(self) -> tuple[int, int]:
+        """Drafts, and those that began right. A fused draft would hide a model drafter that has broken."""
+        if self.governor and self.governor.chains:
+            return self.governor.chains
+        return self.drafts, sum(self.spec_decode.accepted_at[:1])
+
 
 class Heartbeat(Message):
     """Every worker publishes one each `REPORT_SECONDS`."""

@@ -55,7 +55,7 @@ FRONTEND_FLAGS = {
 }
 DRAFTER_FLAGS = {"--speculate", *spellings_of(*server_flags.DRAFTER)}
 """Each of these chooses a drafter. A prefill worker needs them too, because a drafter's KV travels."""
-DRAFTING_FLAGS = {"--ngram-memory", "--mix-ngram"}
+DRAFTING_FLAGS = {"--ngram-memory", "--mix-ngram", "--no-mix-ngram"}
 """Only a worker that drafts has a use for these."""
 SPECULATION_FLAGS = DRAFTER_FLAGS | DRAFTING_FLAGS | {"--depth", "--max-depth"}
 
@@ -71,7 +71,7 @@ WORKER_FLAGS = {
 }
 """The rest of the worker's own. Whatever is left after them must be vLLM's."""
 OUR_FLAGS = _LAUNCHER_FLAGS | FRONTEND_FLAGS | SPECULATION_FLAGS | _SHARED_WITH_WORKER | WORKER_FLAGS
-_SWITCHES = {"--mix-ngram", "--skip-check", *all_flags().switches}
+_SWITCHES = {"--mix-ngram", "--no-mix-ngram", "--skip-check", *all_flags().switches}
 _TAKE_A_VALUE = OUR_FLAGS - _SWITCHES
 
 

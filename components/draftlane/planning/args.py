@@ -24,7 +24,8 @@ class EngineArgs:
     max_depth: int | None = None
     ngram_memory: int | None = None
     """In bytes."""
-    mix_ngram: bool = False
+    mix_ngram: bool | None = None
+    """False is `--no-mix-ngram`."""
 
     hardware: Hardware | None = None
     chat_template: Path | None = None
@@ -48,7 +49,7 @@ class EngineArgs:
             depth=None,
             max_depth=None,
             ngram_memory=None,
-            mix_ngram=False,
+            mix_ngram=None,
         )
 
     def to_flags(self) -> list[str]:
@@ -60,6 +61,7 @@ class EngineArgs:
             max_depth=self.max_depth,
             ngram_memory=self.ngram_memory,
             mix_ngram=self.mix_ngram,
+            no_mix_ngram=self.mix_ngram is False,
             chat_template=self.chat_template,
             connector=self.connector.name.lower() if self.connector else None,
             hardware=self.hardware,

@@ -8,16 +8,17 @@ from draftlane.planning.hardware import format_size
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method, NgramConfig, Speculation
 
-_MIXED_DEPTH = 16
-"""Beside a model drafter, the gain comes from drafts that are longer than the model's."""
+_BESIDE_BLOCKS = 15
+"""vLLM takes the longest draft for a block drafter's own, and admits fewer requests the longer that is."""
 
 
-def with_ngram(speculation: Speculation, chosen: SpeculativeArgs) -> Speculation:
+def with_ngram(speculation: Speculation, chosen: SpeculativeArgs, *, may_deepen: bool = True) -> Speculation:
     """Adds the drafter where it is wanted. Whether the engine can host it is for the backend to say."""
     if speculation.method is Method.NGRAM and not chosen.from_engine_config:
         ngram = NgramConfig(max_depth=speculation.max_depth)
-    elif speculation.method.has_weights and chosen.mix_ngram:
-        ngram = NgramConfig(max_depth=max(_MIXED_DEPTH, speculation.max_depth + 1))
+    elif speculation.method.has_weights and chosen.wants_mixing:
+        wanted = _BESIDE_BLOCKS if speculation.method.drafts_blocks else NgramConfig.max_depth
+        ngram = NgramConfig(max_depth=max(wanted if may_deepen else 0, speculation.max_depth))
     else:
         return speculation
     if chosen.ngram_memory is not None:

@@ -20,7 +20,8 @@ class SpeculativeArgs:
     from_engine_config: bool = False
     """It came in the engine's own spelling, in which "ngram" is the engine's drafter and not Draftlane's."""
     ngram_memory: int | None = None
-    mix_ngram: bool = False
+    mix_ngram: bool | None = None
+    """None mixes wherever that can be done, unless the drafter came in the engine's own spelling."""
 
     def __str__(self) -> str:
         """As a value of `--speculate`."""
@@ -31,6 +32,10 @@ class SpeculativeArgs:
         """Those of the flags for Draftlane's n-gram drafter that were given."""
         given = {"--mix-ngram": self.mix_ngram, "--ngram-memory": self.ngram_memory is not None}
         return [flag for flag, is_given in given.items() if is_given]
+
+    @property
+    def wants_mixing(self) -> bool:
+        return not self.from_engine_config if self.mix_ngram is None else self.mix_ngram
 
     def with_depths(self, depth: int | None, max_depth: int | None) -> Self:
         """Add `--depth` and `--max-depth`, which must agree with each other and with the JSON."""
@@ -48,7 +53,7 @@ class SpeculativeArgs:
             raise UsageError(f"--depth {depth} is above {name} {ceiling}; lower the one or raise the other")
         return replace(self, depth=depth, max_depth=ceiling)
 
-    def with_ngram_flags(self, memory: int | None, mix: bool) -> Self:
+    def with_ngram_flags(self, memory: int | None, mix: bool | None) -> Self:
         """Add `--ngram-memory` and `--mix-ngram`. Whether they suit `auto` shows only once it has chosen."""
         is_model = self.drafter is not None or (isinstance(self.method, Method) and self.method.has_weights)
         if mix and not is_model and self.method != "auto":
@@ -58,8 +63,12 @@ class SpeculativeArgs:
             )
         if memory is not None:
             problem = "--ngram-memory is for Draftlane's n-gram drafter"
-            if is_model and not mix:
-                raise UsageError(f"{problem}, which runs beside a model only with --mix-ngram; add that")
+            if is_model and mix is False:
+                raise UsageError(f"{problem}, which --no-mix-ngram turns off; drop one of them")
+            if is_model and not mix and self.from_engine_config:
+                raise UsageError(
+                    f"{problem}, which joins --speculative-config only with --mix-ngram; add that"
+                )
             if self.method in ("off", Method.SUFFIX):
                 raise UsageError(f"{problem}, and the method is {self.method}; drop it, or use ngram")
             if self.method is Method.NGRAM and self.from_engine_config:

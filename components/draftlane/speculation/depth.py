@@ -56,3 +56,5 @@ class GovernorState:
     estimates: tuple[DepthEstimate, ...] = ()
     totals: StepTotals | None = None
     """None where a step without drafts cannot be timed alone, and from an older worker."""
+    chains: tuple[int, int] | None = None
+    """Where drafts are fused: how many the model drafter has made, and how many of those began right."""

@@ -64,12 +64,12 @@ class Method(StrEnum):
 
 @dataclass(frozen=True)
 class NgramConfig:
-    """Draftlane's own n-gram drafter, which runs in the engine's scheduler."""
+    """Draftlane's own n-gram drafter, which runs on the host."""
 
     memory_bytes: int = 512 * 2**20
     """For earlier answers. At 0 it drafts from each request's own text alone."""
     max_depth: int = 32
-    """Its longest draft. Beside a model drafter, that is above the model's own ceiling."""
+    """Its longest draft. Beside a model drafter, that is at least the model's own ceiling."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from importlib import import_module
 from pathlib import Path
 
 HERE = Path(__file__).parent
+OVERLAP = {"RUNNER_V2_OVERLAP": "1"}
+"""Added to `environment`, it makes scheduling asynchronous, as on a GPU."""
 
 
 def environment(version: str | None = None) -> dict[str, str]:

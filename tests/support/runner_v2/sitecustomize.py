@@ -4,6 +4,7 @@ A CPU build of vLLM uses Triton only if Triton lists a "cpu" backend while `vllm
 The interpreter needs no backend, and Triton trips over a false one, so it is listed for that moment alone.
 """
 
+import os
 import sys
 from dataclasses import replace
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -79,13 +80,29 @@ def _memoized(function, key_of):
     return memoized
 
 
+class _WithOverlap(SourceFileLoader):
+    """A CPU turns async scheduling off, as it gains nothing there, and again when some drafters load."""
+
+    def exec_module(self, module):
+        super().exec_module(module)
+        check = module.CpuPlatform.check_and_update_config
+
+        def keep_it_on(config):
+            check(config)
+            if "RUNNER_V2_OVERLAP" in os.environ:
+                config.scheduler_config.async_scheduling = True
+
+        module.CpuPlatform.check_and_update_config = staticmethod(keep_it_on)
+
+
 class _Finder:
     @staticmethod
     def find_spec(name, path, target=None):
-        if name != _PROBE:
+        loader = {_PROBE: _WithCpuBackend, "vllm.platforms.cpu": _WithOverlap}.get(name)
+        if loader is None:
             return None
         spec = PathFinder.find_spec(name, path)
-        spec.loader = _WithCpuBackend(name, spec.origin)
+        spec.loader = loader(name, spec.origin)
         return spec
 
 

@@ -275,7 +275,7 @@ def test_a_batch_keeps_its_invariants(seed):
             assert np.all(np.diff(survival, prepend=1) <= 0)
             assert np.all(survival >= np.float32(price))
             gain += float(np.sum(survival - price))
-        assert drafts.gain == pytest.approx(gain, abs=1e-3)
+        assert drafts.gain(price) == pytest.approx(gain, abs=1e-3)
         if step % 10 == 0:
             assert quiet.propose(ids, price, limit).tokens == drafts.tokens
         for each in ids:
@@ -321,7 +321,7 @@ def test_a_second_process_loads_the_kernels_from_disk():
     code = """
 from draftlane.speculation.ngram import drafter
 drafter.NgramDrafter(0, 8)
-print([len(each.stats.cache_misses) for each in (drafter.observe_batch, drafter.propose_batch)])
+print([len(each.stats.cache_misses) for each in (drafter.learn_batch, drafter.propose_batch)])
 """
     assert python(code) == "[0, 0]"
 

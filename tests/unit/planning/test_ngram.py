@@ -94,18 +94,19 @@ def test_a_target_with_recurrent_layers_keeps_vllms_drafter(plan):
 @pytest.mark.parametrize(
     ("line", "max_depth", "ceiling"),
     [
-        ("{target} --speculate eagle3:{head}", 7, 16),
-        ("{target} --speculate eagle3:{head} --max-depth 20", 20, 21),
-        ("{target} --speculate dflash:{block} --async-scheduling", 15, 16),
-        ("{target} --speculate dspark:{markov} -tp 2", 7, 16),
-        ("{target} --speculate draft:{short}", 6, 16),
-        ("{target} -sc.model {head} -sc.draft_sample_method greedy", 7, 16),
-        ("{one_mtp}", 7, 16),
+        ("{target} --speculate eagle3:{head}", 7, 32),
+        ("{target} --speculate eagle3:{head} --max-depth 40", 40, 40),
+        ("{target} --speculate dflash:{block} --async-scheduling", 15, 15),
+        ("{target} --speculate dspark:{markov} -tp 2", 7, 15),
+        ("{target} --speculate draft:{short}", 6, 32),
+        ("{target} -sc.model {head} -sc.draft_sample_method greedy", 7, 32),
+        ("{one_mtp}", 7, 7),  # It has latent attention.
     ],
 )
 def test_mixing_adds_longer_drafts_and_changes_nothing_else(plan, line, max_depth, ceiling):
-    alone, mixed = plan(line), plan(f"{line} --mix-ngram --ngram-memory 1G")
+    alone, mixed = plan(f"{line} --no-mix-ngram"), plan(f"{line} --mix-ngram --ngram-memory 1G")
     assert alone.speculation.ngram is None
+    assert plan(line) == (alone if "-sc." in line else plan(f"{line} --mix-ngram"))
     assert (mixed.speculation.max_depth, mixed.speculation.ceiling) == (max_depth, ceiling)
     # The lane's name is a digest of these other fields, the drafter's context among them.
     assert mixed == replace(alone, speculation=replace(alone.speculation, ngram=NgramConfig(GIB, ceiling)))
@@ -132,7 +133,8 @@ def test_mixing_adds_longer_drafts_and_changes_nothing_else(plan, line, max_dept
     ],
 )
 def test_mixing_is_refused_even_unchecked(plan, line, cause):
-    plan(f"{line} --skip-check")
+    speculation = plan(f"{line} --skip-check").speculation
+    assert not (speculation and speculation.mixes_ngram)
     with pytest.raises(UsageError, match=f"^--mix-ngram .*{cause}"):
         plan(f"{line} --skip-check --mix-ngram")
 
@@ -144,7 +146,8 @@ def test_mixing_is_refused_even_unchecked(plan, line, cause):
         ("--speculate suffix", "the method is suffix"),
         ("-sc.method ngram", "vLLM's own"),
         ("--speculate ngram -dp 2", "data parallelism"),
-        ("--speculate eagle3:{head}", "--mix-ngram"),
+        ("--speculate eagle3:{head} --no-mix-ngram", "--no-mix-ngram"),
+        ("--speculate eagle3:{head} -pp 2", "pipeline parallelism"),
         ("-sc.model {head}", "--mix-ngram"),
     ],
 )
@@ -160,7 +163,7 @@ def test_memory_is_refused_above_the_machines(plan, engine):
         plan(f"{{target}} --engine {engine} --hardware cpu --skip-check --ngram-memory 900T")
 
 
-@pytest.mark.parametrize("line", ["{one_mtp}", "{target} -dp 2"])
+@pytest.mark.parametrize("line", ["{one_mtp} -dp 2", "{target} -dp 2"])
 def test_auto_says_when_it_leaves_the_memory_unused(plan, line):
     config = plan(f"{line} --ngram-memory 1G")
     assert config.speculation.ngram is None
@@ -175,6 +178,16 @@ def test_vllms_drafter_stands_in_where_ours_cannot_run(plan, flags, caplog):
     assert "so vLLM's own does" in caplog.text
 
 
+def test_the_default_says_why_it_does_not_mix(plan, caplog):
+    with caplog.at_level(logging.INFO):
+        assert plan("{target} --speculate eagle3:{head} -pp 2").speculation.ngram is None
+    assert "cannot be fused with the model's under pipeline parallelism" in caplog.text
+
+
+def test_async_scheduling_does_not_rule_our_drafter_out(plan):
+    assert plan("{target} --speculate ngram --async-scheduling").speculation.ngram == NgramConfig()
+
+
 def test_a_prefill_worker_drops_the_ngram_part(plan):
     flags = "--role prefill --skip-check --ngram-memory 1G"
     assert plan(f"{{target}} --speculate ngram {flags}").speculation is None
@@ -183,17 +196,11 @@ def test_a_prefill_worker_drops_the_ngram_part(plan):
     assert "--mix-ngram and --ngram-memory have no effect" in config.why
 
 
-@pytest.mark.parametrize(
-    ("line", "field"),
-    [
-        ("--speculate dspark:{markov} --max-num-batched-tokens 15", "--max-num-batched-tokens"),
-        ("--speculate draft:{small} --hardware cpu --max-depth 128", "num_speculative_tokens"),
-    ],
-)
-def test_limits_on_verified_tokens_count_the_longer_drafts(plan, line, field):
-    plan(f"{{target}} {line}")
-    with pytest.raises(DraftlaneError, match=f"^{field}"):
-        plan(f"{{target}} {line} --mix-ngram")
+def test_limits_on_verified_tokens_count_the_longer_drafts_and_the_default_keeps_within_them(plan):
+    line = "{target} --speculate dspark:{markov} --max-num-batched-tokens 15"
+    assert plan(line).speculation.ngram is None
+    with pytest.raises(DraftlaneError, match=r"^--max-num-batched-tokens"):
+        plan(f"{line} --mix-ngram")
 
 
 @pytest.mark.parametrize(
@@ -255,7 +262,7 @@ def test_what_is_no_size_is_refused(text, message):
         depth=st.none() | st.integers(0, 9),
         max_depth=st.none() | st.integers(1, 9),
         ngram_memory=st.sampled_from([None, 0]) | st.integers(MIB, 2**45),
-        mix_ngram=st.booleans(),
+        mix_ngram=st.none() | st.booleans(),
         hardware=st.none() | st.sampled_from(Hardware),
         chat_template=st.sampled_from([None, Path(__file__).absolute()]),
         tool_call_parser=st.sampled_from([None, "none"]),

@@ -49,7 +49,8 @@ def _refuse_unused(args: EngineArgs, flags: VllmFlags) -> None:
         "--max-depth": args.max_depth is not None,
         "--speculative-config": args.speculative_config is not None,
         "--ngram-memory": args.ngram_memory is not None,
-        "--mix-ngram": args.mix_ngram,
+        "--mix-ngram": args.mix_ngram is True,
+        "--no-mix-ngram": args.mix_ngram is False,
     }
     unused = [flag for flag, is_given in given.items() if is_given]
     unused += [flag.spelling for flag in flags.without(*FLAGS, "trust-remote-code", *API, *ALREADY_SO).flags]

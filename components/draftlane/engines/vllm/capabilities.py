@@ -47,8 +47,6 @@ class Capabilities:
     """Each structured request gets the backend that it was validated for, and not the first request's."""
     nixl_takes_any_state_layout: bool
     """NIXL moves a recurrent state in the layout that the model has by default."""
-    plans_graphs_by_depth: bool
-    """Each depth's decode graphs are planned and looked up by their number of requests."""
 
 
 V0_32 = Capabilities(
@@ -68,7 +66,6 @@ V0_32 = Capabilities(
     drops_last_cached_block=True,
     mixes_grammar_backends=False,
     nixl_takes_any_state_layout=False,
-    plans_graphs_by_depth=False,
 )
 V0_35 = Capabilities(
     version="0.35",
@@ -110,7 +107,6 @@ V0_35 = Capabilities(
     drops_last_cached_block=False,
     mixes_grammar_backends=True,
     nixl_takes_any_state_layout=False,
-    plans_graphs_by_depth=True,
 )
 V0_36 = replace(
     V0_35,

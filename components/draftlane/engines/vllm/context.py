@@ -38,7 +38,7 @@ class CheckContext(ModelPair):
     env: Mapping[str, str] = field(default_factory=dict)
     software: Software = field(default_factory=Software)
     ngram_obstacle: str | None = None
-    """The setting that makes vLLM's n-gram drafter stand in for Draftlane's."""
+    """The setting that keeps Draftlane's n-gram drafter out, so that vLLM's or a model drafts alone."""
     fits_context: bool = False
     """Draftlane added `--max-model-len auto`, because the whole context may not fit the GPU."""
     unread_drafters: tuple[str, ...] = ()

@@ -11,7 +11,15 @@ from draftlane.engines.vllm.flags import Flag, VllmFlags, expand_sizes
 from draftlane.planning.finding import Finding, Findings, error, warning
 from draftlane.planning.spelling import suggest
 
-_OURS = ("--speculate", "--depth", "--max-depth", "--ngram-memory", "--mix-ngram", "--hardware")
+_OURS = (
+    "--speculate",
+    "--depth",
+    "--max-depth",
+    "--ngram-memory",
+    "--mix-ngram",
+    "--no-mix-ngram",
+    "--hardware",
+)
 _RETIRED = {
     "--disable-frontend-multiprocessing": "drop it",
     "--disable-log-requests": "drop it: requests are logged only with --enable-log-requests",

@@ -27,13 +27,19 @@ class GovernorClient:
     """Call `configure`, `start` and `adjust`, then create the engine."""
 
     def __init__(
-        self, speculation: Speculation, policy: DepthPolicy, directory: Path, *, only_prefills: bool = False
+        self,
+        speculation: Speculation,
+        policy: DepthPolicy,
+        directory: Path | None,
+        *,
+        only_prefills: bool = False,
     ) -> None:
+        """Without a `directory` for its socket, it only configures."""
         self._speculation = speculation
         self._policy = policy
         self._only_prefills = only_prefills
         self._declares_graphs = self._keeps_graph_sizes = False
-        self._path = directory / "governor.sock"
+        self._path = str(directory / "governor.sock") if directory else None
         self._server: asyncio.Server | None = None
         self._cores: set[asyncio.WriteTransport] = set()
         self._reported: GovernorState | None = None
@@ -63,18 +69,17 @@ class GovernorClient:
         self._declares_graphs = governed and not (engine_args.enforce_eager or self._only_prefills)
         if self._declares_graphs:
             self._keeps_graph_sizes = graphs.has_own_sizes(engine_args)
-            config[DEPTH_TABLE] = graphs.capture_table(self._graph_depths(), engine_args.max_num_seqs)
+            config[DEPTH_TABLE] = graphs.capture_table(self._graph_depths(depths), engine_args.max_num_seqs)
         if speculation.ngram is not None:
             engine_args.worker_cls = NGRAM_WORKER
             config["num_speculative_tokens"] = speculation.ceiling
-            if not speculation.mixes_ngram:
-                engine_args.async_scheduling = False  # It drafts from the last token.
 
         engine_args.speculative_config = config
         engine_args.scheduler_cls = SCHEDULER
-        engine_args.per_request_spec_decode_metrics = "summary"
+        if self._path:
+            engine_args.per_request_spec_decode_metrics = "summary"
         GovernorSettings(
-            socket_path=str(self._path),
+            socket_path=self._path,
             start_depth=speculation.start_depth,
             depths=depths,
             policy=self._policy,
@@ -87,18 +92,10 @@ class GovernorClient:
         """For what vLLM settles only as it turns the arguments into its config."""
         if self._declares_graphs:
             graphs.settle(vllm_config, keep_sizes=self._keeps_graph_sizes)
-        if self._speculation.ngram is None or not vllm_config.scheduler_config.async_scheduling:
-            return
-        if not uses_runner_v2(vllm_config):
-            obstacle = "On model runner V1"
-        elif vllm_config.model_config.use_mla:
-            # Most MLA backends run drafts of unequal length as prefills, by a context length that counts
-            # the rejected drafts of the step in flight.
-            obstacle = "With latent attention"
-        else:
-            return
-        logger.warning("%s, n-gram drafts need synchronous scheduling, so that is used", obstacle)
-        vllm_config.scheduler_config.async_scheduling = False
+        scheduling = vllm_config.scheduler_config
+        if self._speculation.ngram and scheduling.async_scheduling and not uses_runner_v2(vllm_config):
+            logger.warning("On model runner V1, n-gram drafts need synchronous scheduling, so that is used")
+            scheduling.async_scheduling = False
 
     async def start(self) -> None:
         self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Core(self), self._path)
@@ -115,13 +112,16 @@ class GovernorClient:
             self._server.close()
         for core in self._cores:
             core.close()
-        self._path.unlink(missing_ok=True)
+        if self._path:
+            Path(self._path).unlink(missing_ok=True)
 
-    def _graph_depths(self) -> tuple[int, ...]:
+    def _graph_depths(self, depths: tuple[int, ...]) -> tuple[int, ...]:
         speculation = self._speculation
         if speculation.ngram is not None and not speculation.mixes_ngram:
-            return (0,)  # Its drafts differ in length, so a step is uniform only if nobody drafts.
+            return (0,)  # The worker adds the graphs for its drafts.
         usual = min(self._policy.depth or speculation.start_depth or 1, speculation.max_depth)
+        if speculation.mixes_ngram:  # The worker puts a few dozen graphs in the place of most of these.
+            return (usual, *(depth for depth in depths if depth != usual))
         return graphs.graph_depths(usual, speculation.max_depth)
 
     def _connected(self, core: asyncio.WriteTransport) -> None:

@@ -7,7 +7,6 @@ runs, in piecewise mode, and the governor measures what that costs.
 
 from typing import Any
 
-from draftlane.engines.vllm import capabilities
 from draftlane.speculation.governor.modes import candidate_depths
 
 DEPTH_TABLE = "num_speculative_tokens_per_batch_size"
@@ -34,14 +33,18 @@ def graph_depths(usual: int, ceiling: int) -> tuple[int, ...]:
 
 
 def capture_table(depths: tuple[int, ...], max_batch: int | None) -> list[list[int]]:
-    """The depths take the last rows before the largest batch, or before each that vLLM may default to.
+    """The first depth is the usual one. A row lasts until the next begins.
 
-    One that is deeper than the first takes the first rows instead. A row lasts until the next begins.
+    Deeper ones take the first rows. The others take the last rows before the largest batch, or before each
+    that vLLM may default to.
     """
-    usual = depths[0]
-    table = {1: max(depths), CEILING_BATCH + 1: usual}
-    for top in (max_batch,) if max_batch else DEFAULT_MAX_BATCHES:
-        table |= zip(range(top, 0, -1), (depth for depth in depths if depth <= usual), strict=False)
+    usual, tops = depths[0], (max_batch,) if max_batch else DEFAULT_MAX_BATCHES
+    shallow = [depth for depth in depths if depth <= usual]
+    deepest, *deeper = [*sorted((depth for depth in depths if depth > usual), reverse=True), usual]
+    first_usual = min(CEILING_BATCH + len(deeper), tops[0] - len(shallow) + 1)
+    table = {1: deepest} | dict(zip(range(first_usual, 1, -1), reversed(deeper), strict=False))
+    for top in tops:
+        table |= zip(range(top, 0, -1), shallow, strict=False)
     return [[batch, batch, depth] for batch, depth in sorted(table.items())]
 
 
@@ -56,14 +59,10 @@ def settle(vllm_config: Any, *, keep_sizes: bool) -> None:
     compilation = vllm_config.compilation_config
     if _refuses_a_table(vllm_config):
         vllm_config.speculative_config.num_speculative_tokens_per_batch_size = None
-    elif not compilation.cudagraph_mode.has_full_cudagraphs():
-        return
-    elif not capabilities.installed().plans_graphs_by_depth:
-        from draftlane.engines.vllm.patches.graph_planner import GraphPlannerPatch
-
-        vllm_config.observability_config.draftlane_patch = GraphPlannerPatch()
-    elif not keep_sizes:
+    elif compilation.cudagraph_mode.has_full_cudagraphs() and not keep_sizes:
         _thin_request_sizes(compilation, vllm_config.scheduler_config.max_num_seqs)
+        if vllm_config.performance_mode != "interactivity":
+            _thin_piecewise_sizes(compilation)
         _resolve_again(vllm_config)
 
 
@@ -88,6 +87,15 @@ def _thin_request_sizes(compilation: Any, max_batch: int) -> None:
     compilation.decode_cudagraph_capture_request_sizes = [size for size in sizes if size in grid]
     if compilation.max_decode_cudagraph_capture_tokens is None:  # A drafter's own graphs reach `max_batch`.
         compilation.max_decode_cudagraph_capture_tokens = max(MAX_GRAPH_TOKENS, max_batch)
+
+
+def _thin_piecewise_sizes(compilation: Any) -> None:
+    """vLLM adds the token counts of every depth's graphs to its grid, which already covers them."""
+    sizes = compilation.prefill_cudagraph_capture_token_sizes
+    kept = (1, 2, 4, max(sizes, default=0))
+    compilation.prefill_cudagraph_capture_token_sizes = [
+        size for size in sizes if size in kept or size % 8 == 0
+    ]
 
 
 def _resolve_again(vllm_config: Any) -> None:

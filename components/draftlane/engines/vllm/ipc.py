@@ -25,7 +25,8 @@ RESUMED = "draftlane_resumed"
 
 @dataclass(frozen=True)
 class GovernorSettings:
-    socket_path: str
+    socket_path: str | None
+    """None under plain `vllm serve`, where no worker of ours listens."""
     start_depth: int
     depths: tuple[int, ...]
     policy: DepthPolicy
@@ -50,9 +51,10 @@ def encode(message: DepthPolicy | GovernorState) -> bytes:
 class Channel:
     """Never blocks a step and never fails one: without the worker, the last policy stays in force."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str | None) -> None:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        self._socket.connect(path)
+        if path is not None:
+            self._socket.connect(path)
         self._socket.setblocking(False)
         self._unread = b""
         self._unsent = b""

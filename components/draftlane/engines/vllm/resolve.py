@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from draftlane.engines.vllm import memory
 from draftlane.engines.vllm.checks import check
-from draftlane.engines.vllm.checks.ngram import hosting_obstacles, mixing_obstacles
+from draftlane.engines.vllm.checks.ngram import hosting_obstacles, mixing_obstacles, takes_deeper_drafts
 from draftlane.engines.vllm.context import CheckContext
 from draftlane.engines.vllm.defaults import with_defaults
 from draftlane.engines.vllm.sizing import size_drafter
@@ -26,7 +26,7 @@ def resolve(
 
     def find_objection(candidate: SpeculativeArgs) -> str | None:
         without_drafter = _configure(SpeculativeArgs("off"), plain, read)
-        broken_anyway = {error.field for error in errors_in(check(without_drafter))}
+        broken_anyway = _fields_in_error(without_drafter)
         try:
             errors = errors_in(check(_configure(candidate, plain, read)))
         except DraftlaneError as error:
@@ -54,6 +54,10 @@ def resolve(
     elif context.fits_context:
         why += _context_notice(context)
     return context, why
+
+
+def _fields_in_error(context: CheckContext) -> set[str]:
+    return {error.field for error in errors_in(check(context))}
 
 
 def _is_recent(chosen: SpeculativeArgs, plain: CheckContext) -> bool:
@@ -98,19 +102,22 @@ def _add_ngram(chosen: SpeculativeArgs, context: CheckContext, is_automatic: boo
     """These refusals are not findings, because `--skip-check` must not get past them."""
     if context.speculation is None:
         return context
-    speculation = with_ngram(context.speculation, chosen)
+    speculation = with_ngram(context.speculation, chosen, may_deepen=takes_deeper_drafts(context))
     if speculation.ngram is None:
         return context
     find_obstacles = mixing_obstacles if speculation.mixes_ngram else hosting_obstacles
     obstacles = " or ".join(find_obstacles(context))
+    hosting = replace(context, speculation=speculation)
+    if not obstacles and speculation.mixes_ngram and not chosen.mix_ngram:  # A default must break no launch.
+        obstacles = " or ".join(sorted(_fields_in_error(hosting) - _fields_in_error(context)))
     if not obstacles:
-        return replace(context, speculation=speculation)
+        return hosting
 
-    if speculation.mixes_ngram:
+    if chosen.mix_ngram and speculation.mixes_ngram:
         raise UsageError(f"--mix-ngram cannot be used with {obstacles}; drop --mix-ngram")
     if chosen.ngram_memory is not None and not is_automatic:
         raise UsageError(
             f"--ngram-memory is for Draftlane's n-gram drafter, which cannot run with {obstacles}; "
-            "drop it, and vLLM's own runs"
+            "drop it, and vLLM's own drafter runs alone"
         )
     return replace(context, ngram_obstacle=obstacles)

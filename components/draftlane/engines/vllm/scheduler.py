@@ -3,21 +3,20 @@
 tests/engine/test_scheduler.py runs them on each release of vLLM that we support.
 """
 
-import json
 import time
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from draftlane.engines.vllm.ipc import NO_DRAFTS, PREDICTION, RESUMED, Channel, GovernorSettings
+from draftlane.engines.vllm.ipc import NO_DRAFTS, Channel, GovernorSettings
 from draftlane.engines.vllm.step_shape import StepShape, step_shape
 from draftlane.engines.vllm.traits import drafter_follows, read_traits
-from draftlane.speculation.governor.base import NOT_TEXT, DraftRequest, Step
+from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.create import create_governor
 from draftlane.speculation.governor.modes import Mode, choose_mode
+from draftlane.speculation.governor.plan import DraftReport
 from draftlane.speculation.governor.speedup import SpeedupMeter
 from draftlane.speculation.governor.timer import StepTimer
 
@@ -30,7 +29,7 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
-        settings = GovernorSettings.from_environment()
+        settings = self._settings = GovernorSettings.from_environment()
         engine = read_traits(self.vllm_config, settings)
         self._drafter_follows = drafter_follows(self.vllm_config, engine)
         self._governor = create_governor(engine, settings.depths, settings.start_depth)
@@ -38,7 +37,7 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         self._operator_policy = self._depth_policy = settings.policy
         self._free_drafts = engine.free_drafts
         settling_steps = self.parallel_config.pipeline_parallel_size
-        if engine.free_drafts and not engine.asynchronous:
+        if engine.free_drafts and engine.ngram:  # A step's time depends on its own drafts alone.
             settling_steps = 0
         self._timer = StepTimer(settling_steps)
         self._meter = None
@@ -51,11 +50,12 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
 
         self._operator_table = self.dynamic_sd_lookup if settings.operator_table else None
         self._flat_table = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
-        self._padding_helps = engine.full_graphs and not engine.free_drafts
+        self._padding_helps = engine.full_graphs and not (engine.free_drafts or engine.ngram)
         self._depth = self.num_spec_tokens
         # vLLM 0.35 counts all in the runner's buffer as drafted, with filler and what the governor cut.
         self._counts_only_verified = not engine.adaptive_verification
 
+        self._reports_to_worker = settings.socket_path is not None
         self._channel = Channel(settings.socket_path)
         self._report(self.clock())
 
@@ -64,8 +64,6 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         params = request.sampling_params
         if (params.extra_args or {}).get(NO_DRAFTS):
             self._opted_out.add(request.request_id)
-        else:
-            self._governor.add_request(_draft_request(request))
         if params.stop:
             self._with_stop_strings.add(request.request_id)
 
@@ -94,12 +92,15 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         super()._update_after_schedule(output)
 
     def update_from_output(self, output: Any, result: Any) -> Any:
+        return self._update(output, result, None)
+
+    def _update(self, output: Any, result: Any, report: DraftReport | None) -> Any:
         now = self.clock()
         if self._counts_only_verified:
             result.num_drafted_tokens_per_req = getattr(result, "num_verified_tokens_per_req", None)
         if planned := self._in_flight.pop(id(output), None):
-            self._observe(output, result, now, *planned)
-        unfinished = self._count_steps(output, result)
+            self._observe(result, report, (report and report.ended_at) or now, *planned)
+        unfinished = self._count_steps(output, result) if self._reports_to_worker else {}
         outputs = super().update_from_output(output, result)
         if unfinished:
             for client in outputs.values():
@@ -110,7 +111,7 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         return outputs
 
     def update_draft_token_ids(self, drafts: Any) -> None:
-        trimmed = self._governor.trim(drafts.req_ids, drafts.draft_token_ids)
+        trimmed = [draft[: self._depth] for draft in drafts.draft_token_ids]
         super().update_draft_token_ids(replace(drafts, draft_token_ids=trimmed))
         self._drop_opted_out_drafts()
 
@@ -119,13 +120,20 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
         super().shutdown()
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        self._governor.remove_request(request.request_id)
         self._opted_out.discard(request.request_id)
         self._with_stop_strings.discard(request.request_id)
         return super()._free_request(request, *args, **kwargs)
 
-    def _observe(self, output: Any, result: Any, now: float, shape: StepShape, depth: int) -> None:
-        timing = self._timer.lap(now, depth, shape.decode_tokens, shape.prefill_tokens, shape.arrivals)
+    def _observe(
+        self, result: Any, report: DraftReport | None, now: float, shape: StepShape, depth: int
+    ) -> None:
+        drafted = {request_id: len(draft) for request_id, draft in shape.drafts.items()}
+        verified = scheduled = sum(drafted.values())
+        if report and report.lengths is not None and report.verified is not None:  # The worker has drafted.
+            drafted = {request_id: length for request_id, (length, _) in report.lengths.items() if length}
+            verified = report.verified
+        decode_tokens = shape.decode_tokens - scheduled + verified
+        timing = self._timer.lap(now, depth, decode_tokens, shape.prefill_tokens, shape.arrivals)
         step = Step(
             load=shape.load,
             depth=depth,
@@ -133,18 +141,16 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
             prefill_seconds=timing.prefill_seconds,
             request_ids=result.req_ids,
             sampled=result.sampled_token_ids or (),
-            drafts=shape.drafts,
-            verified=sum(map(len, shape.drafts.values())),
-            planned=self._planned_in(output),
+            drafted=drafted,
+            verified=verified,
+            report=report,
         )
         self._governor.observe(step)
         if self._meter and shape.decode_tokens:
             accepted = sum(len(tokens) - 1 for tokens in step.sampled if tokens)
             has_drafted = step.verified > 0 or (depth > 0 and not self._free_drafts)
+            has_drafted |= bool(report and report.verified is not None)  # It has waited, if in vain.
             self._meter.observe(step.load, timing, step.verified, accepted, has_drafted=has_drafted)
-
-    def _planned_in(self, output: Any) -> Collection[str]:
-        return ()
 
     def _count_steps(self, output: Any, result: Any) -> dict[str, Any]:
         """Adds the steps without a draft to each request's metrics, as vLLM counts only the others.
@@ -166,6 +172,13 @@ class GovernedScheduler(Scheduler):  # type: ignore[misc]
                 request.spec_decode_metrics.num_draft_tokens -= len(drafts[new.req_id])
         return {each: self.requests[each].spec_decode_metrics for each in self._with_stop_strings}
 
+    def _hand_out_placeholders(self, output: Any, width: int) -> None:
+        """Requests share one list, so it is replaced and never edited."""
+        placeholders = [-1] * width
+        for request in map(self.requests.get, output.num_scheduled_tokens):
+            if not request.is_prefill_chunk:
+                request.spec_token_ids = placeholders
+
     def _drop_opted_out_drafts(self) -> None:
         for request_id in self._opted_out:
             self.requests[request_id].spec_token_ids = []
@@ -182,38 +195,5 @@ class GovernedAsyncScheduler(GovernedScheduler, AsyncScheduler):  # type: ignore
     def _update_after_schedule(self, output: Any) -> None:
         super()._update_after_schedule(output)
         if self._depth < output.num_spec_tokens_to_schedule:
-            # Requests share one list of placeholders, so it is replaced and never edited.
-            placeholders = [-1] * self._depth
-            for request in map(self.requests.get, output.num_scheduled_tokens):
-                if request.spec_token_ids:
-                    request.spec_token_ids = placeholders
+            self._hand_out_placeholders(output, self._depth)
         self._drop_opted_out_drafts()
-
-
-def _draft_request(request: Any) -> DraftRequest:
-    extra = request.sampling_params.extra_args or {}
-    return DraftRequest(
-        id=request.request_id,
-        max_tokens=request.max_tokens,
-        prompt=_without_images(request),
-        tenant=_tenant(request),
-        prediction=extra.get(PREDICTION, ()),
-        resumed=extra.get(RESUMED, 0),
-    )
-
-
-def _tenant(request: Any) -> str | None:
-    """What vLLM keys the prefix cache by."""
-    if request.lora_request is None:
-        return request.cache_salt  # type: ignore[no-any-return]
-    return json.dumps([request.lora_request.name, request.cache_salt])
-
-
-def _without_images(request: Any) -> list[int]:
-    """An image's tokens only hold its place. No answer has them, and the vocabulary may not."""
-    prompt: list[int] = request.prompt_token_ids
-    if request.mm_features:
-        prompt = list(prompt)
-        for place in (feature.mm_position for feature in request.mm_features):
-            prompt[place.offset : place.offset + place.length] = [NOT_TEXT] * place.length
-    return prompt

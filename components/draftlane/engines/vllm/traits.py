@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from draftlane.engines.vllm.capabilities import uses_runner_v2
 from draftlane.engines.vllm.ipc import GovernorSettings
 from draftlane.speculation.governor.modes import EngineTraits
 
@@ -10,16 +9,16 @@ LOOKUP_METHODS = ("ngram", "suffix")
 
 
 def read_traits(config: Any, settings: GovernorSettings) -> EngineTraits:
-    asynchronous = bool(config.scheduler_config.async_scheduling)
+    scheduling = config.scheduler_config
     return EngineTraits(
         free_drafts=config.speculative_config.method in LOOKUP_METHODS,
-        sees_drafts=not asynchronous and not uses_runner_v2(config),
-        asynchronous=asynchronous,
+        asynchronous=bool(scheduling.async_scheduling),
         full_graphs=config.compilation_config.cudagraph_mode.has_full_cudagraphs(),
         data_parallel=settings.data_parallel,
         adaptive_verification=config.speculative_config.enable_adaptive_verification,
         operator_table=settings.operator_table,
         ngram=settings.ngram,
+        token_budget=scheduling.max_num_scheduled_tokens or scheduling.max_num_batched_tokens,
     )
 
 

@@ -52,6 +52,8 @@ class DepthBandit:
         self._start = len(self.depths) // 2 if start_depth is None else self._arm_below(start_depth)
         self._states: dict[LoadBucket, _BanditState] = {}
         self._bucket = BucketTracker()
+        self.free_tokens = 0.0
+        """What lookups add to a request's step at any depth. They make the model worth less."""
 
         self._arm = self._start
         self._decided_for: tuple[LoadBucket, int] | None = None
@@ -80,13 +82,15 @@ class DepthBandit:
         drafted: Sequence[int],
         accepted: Sequence[int],
         prefill_seconds: float = 0.0,
+        *,
+        is_partial: bool = False,
     ) -> None:
         """A finished step that verified drafts of `depth`, with the counts of each request that had one.
 
-        The times are those of a `StepTime`.
+        The times are those of a `StepTime`. Counts that are partial end where the outcome is no longer known.
         """
         arm = self._arm_of.get(depth)
-        if self._yields.observe(arm, drafted, accepted):
+        if self._yields.observe(None if is_partial else arm, drafted, accepted):
             state = self._state_for(load)
             state.allowance = max(state.allowance, PROBE_SAVINGS / 4)
         if arm is not None and seconds:
@@ -134,7 +138,7 @@ class DepthBandit:
             return
 
         seconds = state.cost.seconds(load)
-        rates = np.log(_batch_yield(self._yields.expected(), load) / seconds)
+        rates = np.log(_batch_yield(self._yields.expected() + self.free_tokens, load) / seconds)
         proven = rates - self._standard_error(state) - MARGIN
         proven[np.array(state.cost.timings) == 0] = -np.inf
         challenger = int(proven[: top + 1].argmax())
@@ -143,7 +147,8 @@ class DepthBandit:
 
         # Probes alternate with the best arm, or a drift in the machine's speed would pass for a difference.
         if state.allowance > 0 and not after_probe:
-            ucb = np.log(_batch_yield(self._yields.upper_bound(UCB_WIDTH), load) / seconds)
+            hoped = self._yields.upper_bound(UCB_WIDTH) + self.free_tokens
+            ucb = np.log(_batch_yield(hoped, load) / seconds)
             ucb += UCB_WIDTH * self._standard_error(state)
             ucb[state.best_arm] += MARGIN
             self._arm = self._next_probe(state, load, ucb[: top + 1])

@@ -1,5 +1,7 @@
 """A linear fit whose coefficients drift, and whose measurements have spikes."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,16 @@ class KalmanFit:
     def drift(self, covariance: Floats) -> None:
         """Time has passed, and the coefficients may have moved by this much."""
         self.covariance += covariance
+
+    def deviation(self, x: Floats) -> float:
+        """Of its prediction at `x`."""
+        return math.sqrt(max(float(x @ self.covariance @ x), 0.0))
+
+    def keep_positive(self, indices: list[int]) -> None:
+        """Raises these coefficients to 0 where they are below it, and moves those that made up for them."""
+        for index in indices:
+            if self.mean[index] < 0 < self.covariance[index, index]:
+                self.mean -= self.covariance[index] * (self.mean[index] / self.covariance[index, index])
 
     def observe(self, x: Floats, y: float, unit: float = 1.0) -> bool:
         """Returns False if the fit has lost track, which its owner must then put right.

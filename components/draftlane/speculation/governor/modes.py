@@ -21,8 +21,6 @@ class EngineTraits:
 
     free_drafts: bool = False
     """The drafter has no weights, so drafting costs next to nothing."""
-    sees_drafts: bool = True
-    """The scheduler is given the drafted tokens, rather than placeholders for them."""
     asynchronous: bool = False
     full_graphs: bool = False
     """Decode steps replay captured graphs, provided that every request has the same depth."""
@@ -32,6 +30,8 @@ class EngineTraits:
     """The operator wrote a table of depth by batch size."""
     ngram: NgramConfig | None = None
     """Draftlane's n-gram drafter runs: in place of a free drafter, or beside any other."""
+    token_budget: int = 8192
+    """The most tokens that the scheduler puts in one step."""
 
 
 def choose_mode(engine: EngineTraits) -> tuple[Mode, str]:
@@ -39,20 +39,17 @@ def choose_mode(engine: EngineTraits) -> tuple[Mode, str]:
     if engine.ngram and engine.free_drafts:
         return Mode.PER_REQUEST, "Each n-gram draft is as long as its chance of acceptance makes worthwhile."
     if engine.ngram:
-        return Mode.UNIFORM, "The model drafts to one depth, and better n-gram drafts replace its own."
+        return (
+            Mode.UNIFORM,
+            "The model drafts to one depth, and the n-gram drafter fuses its drafts with that.",
+        )
     if engine.adaptive_verification:
         return Mode.ASIDE, "vLLM's adaptive verification is on, and chooses the depth itself."
     if engine.data_parallel:
         return Mode.FIXED, "Data-parallel ranks deadlock when they draft to different depths."
     if engine.operator_table:
         return Mode.ASIDE, "The speculative config has its own table of depth by batch size."
-    if engine.asynchronous:
-        return Mode.UNIFORM, "The asynchronous scheduler plans each step before its drafts exist."
-    if engine.free_drafts:
-        return Mode.PER_REQUEST, "Lookup drafts are free, so each is cut to the length that pays."
-    if engine.full_graphs:
-        return Mode.UNIFORM, "Captured decode graphs need every request at the same depth."
-    return Mode.PER_REQUEST, "The batch is drafted to one depth, then each draft is cut to what pays."
+    return Mode.UNIFORM, "The whole batch is drafted to the depth that gives the most tokens a second."
 
 
 def candidate_depths(ceiling: int, start_depth: int) -> tuple[int, ...]:

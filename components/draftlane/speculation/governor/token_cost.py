@@ -11,14 +11,20 @@ from draftlane.speculation.governor.load import BucketTracker, Load, LoadBucket,
 SPEED_DRIFT = 0.01
 STEP_DRIFT = 0.002
 TOKEN_DRIFT = 0.02
-HALF_LIFE = 64
-"""In steps that verify nothing. A price too high to be paid is never measured, so it decays until it is."""
+LEAST_PATIENCE, MOST_PATIENCE = 16, 256
+"""A price too high to be paid is never measured, so it falls to 0 over this many steps that verify nothing.
+It falls half as fast after each trial that confirms it."""
 BASELINE_EVERY = 256
 """In timed steps. The first few come sooner."""
-TOKEN_MARKUP = 1.2
-"""A token's cost is certain, but a request's share of a step is saved only if others fill it."""
+STALLED = 1.5
+"""A step is taken for a stall if it lasts this many times as long as the fit can explain."""
+MOST_STALLS = 12.0
+CALM_STEPS_PER_STALL = 2
+"""One slow step is ignored for each so many calm ones of its kind, with drafts or without. Any others are
+real costs, such as those of leaving a full graph."""
 SETTLING = 4
-"""The prices are a guess until this many steps that verified something have been timed."""
+"""The prices are a guess until this many steps that verified something have been timed, or twice as
+many in a row that did not."""
 
 
 class Prices(NamedTuple):
@@ -44,16 +50,20 @@ class TokenCost:
         self._warm: set[tuple[LoadBucket, bool]] = set()
         self.abstained = 0
         """How many timed steps in a row have verified nothing."""
+        self._patience = LEAST_PATIENCE
         self._verifications = 0
 
     @property
     def is_settled(self) -> bool:
-        return self._verifications >= SETTLING
+        return max(self._verifications, self.abstained // 2) >= SETTLING
 
     def observe(
         self, load: Load, verified: int, drafter_depth: int, seconds: float, prefill_seconds: float = 0.0
     ) -> None:
         """`verified` counts the batch's draft tokens. `drafter_depth` is 0 if drafting is free."""
+        if verified:
+            patience = 2 * self._patience if self.abstained else self._patience // 2
+            self._patience = min(max(patience, LEAST_PATIENCE), MOST_PATIENCE)
         self.abstained = 0 if verified else self.abstained + 1
         self._verifications += verified > 0
         bucket = self.bucket(load)
@@ -61,10 +71,12 @@ class TokenCost:
             self._warm.add((bucket, verified > 0))
             return
         seconds -= prefill_seconds
-        if bucket not in self._lines:
-            known = self.prices(load, drafter_depth)
-            self._lines[bucket] = _Line(load.batch_size, verified, drafter_depth, seconds, known)
-        self._lines[bucket].observe(load.batch_size, verified, drafter_depth, seconds, prefill_seconds)
+        line = self._lines.get(bucket)
+        if line and line.observe(load.batch_size, verified, drafter_depth, seconds, prefill_seconds):
+            return
+        known = None if line else self.prices(load, drafter_depth)
+        line = self._lines[bucket] = _Line(load.batch_size, verified, drafter_depth, seconds, known)
+        line.observe(load.batch_size, verified, drafter_depth, seconds, prefill_seconds)
 
     def wants_baseline(self, load: Load) -> bool:
         """Whether the next step should verify nothing: only such steps show what verifying at all costs."""
@@ -73,10 +85,6 @@ class TokenCost:
             return False
         line.since_baseline = 0
         return True
-
-    def timings(self, load: Load) -> int:
-        line = self._lines.get(self.bucket(load))
-        return line.timings if line else 0
 
     def prices(self, load: Load, drafter_depth: int) -> Prices | None:
         """From the nearest bucket that has been timed. None if there is none."""
@@ -96,12 +104,15 @@ class TokenCost:
         prices = self.prices(load, drafter_depth)
         if prices is None:
             return None
-        discount = 0.5 ** (self.abstained / HALF_LIFE)
+        discount = max(1 - self.abstained / self._patience, 0.0)
         return Prices(prices.step, prices.entry * discount, prices.token * discount)
 
 
 class _Line:
-    """Seconds = base + per request + entry + per token verified + per position drafted."""
+    """Seconds = base + per request + entry + per token verified + per position drafted.
+
+    A stall only ever adds time. So a slow step is doubted, and a fast one shows that the fit was misled.
+    """
 
     def __init__(
         self, batch_size: int, verified: int, drafter_depth: int, seconds: float, known: Prices | None
@@ -115,18 +126,31 @@ class _Line:
         base = seconds - token * verified - entry * (verified > 0)
         mean = np.array([base, token, entry, token, position / 4 if drafter_depth else 0.0])
         std = np.array([seconds, seconds / batch_size / 2, seconds / 4, dearest / 2, position / 2])
-        self._prior = np.diag(std**2)
-        self._fit = KalmanFit(mean, self._prior)
+        self._fit = KalmanFit(mean, np.diag(std**2))
         self._typical = seconds
-        self.timings = self.baselines = self.since_baseline = 0
+        self._excusable = {False: 0.0, True: 0.0}
+        """How many stalls would be ignored, in steps without drafts and with them."""
+        self.baselines = self.since_baseline = 0
 
     def observe(
         self, batch_size: int, verified: int, drafter_depth: int, seconds: float, prefill_seconds: float
-    ) -> None:
-        """`seconds` is without the prefill, but has its noise."""
+    ) -> bool:
+        """`seconds` is without the prefill, but has its noise. False if the line must be fitted anew."""
         x = self._features(batch_size, verified, drafter_depth)
         mean = self._fit.mean
-        expected = max(float(mean @ x), seconds / 4)
+        expected = max(float(mean @ x), seconds / 100)
+        whole, deviation = seconds + prefill_seconds, self._fit.deviation(x)
+        if STALLED * whole < expected + prefill_seconds - 2 * deviation:
+            return False
+        excusable = self._excusable[verified > 0]
+        if whole < STALLED * (expected + prefill_seconds + deviation):
+            self._excusable[verified > 0] = min(excusable + 1 / CALM_STEPS_PER_STALL, MOST_STALLS)
+        elif excusable >= 1:
+            self._excusable[verified > 0] -= 1
+            return True
+        else:
+            self._fit.drift(np.diag([1.0, 0.0, verified > 0, 0.0, 0.0]) * (seconds - expected) ** 2)
+
         token = max(abs(mean[3]), expected / (batch_size + verified) / 100)
         drift: Floats = SPEED_DRIFT**2 * mean[:, None] * mean
         drift[0, 0] += (STEP_DRIFT * expected) ** 2
@@ -134,14 +158,12 @@ class _Line:
         drift[3, 3] += (TOKEN_DRIFT * token) ** 2
         self._fit.drift(drift)
         if not self._fit.observe(x, seconds, unit=expected + prefill_seconds):
-            # Take it that every price has moved alike, and be ready to learn otherwise.
-            speed = seconds / expected
-            self._prior = self._prior * speed**2
-            self._fit = KalmanFit(mean * speed, self._prior)
+            return False
+        self._fit.keep_positive([2, 3])
         self._typical = min(seconds, expected)
-        self.timings += 1
         self.baselines += not verified
         self.since_baseline = self.since_baseline + 1 if verified else 0
+        return True
 
     def prices(self, batch_size: int, drafter_depth: int) -> Prices:
         step = float(self._fit.mean @ self._features(batch_size, 0, drafter_depth))

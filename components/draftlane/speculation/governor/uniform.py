@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.governor.bandit import DepthBandit
-from draftlane.speculation.governor.base import Governor, Step
+from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.load import Load
 from draftlane.speculation.governor.modes import depth_limit
 
 
-class UniformGovernor(Governor):
+class UniformGovernor:
     """The bandit chooses the depth."""
 
     def __init__(self, depths: Sequence[int], start_depth: int) -> None:
@@ -26,11 +26,19 @@ class UniformGovernor(Governor):
         drafted, accepted = step.acceptance_sample()
         self._bandit.observe(step.load, step.depth, step.seconds, drafted, accepted, step.prefill_seconds)
 
-    def trim(self, request_ids: Sequence[str], drafts: Sequence[list[int]]) -> list[list[int]]:
-        return [draft[: self._depth] for draft in drafts]
-
     def state(self) -> GovernorState:
         return self._bandit.state(self._load)
+
+
+class LookupGovernor(UniformGovernor):
+    """For the engine's own n-gram and suffix drafters, whose drafts may be short or missing."""
+
+    def observe(self, step: Step) -> None:
+        """A depth is judged by all the requests, so what a draft lacks counts as rejected."""
+        if step.depth >= max(step.drafted.values(), default=1):
+            drafted = step.drafted.keys() if step.load.opted_out else step.request_ids
+            step = step._replace(drafted=dict.fromkeys(drafted, step.depth))
+        super().observe(step)
 
 
 class FixedGovernor(UniformGovernor):

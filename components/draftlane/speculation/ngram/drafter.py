@@ -1,17 +1,18 @@
-"""Drafts from a request's own text, its `prediction`, and its tenant's earlier answers."""
+"""Drafts from a request's text, its `prediction`, its tenant's earlier answers, and a model's chain."""
 
 import secrets
-from collections.abc import Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlane.speculation.governor.plan import ChainOutcomes, DraftRequest, Outlook
 from draftlane.speculation.ngram.memory import MIN_BYTES, new_memory, tenant_key
 from draftlane.speculation.ngram.mixer import Mixer
 from draftlane.speculation.ngram.request import REQUEST, Request
-from draftlane.speculation.ngram.step import finish, observe_batch, propose_batch
+from draftlane.speculation.ngram.sampled import Sampled
+from draftlane.speculation.ngram.step import finish, learn_batch, propose_batch
 
 _TOKENS_INDEXED_ON_ADD = 256
 _TOKENS_INDEXED_PER_STEP = 2048
@@ -19,16 +20,35 @@ _MAX_REQUESTS_INDEXED_PER_STEP = 8
 
 
 class Drafts(NamedTuple):
-    tokens: list[list[int]]
-    """For each request asked, in order. A draft may be empty."""
-    gain: float
-    """The time that these drafts should save over plain decoding, net of their price, in request-steps."""
+    """A row for each request asked, in order."""
+
+    lengths: NDArray[np.int64]
+    """[request, 2]: the draft's, which may be 0, and that of its start which came from the model drafter."""
+    padded: NDArray[np.int64]
+    """[request, position]. Past its length a row has guesses that were not worth their price, then zeros."""
     survival: NDArray[np.float32]
-    """[request, position]: the chance that a draft holds that far. The next call overwrites it."""
+    """[request, position]: the chance that a draft holds that far. It is 0 past the draft's end."""
+    known: int
+    """How many of the requests the drafter has been told of."""
+
+    @property
+    def tokens(self) -> list[list[int]]:
+        rows = zip(self.padded.tolist(), self.lengths.tolist(), strict=True)
+        return [tokens[:length] for tokens, (length, _) in rows]
+
+    def gain(self, price: float) -> float:
+        """What these drafts should save over plain decoding, net of their price, in request-steps."""
+        return float(self.survival.sum() - price * np.count_nonzero(self.survival))
+
+    def outlook(self) -> Outlook | None:
+        if not self.known:
+            return None
+        length = np.count_nonzero(self.survival) / self.known
+        return Outlook(self.survival.sum(axis=0) / self.known, float(length), self.known)
 
 
 class NgramDrafter:
-    """Serves one scheduler, from one thread. Creating it compiles the kernels, or loads them from disk.
+    """Serves one engine, from one thread. Creating it compiles the kernels, or loads them from disk.
 
     `secret` keys the hashes. It is random unless given, which only a replay that must repeat should do.
     """
@@ -46,7 +66,6 @@ class NgramDrafter:
         self._addresses: dict[str, int] = {}
         self._indexing: dict[str, Request] = {}
         self._scratch = np.zeros(1, REQUEST)
-        self._reserve_rows(1)
 
         self.add("warm-up", [0], max_tokens=1)
         self.observe([], [])
@@ -78,6 +97,17 @@ class NgramDrafter:
         if request.backlog:
             self._indexing[request_id] = request
 
+    def add_all(self, requests: Iterable[DraftRequest]) -> None:
+        for request_id, max_tokens, prompt, tenant, prediction, resumed in requests:
+            self.add(
+                request_id,
+                prompt,
+                max_tokens=max_tokens,
+                tenant=tenant,
+                prediction=prediction,
+                resumed=resumed,
+            )
+
     def remove(self, request_id: str) -> None:
         """Remembers the rest of the request's answer, and frees its state. An unknown id is no error."""
         if request_id in self._requests:
@@ -85,39 +115,51 @@ class NgramDrafter:
             del self._requests[request_id]
             self._indexing.pop(request_id, None)
 
-    def observe(self, request_ids: Sequence[str], sampled: Sequence[Sequence[int]]) -> None:
+    def learn(self, step: Sampled) -> ChainOutcomes:
         """Learns from the tokens that a step produced, and indexes a slice of these requests' long prompts.
 
-        Call it in every step. Unknown ids, and tokens past `max_tokens`, are ignored.
+        Call it once for every step. Unknown ids, and tokens past `max_tokens`, are ignored.
         """
         if self._indexing:
-            self._index_backlog(request_ids)
-        counts = np.fromiter(map(len, sampled), np.int64, len(request_ids))
-        tokens = np.fromiter(chain.from_iterable(sampled), np.int64)
-        observe_batch(self._mixer.address, self._addresses_of(request_ids), counts, tokens)
+            self._index_backlog(step.request_ids)
+        tried, right = np.empty((2, len(step.request_ids)), np.int64)
+        learn_batch(self._mixer.address, self._addresses_of(step.request_ids), *step[1:], tried, right)
+        if not tried.any():
+            return ChainOutcomes()
+        return ChainOutcomes(tried[tried > 0].tolist(), right[tried > 0].tolist())
 
-    def propose(self, request_ids: Sequence[str], price: float, limit: int) -> Drafts:
-        """Drafts as deep as pays, up to `limit`, and changes no request. Unknown ids get no draft.
+    def propose_after(self, step: Sampled, price: float, limit: int) -> Drafts:
+        """Drafts what follows a step that `learn` has yet to see, as deep as pays, and changes no request.
 
         `price` is the cost of verifying one token, as a share of that request's step. At 0, a draft ends
-        only where the candidates do.
+        only at `limit`, or where the candidates do. An unknown id gets the model's chain as it is.
         """
-        rows = len(request_ids)
-        if rows > len(self._depths):
-            self._reserve_rows(2 * rows)
-        gain = propose_batch(
+        addresses = self._addresses_of(step.request_ids)
+        rows, limit = len(addresses), min(limit, self._max_depth)
+        lengths, tokens = np.zeros((rows, 2), np.int64), np.zeros((rows, limit), np.int64)
+        survival = np.zeros((rows, limit), np.float32)
+        propose_batch(
             self._mixer.address,
-            self._addresses_of(request_ids),
+            addresses,
+            *step[1:],
             float(price),
-            min(limit, self._max_depth),
+            limit,
             self._scratch,
-            self._depths,
-            self._tokens,
-            self._survival,
+            lengths,
+            tokens,
+            survival,
         )
-        bounds = list(accumulate(self._depths[:rows].tolist(), initial=0))
-        tokens = self._tokens[: bounds[-1]].tolist()
-        return Drafts([tokens[start:stop] for start, stop in pairwise(bounds)], gain, self._survival[:rows])
+        return Drafts(lengths, tokens, survival, int(np.count_nonzero(addresses)))
+
+    def observe(self, request_ids: Sequence[str], sampled: Sequence[Sequence[int]]) -> None:
+        """`learn`, for a step without a model drafter."""
+        self.learn(Sampled.of(request_ids, sampled))
+
+    def propose(self, request_ids: Sequence[str], price: float, limit: int) -> Drafts:
+        """`propose_after`, when every step has been learnt."""
+        rows = len(request_ids)
+        nothing_new = Sampled(request_ids, np.zeros(rows, np.int32), np.zeros((rows, 0), np.int64))
+        return self.propose_after(nothing_new, price, limit)
 
     def is_indexing(self, request_id: str) -> bool:
         """Whether part of the request's prompt or prediction has yet to be read."""
@@ -125,11 +167,6 @@ class NgramDrafter:
 
     def _addresses_of(self, request_ids: Sequence[str]) -> NDArray[np.int64]:
         return np.array([self._addresses.get(request_id, 0) for request_id in request_ids], np.int64)
-
-    def _reserve_rows(self, rows: int) -> None:
-        self._depths = np.zeros(rows, np.int64)
-        self._tokens = np.zeros(rows * self._max_depth, np.int64)
-        self._survival = np.zeros((rows, self._max_depth), np.float32)
 
     def _index_backlog(self, request_ids: Sequence[str]) -> None:
         """Shares one step's budget among the running requests. One that is only queued takes no table yet."""

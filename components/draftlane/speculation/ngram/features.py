@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlane.speculation.ngram.chain import CONFIDENCES, expected_token
 from draftlane.speculation.ngram.corpus import (
     CONTEXT,
+    NO_TOKEN,
     ORDERS,
     corpus_at,
     extend_hash,
@@ -49,6 +51,7 @@ _COUNT_BIN, _COUNTS = _bins(1, 2, 4, 10), 5
 _AGE_BIN, _AGES = _bins(1, 3, 6, 12, 24, 48, 128), 8
 _AGE_UNIT = 16
 _CHANCES = 12
+_POSITIONS = 8
 _TOKEN_BITS = 17
 
 # These start from `priors.py`, which says what their rows and columns mean.
@@ -60,12 +63,16 @@ BY_CURSOR_RUN = _table(SOURCES, 2, _LENGTHS)
 BY_CURSOR_CREDIT = _table(SOURCES, _LENGTHS)
 BY_OWN_COUNT = _table(2, _COUNTS)
 BY_OWN_AGE = _table(2, _AGES)
+MODEL_BY_BACKERS = _table(1 << SOURCES)
+MODEL_BY_CONFIDENCE = _table(CONFIDENCES)
 # These start at zero, and learn what is particular to the model and its traffic.
 _BY_MATCH_AGE = _table(SOURCES, len(ORDERS) + 1, _AGES)
+_MODEL_BY_POSITION = _table(2, _POSITIONS)
+_RIVAL_BY_CONFIDENCE = _table(2, CONFIDENCES)
 _BY_TOKEN = _table(1 << _TOKEN_BITS)
 
 WEIGHTS = _tables[-1].stop
-MAX_FEATURES = 6 * SOURCES + 6
+MAX_FEATURES = 6 * SOURCES + 9
 
 _ESCAPE = 3.0
 """In a context's smoothed counts, the next shorter context weighs as much as this many occurrences."""
@@ -140,6 +147,19 @@ def _describe_own_use(candidate: Record, request: Record, token_hash: np.uint64,
 
 
 @kernel
+def _describe_model(candidate: Record, chain: Record) -> None:
+    """The token is the model drafter's, or a rival of it."""
+    confidence, is_backed = chain.confidences[chain.position], int(candidate.backers > 0)
+    if candidate.token == expected_token(chain):
+        _add(candidate, MODEL_BY_BACKERS, 0, 0, candidate.backers)
+        _add(candidate, MODEL_BY_CONFIDENCE, 0, 0, confidence)
+        _add(candidate, _MODEL_BY_POSITION, 0, is_backed, min(chain.position, _POSITIONS - 1))
+        candidate.backers |= 1 << SOURCES
+    else:
+        _add(candidate, _RIVAL_BY_CONFIDENCE, 0, is_backed, confidence)
+
+
+@kernel
 def _add_hashed(candidate: Record, state: np.uint64, value: int) -> None:
     column = np.int64(extend_hash(state, value) >> np.uint64(64 - _TOKEN_BITS))
     _add(candidate, _BY_TOKEN, 0, 0, int(column))
@@ -165,6 +185,8 @@ def describe(candidate: Record, request: Record, matches: Record) -> None:
             elif index == MEMORY:
                 memory_level = level
     _add(candidate, BY_BACKERS, 0, 0, candidate.backers)
+    if expected_token(request.chain) != NO_TOKEN:
+        _describe_model(candidate, request.chain)
     levels = 4 * min(own_level, 3) + min(memory_level, 3)
     _describe_own_use(candidate, request, token_hash, own_level)
     _add_hashed(candidate, token_hash, levels)

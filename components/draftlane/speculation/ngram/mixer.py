@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlane.speculation.ngram.chain import expected_token
 from draftlane.speculation.ngram.corpus import NO_TOKEN, slot_at
 from draftlane.speculation.ngram.features import MAX_FEATURES, WEIGHTS, describe
 from draftlane.speculation.ngram.native import Record, address_of, kernel, record_at, struct
-from draftlane.speculation.ngram.priors import PRIORS
+from draftlane.speculation.ngram.priors import MODEL_PRIORS, PRIORS
 from draftlane.speculation.ngram.source import MATCHES, SOURCES, look_up
 
 _MAX_CANDIDATES = 5
@@ -47,6 +48,8 @@ class Mixer:
         for table, values in PRIORS.items():
             self.weights["value"][table.start : table.stop] = np.ravel(values)
             self.weights["squares"][table.start : table.stop] = _PRIOR_SQUARES
+        for table, values in MODEL_PRIORS.items():  # Drafters differ, so these move as fast as new weights.
+            self.weights["value"][table.start : table.stop] = np.ravel(values)
         self._record = np.zeros(1, _MIXER)
         self._record["weights"] = address_of(self.weights)
         self.address = address_of(self._record)
@@ -71,6 +74,7 @@ def _nominate(mixer: Record, token: int) -> None:
 @kernel
 def _gather_candidates(mixer: Record, request: Record) -> None:
     mixer.candidate_count = 0
+    _nominate(mixer, expected_token(request.chain))
     for index in range(SOURCES - 1, -1, -1):
         matches = mixer.matches[index]
         matches.levels = 0

@@ -64,4 +64,15 @@ PRIORS: dict[features.Table, list[list[float]]] = {
         [ 0.4,  0.5,  0.4,  0.4,  0.2,  0.0, -0.1, -0.4],  # after it too
     ],
 }
+
+# For a model drafter's token. These are not fitted. They give a token that no lookup has seen a chance of
+# about two in three, or the chance that the model itself gives it.
+MODEL_PRIORS: dict[features.Table, list[list[float]]] = {
+    features.MODEL_BY_BACKERS: [
+        [ 2.3,  2.0,  2.0,  2.0,  2.0,  2.0,  2.0,  2.0],
+    ],
+    features.MODEL_BY_CONFIDENCE: [
+        [ 0.7, -2.5, -2.0, -1.5, -1.0, -0.5,  0.0,  0.5,  1.0,  1.5,  2.0,  2.5],
+    ],
+}
 # fmt: on

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from draftlane.speculation.ngram.chain import CHAIN
 from draftlane.speculation.ngram.corpus import CONTEXT, KEY, NO_TOKEN, Corpus, corpus_at, insert
 from draftlane.speculation.ngram.native import Record, address_of, entry_point, record_at, reserve, struct
 from draftlane.speculation.ngram.source import MEMORY, OWN_TEXT, PREDICTION, SOURCE, SOURCES
 
 REQUEST = struct(
     sources=(SOURCE, SOURCES),
+    chain=CHAIN,
     length=np.int64,  # of the answer so far
     max_length=np.int64,
     remembered=np.int64,  # how much of the answer is in the memory

@@ -1,14 +1,19 @@
-"""What the drafter does for a whole batch in each step: learn from its tokens, then draft."""
+"""What the drafter does for a whole batch in each step: draft, and learn from the tokens that came.
+
+Drafting works on a copy of each request, and can first carry that past tokens which are yet to be learnt.
+So only prediction has to stand between one step and the next.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlane.speculation.ngram.chain import advance_chain, expected_token, start_chain
 from draftlane.speculation.ngram.corpus import NO_TOKEN, corpus_at, insert
 from draftlane.speculation.ngram.memory import PASSAGE, remember
 from draftlane.speculation.ngram.mixer import learn, mixer_at, predict
 from draftlane.speculation.ngram.native import Record, entry_point, kernel
 from draftlane.speculation.ngram.request import request_at
-from draftlane.speculation.ngram.source import MEMORY, OWN_TEXT, SOURCES, context_of, follow, prepare
+from draftlane.speculation.ngram.source import MEMORY, OWN_TEXT, SOURCES, context_of, follow, look_up, prepare
 
 _MIN_SAVING, _MAX_SAVING = 0.1, 0.75
 
@@ -20,6 +25,7 @@ def _append(request: Record, token: int) -> None:
     own_text[1] = NO_TOKEN
     context_of(request.sources[MEMORY], request.length)[0] = token
     request.length += 1
+    advance_chain(request.chain, token)
     for index in range(SOURCES):
         if request.sources[index].corpus:
             prepare(request.sources[index], request.length)
@@ -49,18 +55,32 @@ def _prepare_row(requests: NDArray[np.int64], row: int) -> None:
 
 
 @entry_point
-def observe_batch(
-    mixer: int, requests: NDArray[np.int64], counts: NDArray[np.int64], tokens: NDArray[np.int64]
+def learn_batch(
+    mixer: int,
+    requests: NDArray[np.int64],
+    counts: NDArray[np.int32],
+    tokens: NDArray[np.int64],
+    chain_depth: int,
+    chains: NDArray[np.int64],
+    confidences: NDArray[np.float32],
+    tried: NDArray[np.int64],
+    right: NDArray[np.int64],
 ) -> None:
-    """`tokens` holds `counts[row]` new tokens of each request in turn. An address of 0 is skipped."""
-    start = 0
+    """The arrays are those of a `Sampled`. An address of 0 is skipped.
+
+    Writes how many tokens of each request's last chain the new ones have `tried`, and how many were `right`.
+    """
     for row in range(len(requests)):
         _prepare_row(requests, row + 1)
-        if requests[row]:
-            request = request_at(requests[row])
-            for offset in range(min(counts[row], request.max_length - request.length)):
-                _observe(mixer_at(mixer), request, tokens[start + offset])
-        start += counts[row]
+        tried[row] = right[row] = 0
+        if not requests[row] or not counts[row]:
+            continue
+        request = request_at(requests[row])
+        for offset in range(min(counts[row], request.max_length - request.length)):
+            tried[row] += expected_token(request.chain) != NO_TOKEN
+            _observe(mixer_at(mixer), request, tokens[row, offset])
+        right[row] = request.chain.position
+        start_chain(request.chain, row, chain_depth, chains, confidences)
 
 
 @entry_point
@@ -99,35 +119,56 @@ def _draft(
     return best_depth
 
 
+@kernel
+def _skip(mixer: Record, ahead: Record, token: int) -> None:
+    """Moves a copy of a request and its cursors past a token, and neither learns nor indexes it."""
+    for index in range(SOURCES):
+        if ahead.sources[index].corpus:
+            look_up(ahead.sources[index], ahead.length, mixer.matches[index])
+    _append(ahead, token)
+
+
 @entry_point
 def propose_batch(
     mixer: int,
     requests: NDArray[np.int64],
+    counts: NDArray[np.int32],
+    tokens: NDArray[np.int64],
+    chain_depth: int,
+    chains: NDArray[np.int64],
+    confidences: NDArray[np.float32],
     price: float,
     limit: int,
     scratch: NDArray[np.void],
-    depths: NDArray[np.int64],
-    tokens: NDArray[np.int64],
+    lengths: NDArray[np.int64],
+    drafts: NDArray[np.int64],
     survival: NDArray[np.float32],
-) -> float:
-    """Writes each request's depth and survival, and all drafts end to end in `tokens`. Returns the gain."""
-    gain = 0.0
-    drafted = 0
+) -> None:
+    """Drafts what follows the tokens of a `Sampled`. The last three arrays start as zeros, for the result.
+
+    `lengths` is [request, 2]: the draft's, and that of its start which is the model's chain.
+    """
+    ahead = scratch[0]
     for row in range(len(requests)):
-        depths[row] = 0
-        if not requests[row]:
+        _prepare_row(requests, row + 1)
+        if not requests[row]:  # Nothing is known of its text, so the model's chain is all that there is.
+            start_chain(ahead.chain, row, min(chain_depth, limit) if counts[row] else 0, chains, confidences)
+            lengths[row, 0] = lengths[row, 1] = ahead.chain.length
+            for depth in range(ahead.chain.length):
+                drafts[row, depth] = ahead.chain.tokens[depth]
             continue
         request = request_at(requests[row])
         # A step yields one token beyond its draft, so the last of `max_tokens` needs none.
-        room = min(limit, request.max_length - request.length - 1)
+        room = min(limit, request.max_length - request.length - counts[row] - 1)
         if room <= 0:
             continue
         scratch[0] = request
-        depths[row] = _draft(
-            mixer_at(mixer), scratch[0], price, tokens[drafted : drafted + room], survival[row]
-        )
+        for offset in range(counts[row]):
+            _skip(mixer_at(mixer), ahead, tokens[row, offset])
+        if counts[row]:
+            start_chain(ahead.chain, row, chain_depth, chains, confidences)
+        length = _draft(mixer_at(mixer), ahead, price, drafts[row, :room], survival[row])
         context_of(request.sources[OWN_TEXT], request.length)[0] = NO_TOKEN
-        drafted += depths[row]
-        for depth in range(depths[row]):
-            gain += survival[row, depth] - price
-    return gain
+        lengths[row, 0], lengths[row, 1] = length, min(length, ahead.chain.position)
+        for depth in range(length, room):
+            survival[row, depth] = 0

@@ -52,7 +52,12 @@ def check_machine(args: SelftestArgs, machine: Machine, checklist: Checklist) ->
         checklist.record(Check.PLAN, machine_verdicts.plan(preflight))
         checklist.record(Check.MEMORY, machine_verdicts.memory(machine, preflight, gpu_share))
         if not checklist.any_failed(Check.PLAN, Check.MEMORY):
-            return Launch(preflight.config, *server_args(args.engine, args.prompts, preflight.config), runner)
+            engine, config = args.engine, preflight.config
+            if config.speculation and config.speculation.mixes_ngram and not engine.mix_ngram:
+                # Lookups would hide a fault in the model drafter, so fusing has a server of its own.
+                engine = replace(engine, mix_ngram=False)
+                config = backend.plan(engine)
+            return Launch(config, *server_args(engine, args.prompts, config), runner)
     return None
 
 
@@ -105,6 +110,9 @@ class LaunchedTest:
             self._checklist.skip(
                 [Check.MIX_NGRAM], f"It needs a model drafter, and this is {speculation.method}."
             )
+            return None
+        if self._args.engine.mix_ngram is False:
+            self._checklist.skip([Check.MIX_NGRAM], "--no-mix-ngram turns it off.")
             return None
         mixed = replace(self._launch.speculating, mix_ngram=True)
         try:

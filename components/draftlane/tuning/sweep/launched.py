@@ -63,7 +63,7 @@ def refuse_unshared_flags(engine: EngineArgs) -> None:
     """Those that cannot go to every server."""
     refuse_frontend_flags(engine.engine_flags)
     flags = VllmFlags.parse(engine.engine_flags)
-    for name in ("ngram-memory", "mix-ngram"):
+    for name in ("ngram-memory", "mix-ngram", "no-mix-ngram"):
         if name in flags:
             raise UsageError(f"This command does not measure --{name}; drop it until you serve.")
     for name in server_flags.DRAFTER:
@@ -88,6 +88,8 @@ class _Targets:
         speculation = config.speculation
         if speculation is None:
             return None
+        if speculation.mixes_ngram and not args.mix_ngram:  # Mixing is a target of its own.
+            return self.add(replace(args, mix_ngram=False))
         if speculation.max_depth < self._deepest and args.max_depth is None:
             return self.add(replace(args, max_depth=self._deepest))
         variant = MIXED if args.mix_ngram else ""
@@ -120,8 +122,8 @@ def _with_drafter(engine: EngineArgs, drafter: str) -> EngineArgs:
     if drafter == "off":
         return engine.without_drafter()
     if drafter.lstrip().startswith("{"):
-        return replace(engine, speculative_config=drafter, mix_ngram=False)
-    return replace(engine, speculate=drafter, mix_ngram=False)
+        return replace(engine, speculative_config=drafter, mix_ngram=None)
+    return replace(engine, speculate=drafter, mix_ngram=None)
 
 
 def _without_memory(args: EngineArgs, speculation: Speculation) -> EngineArgs:

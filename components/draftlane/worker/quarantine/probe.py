@@ -21,7 +21,7 @@ _EASY_PROMPTS = (
 
 
 async def probe(engine: Engine, info: EngineInfo) -> float:
-    """Acceptance at the first position. The prompts run together: some faults show only in a batch."""
+    """The model's acceptance at depth 1. The prompts run together: some faults show only in a batch."""
 
     async def run(number: int, text: str) -> SpecDecodeStats:
         prompt = engine.encode(text)
@@ -36,4 +36,4 @@ async def probe(engine: Engine, info: EngineInfo) -> float:
         return outputs[-1].spec_decode or SpecDecodeStats()
 
     total = sum(await asyncio.gather(*(run(*each) for each in enumerate(_EASY_PROMPTS))), SpecDecodeStats())
-    return sum(total.accepted_at[:1]) / max(total.steps, 1)
+    return total.by_source["engine"].accepted / max(total.steps, 1)

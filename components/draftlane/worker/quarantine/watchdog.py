@@ -45,8 +45,7 @@ class AcceptanceWatchdog:
 
     async def run(self) -> None:
         while not self._worker.is_leaving:
-            stats = self._engine.report()
-            self._monitor.observe(time.monotonic(), stats.drafts, sum(stats.spec_decode.accepted_at[:1]))
+            self._monitor.observe(time.monotonic(), *self._engine.report().first_positions)
             if self._monitor.should_withdraw(time.monotonic(), self._peer_health()):
                 await self._quarantine()
                 # A fault that probes miss must not make the worker flap.

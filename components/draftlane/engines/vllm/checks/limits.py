@@ -60,7 +60,7 @@ def batch_budget(context: CheckContext) -> Findings:
     needed = requests * (depth + 1 + slots)
     if budget <= least:
         problem = f"it is {budget}, and at depth {speculation.ceiling} the drafter alone takes {least}"
-        remedy = "drop --mix-ngram" if speculation.mixes_ngram else "lower --max-depth"
+        remedy = "use --no-mix-ngram" if speculation.mixes_ngram else "lower --max-depth"
         yield error(flag, problem, f"raise it, or {remedy}")
     elif budget < needed:
         problem = f"it is {budget:,}, and {requests:,} request(s) at depth {depth} take {needed:,}"

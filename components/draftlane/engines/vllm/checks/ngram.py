@@ -7,18 +7,19 @@ from draftlane.planning.checkpoints import mtp
 from draftlane.planning.finding import Findings, note
 from draftlane.speculation.methods import Method
 
+_FIXED_CEILINGS = ("deepseek_v", "parse", "qwen3_omni")
+
 
 def hosting_obstacles(context: CheckContext) -> Iterator[str]:
-    """Drafts are made in one scheduler, and reach the model runner through a worker class of ours."""
+    """Drafts are made in one process, and reach the model runner through a worker class of ours."""
     if context.pipeline_parallel > 1:
         yield "pipeline parallelism"
     if context.data_parallel > 1:
         yield "data parallelism"
+    if (context.flags.count("prefill-context-parallel-size") or 1) > 1:
+        yield "prefill context parallelism"
     if context.flags.text("worker-cls") not in (None, "auto"):
         yield "--worker-cls"
-    is_async_lookup = context.method is Method.NGRAM and context.flags.switch("async-scheduling")
-    if is_async_lookup and context.vllm.lookups_on_device:
-        yield "--async-scheduling"
     if context.served.is_hybrid:  # vLLM's Mamba kernels take a draft for one of the configured length.
         yield "a target with recurrent layers"
 
@@ -36,16 +37,24 @@ def mixing_obstacles(context: CheckContext) -> Iterator[str]:
         if options.get(key):
             yield key
     yield from hosting_obstacles(context)
-    if (context.flags.count("async-scheduling-depth") or 2) > 2:  # A plan covers one step in flight.
-        yield "--async-scheduling-depth"
-    if "scheduler-cls" in context.flags:
-        yield "--scheduler-cls"
+    yield from (f"--{name}" for name in ("scheduler-cls", "watermark-config") if name in context.flags)
+    if context.method and not context.method.is_checked:
+        yield f"the method {context.method}"
     if context.method is Method.MTP and context.draft_source and mtp.modules(context.draft_source) > 1:
         yield "several MTP layers"
 
 
+def takes_deeper_drafts(context: CheckContext) -> bool:
+    """Kernels for latent attention, and a few heads, are made for the model drafter's own length."""
+    target = context.served
+    return not (target.get("kv_lora_rank") or target.model_type.startswith(_FIXED_CEILINGS))
+
+
 def falls_back(context: CheckContext) -> Findings:
-    if context.ngram_obstacle:
+    if context.ngram_obstacle and context.method is not Method.NGRAM:
+        problem = f"n-gram drafts cannot be fused with the model's under {context.ngram_obstacle}"
+        yield note("--mix-ngram", problem, "the model drafts alone, and `prediction` is not used")
+    elif context.ngram_obstacle:
         problem = f"Draftlane's n-gram drafter cannot run with {context.ngram_obstacle}, so vLLM's own does"
         yield note("ngram", problem, "that one remembers no earlier answers, and does not use `prediction`")
 

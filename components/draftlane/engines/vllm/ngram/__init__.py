@@ -1,1 +1,1 @@
-"""Draftlane's n-gram drafter in vLLM: drafts are made in the scheduler, and laid into the model runner."""
+"""Draftlane's n-gram drafter in vLLM: in the worker where steps overlap, and else in the scheduler."""

@@ -1,113 +1,156 @@
-"""The governed schedulers, with n-gram drafts planned ahead of each step."""
+"""The governed schedulers where the n-gram drafter runs. Both follow one `DraftPlanner`."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from draftlane.engines.vllm.capabilities import uses_runner_v2
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+
+from draftlane.engines.vllm.ipc import PREDICTION, RESUMED
 from draftlane.engines.vllm.ngram import counts
-from draftlane.engines.vllm.scheduler import GovernedAsyncScheduler, GovernedScheduler
-from draftlane.speculation.governor.base import PlannedDraft
+from draftlane.engines.vllm.ngram.order import Order
+from draftlane.engines.vllm.scheduler import GovernedScheduler
+from draftlane.speculation.governor.plan import NOT_TEXT, DraftReport, DraftRequest, Fit, Plan
+from draftlane.speculation.governor.planner import DraftPlanner
+from draftlane.speculation.governor.roster import Roster
+from draftlane.speculation.ngram.sampled import Sampled
 
-Plans = dict[str, tuple[int, list[int]]]
-"""By request: its length when the plan was made, and the tokens expected from there on."""
 
+class _PlannedScheduler(GovernedScheduler):
+    _governor: DraftPlanner
 
-class NgramScheduler(GovernedScheduler):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._plans: dict[int, Plans] = {}
-        """For each step in flight."""
-        self._sends_plans = uses_runner_v2(self.vllm_config)
+        self._roster = Roster()
+
+    def _roster_changes(self, output: Any) -> tuple[list[DraftRequest], list[str]]:
+        for new in output.scheduled_new_reqs:
+            if new.req_id not in self._opted_out:
+                self._roster.arrive(new.req_id)
+        joining, gone = self._roster.changes(is_resting=self._governor.is_resting)
+        return [_draft_request(self.requests[request_id]) for request_id in joining], gone
+
+    def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        self._roster.leave(request.request_id)
+        return super()._free_request(request, *args, **kwargs)
+
+    def _update_with_report(self, output: Any, result: Any, report: DraftReport | None) -> Any:
+        """`update_from_output`, which also counts the tokens that the model drafter did not supply."""
+        ours = []
+        if report and report.lengths and self._reports_to_worker:
+            for request_id, sampled in zip(result.req_ids, result.sampled_token_ids or (), strict=False):
+                length, from_model = report.lengths.get(request_id, (0, 0))
+                if (length or len(sampled) > 1) and (request := self.requests.get(request_id)):
+                    metrics = request.spec_decode_metrics
+                    ours.append((metrics, metrics.num_draft_tokens, len(sampled) - 1, from_model))
+        outputs = self._update(output, result, report)
+
+        all_drafted = all_accepted = 0
+        for metrics, drafted_before, accepted, from_model in ours:
+            # vLLM counts nothing for a request that was aborted or preempted meanwhile.
+            drafted = metrics.num_draft_tokens - drafted_before - from_model
+            if drafted > 0:
+                accepted = max(accepted - from_model, 0)
+                counts.count_for_request(metrics, drafted, accepted)
+                all_drafted, all_accepted = all_drafted + drafted, all_accepted + accepted
+        if all_drafted and (step_stats := _step_stats(outputs)):
+            counts.count_for_step(step_stats, all_drafted, all_accepted)
+        return outputs
+
+
+class NgramScheduler(_PlannedScheduler):
+    """Sees each step's tokens and the model's chains before it schedules the next, so it drafts here."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        # Not before now: vLLM's CPU worker crashes at start if numba was imported ahead of it.
+        from draftlane.speculation.ngram.drafter import NgramDrafter
+
+        assert self._settings.ngram
+        self._drafter = NgramDrafter(self._settings.ngram.memory_bytes, self.num_spec_tokens)
+        self._unlearnt: tuple[Sequence[str], Sequence[Sequence[int]]] = ((), ())
+        self._chains: Mapping[str, list[int]] = {}
+        self._draft_report = DraftReport()
         grammars = self.structured_output_manager
         # vLLM 0.35 renamed it.
         self._cut_to_grammar = getattr(grammars, "trim_spec_tokens", None) or grammars.validate_tokens
 
     def _schedule_step(self, *args: Any, **kwargs: Any) -> Any:
-        requests = self._draftable()
-        in_flight = {key: each.num_output_placeholders for key, each in requests.items()}
-        planned = self._governor.plan_drafts(list(requests), in_flight, self._depth_policy)
-        displaced = {request_id: requests[request_id].spec_token_ids for request_id in planned}
-        for request_id, draft in planned.items():
-            requests[request_id].spec_token_ids = self._to_verify(requests[request_id], draft)
+        (request_ids, sampled), self._unlearnt = self._unlearnt, ((), ())
+        chains = [self._chains.get(request_id, ()) for request_id in request_ids] if self._chains else ()
+        report = self._draft_report = DraftReport()
+        report.chains = self._drafter.learn(Sampled.of(request_ids, sampled, chains))
+        plan = self._governor.plan(self._depth_policy)
+        if plan.fit is Fit.OWN:
+            for request in self.running:
+                del request.spec_token_ids[plan.width :]
+        if plan.limit:
+            self._draft(plan, report)
 
         output = super()._schedule_step(*args, **kwargs)
-
-        plans: Plans = {}
-        for request_id, draft in planned.items():
-            request = requests[request_id]
-            if request_id in output.scheduled_spec_decode_tokens:
-                plans[request_id] = (request.num_tokens, self._to_send(draft))
-            elif request_id not in output.num_scheduled_tokens and request.spec_token_ids:
-                request.spec_token_ids = displaced[request_id]  # It waits, and the runner has that draft.
-        if plans:
-            self._plans[id(output)] = plans
-            if self._sends_plans:
-                output.draftlane_plans = plans
+        added, removed = self._roster_changes(output)
+        for request_id in removed:
+            self._drafter.remove(request_id)
+        self._drafter.add_all(added)
         return output
 
+    def _draft(self, plan: Plan, report: DraftReport) -> None:
+        began = self.clock()
+        requests = [
+            each for each in self.running if not each.is_prefill_chunk and each.request_id in self._roster
+        ]
+        limit = plan.limit if plan.fit is Fit.OWN else plan.width
+        drafts = self._drafter.propose([each.request_id for each in requests], plan.price, limit)
+        if plan.entry and drafts.gain(plan.price) < plan.entry:
+            drafts.lengths[:] = drafts.survival[:] = 0
+        if plan.fit is not Fit.OWN:
+            for request, tokens in zip(requests, drafts.tokens, strict=True):
+                request.spec_token_ids = self._cut_to_grammar(request, tokens)
+            report.lengths = dict(
+                zip((each.request_id for each in requests), drafts.lengths.tolist(), strict=True)
+            )
+        report.outlook = drafts.outlook()
+        report.drafting_seconds = report.idle_seconds = self.clock() - began
+
     def update_from_output(self, output: Any, result: Any) -> Any:
-        verified = self._verified_plans(output, result)
-        outputs = super().update_from_output(output, result)
-        self._plans.pop(id(output), None)
-        if not verified:
-            return outputs
+        if result.sampled_token_ids:
+            self._unlearnt, self._chains = (result.req_ids, result.sampled_token_ids), {}
+        return self._update_with_report(output, result, self._draft_report)
 
-        step_stats = _step_stats(outputs)
-        for metrics, drafted_before, accepted in verified:
-            drafted = metrics.num_draft_tokens - drafted_before
-            if drafted:  # vLLM drops the output of a request that was aborted or preempted meanwhile.
-                counts.count_for_request(metrics, drafted, accepted)
-                if step_stats is not None:
-                    counts.count_for_step(step_stats, drafted, accepted)
-        return outputs
-
-    def _verified_plans(self, output: Any, result: Any) -> list[tuple[Any, int, int]]:
-        """For each draft of ours in the step: the request's metrics, its drafts so far, and the accepted."""
-        plans = self._plans.get(id(output))
-        if not plans:
-            return []
-        verified = []
-        for request_id, sampled in zip(result.req_ids, result.sampled_token_ids or (), strict=False):
-            if request_id in plans and _has_held(self.requests.get(request_id), *plans[request_id]):
-                metrics = self.requests[request_id].spec_decode_metrics
-                verified.append((metrics, metrics.num_draft_tokens, len(sampled) - 1))
-        return verified
-
-    def _planned_in(self, output: Any) -> Collection[str]:
-        return self._plans.get(id(output), ())
-
-    def _draftable(self) -> dict[str, Any]:
-        return {request.request_id: request for request in self.running if not request.is_prefill_chunk}
-
-    def _to_verify(self, request: Any, draft: PlannedDraft) -> list[int]:
-        """As the overlay will leave it: past the end of a short plan, the model's draft stays."""
-        tokens = draft.tokens[: draft.depth] + request.spec_token_ids[draft.depth :]
-        return self._cut_to_grammar(request, tokens)  # type: ignore[no-any-return]
-
-    def _to_send(self, draft: PlannedDraft) -> list[int]:
-        return draft.tokens[: draft.depth]
+    def update_draft_token_ids(self, drafts: Any) -> None:
+        if self._depth:
+            chains = (chain[: self._depth] for chain in drafts.draft_token_ids)
+            self._chains = dict(zip(drafts.req_ids, chains, strict=True))
+        super().update_draft_token_ids(drafts)
 
 
-class NgramAsyncScheduler(NgramScheduler, GovernedAsyncScheduler):
-    """Only the runner learns in time whether a plan still holds, so the scheduler just makes room for it."""
+class NgramAsyncScheduler(_PlannedScheduler, AsyncScheduler):  # type: ignore[misc]
+    """Schedules a step before the last one's tokens exist, so it leaves placeholders for the worker."""
 
-    def update_draft_token_ids_in_output(self, drafts: Any, output: Any) -> None:
-        """With a grammar in the batch, vLLM fetches the model's drafts. It would count a longer one short."""
-        planned = self._planned_in(output)
-        rows = [row for row, request_id in enumerate(drafts.req_ids) if request_id not in planned]
-        drafts.req_ids = [drafts.req_ids[row] for row in rows]
-        drafts.draft_token_ids = [drafts.draft_token_ids[row] for row in rows]
-        super().update_draft_token_ids_in_output(drafts, output)
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._plan = Plan(Fit.OWN, 0)
+        """For the placeholders that the requests hold."""
 
-    def _draftable(self) -> dict[str, Any]:
-        """A grammar's masks are made from the model's draft, before any overlay."""
-        return {key: each for key, each in super()._draftable().items() if not each.use_structured_output}
+    def _update_after_schedule(self, output: Any) -> None:
+        output.draftlane = Order(self._plan, *self._roster_changes(output))
+        super()._update_after_schedule(output)
+        if not output.num_scheduled_tokens:
+            return
+        self._plan = self._governor.plan(self._depth_policy)
+        if self._plan.width != output.num_spec_tokens_to_schedule:
+            self._hand_out_placeholders(output, self._plan.width)
+        self._drop_opted_out_drafts()
 
-    def _to_verify(self, request: Any, draft: PlannedDraft) -> list[int]:
-        return [-1] * max(draft.depth, len(request.spec_token_ids))
-
-    def _to_send(self, draft: PlannedDraft) -> list[int]:
-        return draft.tokens
+    def update_from_output(self, output: Any, result: Any) -> Any:
+        report = getattr(result, "report", None)
+        if report and report.lengths is not None:
+            # Padding that happens to be right is accepted like any draft.
+            result.num_verified_tokens_per_req = [
+                max(report.lengths.get(request_id, (0,))[0], len(sampled) - 1)
+                for request_id, sampled in zip(result.req_ids, result.sampled_token_ids, strict=True)
+            ]
+        return self._update_with_report(output, result, report)
 
 
 def _step_stats(outputs: dict[int, Any]) -> Any:
@@ -118,9 +161,30 @@ def _step_stats(outputs: dict[int, Any]) -> Any:
     return None
 
 
-def _has_held(request: Any, start: int, tokens: list[int]) -> bool:
-    """Whether the overlay found the plan true, and some of it left. Ask before the step's tokens count."""
-    if request is None:
-        return False
-    sampled = request.all_token_ids[start:]
-    return len(sampled) < len(tokens) and sampled == tokens[: len(sampled)]
+def _draft_request(request: Any) -> DraftRequest:
+    extra, written = request.sampling_params.extra_args or {}, request.num_output_tokens
+    return DraftRequest(
+        id=request.request_id,
+        max_tokens=request.max_tokens - written,
+        prompt=_text(request),
+        tenant=_tenant(request),
+        prediction=extra.get(PREDICTION, ()),
+        resumed=extra.get(RESUMED, 0) + written,
+    )
+
+
+def _tenant(request: Any) -> str | None:
+    """What vLLM keys the prefix cache by."""
+    if request.lora_request is None:
+        return request.cache_salt  # type: ignore[no-any-return]
+    return json.dumps([request.lora_request.name, request.cache_salt])
+
+
+def _text(request: Any) -> list[int]:
+    """An image's tokens only hold its place. No answer has them, and the vocabulary may not."""
+    if request.prompt_token_ids and not (request.num_output_tokens or request.mm_features):
+        return request.prompt_token_ids  # type: ignore[no-any-return]
+    text: list[int] = request.all_token_ids[:]
+    for place in (feature.mm_position for feature in request.mm_features):
+        text[place.offset : place.offset + place.length] = [NOT_TEXT] * place.length
+    return text

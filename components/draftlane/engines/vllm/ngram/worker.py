@@ -1,59 +1,100 @@
 """The `worker_cls` of an engine with Draftlane's n-gram drafter. It runs in every rank.
 
-Model runner V1 verifies the tokens that the scheduler sends. V2 takes only their number from there, and the
-tokens from its own buffer, so they are written into that before each step.
+Model runner V1 verifies the tokens that the scheduler sends, and needs next to nothing. V2 takes only their
+number from there. With synchronous scheduling it is given the tokens, and else `RunnerDrafter` makes them.
 """
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from vllm.platforms import current_platform
-from vllm.utils.torch_utils import async_tensor_h2d
+from vllm.v1.outputs import DraftTokenIds
 
 from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.ipc import GovernorSettings
-from draftlane.engines.vllm.ngram.overlay import NO_TOKEN, overlay, pack, write
+from draftlane.engines.vllm.ngram.hooks import after, write_drafts
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as Worker
 else:
     from vllm.v1.worker.gpu_worker import Worker
 
+if TYPE_CHECKING:
+    from draftlane.engines.vllm.ngram.runner import RunnerDrafter
+
 
 class NgramWorker(Worker):  # type: ignore[misc]
+    _drafter: "RunnerDrafter | None" = None
+    _takes_schedulers_drafts = False
+    _chains: tuple[list[str], Any] | None = None
+
     def init_device(self) -> None:
         super().init_device()
+        self._settings = GovernorSettings.from_environment()
         runner, method = self.model_runner, self.vllm_config.speculative_config.method
-        is_v2 = capabilities.uses_runner_v2(self.vllm_config)
+        if not capabilities.uses_runner_v2(self.vllm_config):
+            if method == "ngram":  # vLLM's own search would scan every request's text, for nothing.
+                runner.drafter.propose = lambda depth, sampled, *_, **__: [[] for _ in sampled]
+            return
+        from draftlane.engines.vllm.ngram import graphs
+
         if method == "ngram":
-            _silence_lookup(runner, is_v2)
-        elif is_v2 and method in capabilities.installed().fixed_width_methods:
-            _narrow_speculator(runner, max(GovernorSettings.from_environment().depths))
+            filler = runner.speculator.drafts
+            runner.speculator.propose = lambda input_batch, *_, **__: filler[: input_batch.num_reqs]
+        elif method in capabilities.installed().fixed_width_methods:
+            _narrow_speculator(runner, max(self._settings.depths))
+        if method != "ngram" and self.scheduler_config.async_scheduling:
+            _ask_for_confidences(runner.speculator)
+        if not current_platform.is_cpu():
+            usual_depth = 0 if method == "ngram" else self._settings.start_depth
+            after(runner, "initialize_kv_cache", lambda *_: graphs.plan(runner, usual_depth))
+            after(runner, "prepare_inputs", graphs.keep_captured_bound)
+
+    def compile_or_warm_up_model(self) -> Any:
+        """Drafting begins after this. The warm-up must run vLLM's own shapes, and teach nothing."""
+        times, runner = super().compile_or_warm_up_model(), self.model_runner
+        if not capabilities.uses_runner_v2(self.vllm_config):
+            return times
+        if self.scheduler_config.async_scheduling:
+            # Not before now: vLLM's CPU worker crashes at start if numba was imported ahead of it.
+            from draftlane.engines.vllm.ngram import graphs
+            from draftlane.engines.vllm.ngram.runner import RunnerDrafter
+
+            assert self._settings.ngram
+            self._drafter = RunnerDrafter(
+                runner, self._settings.ngram, can_cut=graphs.takes_unequal_drafts(runner)
+            )
+        else:
+            self._takes_schedulers_drafts = True
+            if self.vllm_config.speculative_config.method != "ngram":
+                after(runner.speculator, "propose", self._keep_chains)
+        return times
 
     def execute_model(self, scheduler_output: Any) -> Any:
-        if plans := getattr(scheduler_output, "draftlane_plans", None):
-            self._lay_plans(plans)
+        if self._drafter:
+            scheduler_output = self._drafter.begin(scheduler_output)
+        elif self._takes_schedulers_drafts:
+            write_drafts(self.model_runner, scheduler_output.scheduled_spec_decode_tokens)
         return super().execute_model(scheduler_output)
 
-    def _lay_plans(self, plans: dict[str, tuple[int, list[int]]]) -> None:
-        states = self.model_runner.req_states
-        rows = [(states.req_id_to_index[request_id], *plan) for request_id, plan in plans.items()]
-        with torch.inference_mode():
-            packed = async_tensor_h2d(pack(rows, states.draft_tokens.shape[1]), self.device)
-            if self.scheduler_config.async_scheduling:
-                overlay(states.draft_tokens, states.all_token_ids.gpu, states.total_len.gpu, packed)
-            else:
-                write(states.draft_tokens, packed)
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        output = super().sample_tokens(grammar_output)
+        return self._drafter.finish(output) if self._drafter and output else output
 
+    def take_draft_token_ids(self) -> Any:
+        if self._drafter and (drafts := self._drafter.verified_drafts()):
+            return drafts
+        if self._chains:  # The runner would send placeholders.
+            request_ids, chains = self._chains
+            return DraftTokenIds(
+                request_ids, [[token for token in row if token >= 0] for row in chains.tolist()]
+            )
+        return super().take_draft_token_ids()
 
-def _silence_lookup(runner: Any, is_v2: bool) -> None:
-    """vLLM's own n-gram search would scan every request's text at every step, for nothing."""
-    if is_v2:
-        speculator = runner.speculator
-        speculator.propose = lambda input_batch, *_, **__: speculator.drafts[: input_batch.num_reqs]
-    else:
-        runner.drafter.propose = lambda depth, sampled, *_, **__: [[] for _ in sampled]
+    def _keep_chains(self, chains: Any, batch: Any = None, *_: Any) -> None:
+        if batch:  # A dummy run passes keywords.
+            self._chains = batch.req_ids, chains
 
 
 def _narrow_speculator(runner: Any, depth: int) -> None:
@@ -66,5 +107,12 @@ def _narrow_speculator(runner: Any, depth: int) -> None:
     runner.speculator = init_speculator(config, runner.device, runner.req_states)
     propose, padding = runner.speculator.propose, (0, runner.num_speculative_steps - depth)
     runner.speculator.propose = lambda *args, **kwargs: torch.nn.functional.pad(
-        propose(*args, **kwargs), padding, value=NO_TOKEN
+        propose(*args, **kwargs), padding, value=-1
     )
+
+
+def _ask_for_confidences(speculator: Any) -> None:
+    """vLLM's estimator reads them off the drafter's logits. It must not learn from drafts that we changed."""
+    speculator.draft_token_confidence_probs.zero_()
+    speculator.use_acceptance_estimator = not speculator.use_local_argmax_reduction
+    speculator.observe_verification = lambda *_: None

@@ -1,7 +1,8 @@
 """Writes into the results of Model Runner V2 what its kernels would have. All of its own code still runs.
 
-A draft is known if the scheduler sent its tokens, or if the host copied them into the tensor that the
-speculator returned. One that a kernel should have written is whatever the memory held, and so is rejected.
+A draft is known if the scheduler sent its tokens, or if the host copied them into the step's inputs or
+into the tensor that the speculator returned. One that a kernel should have written is whatever the memory
+held, and so is rejected.
 """
 
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ def patch(runner_class):
     for name, amend in {
         "add_requests": _note_requests,
         "_remove_request": _forget_request,
+        "prepare_inputs": _blank_inputs,
         "sample": _make_up_tokens,
         "_get_num_drafted_and_verified": _count_drafts,
     }.items():
@@ -96,8 +98,15 @@ def _widths(batch):
     return batch.num_draft_tokens_per_req - trimmed
 
 
+def _blank_inputs(batch, *_):
+    on_host(batch.input_ids)[0] = NO_TOKEN
+
+
 def _drafts(batch):
-    widths = _widths(batch).tolist()
+    widths, inputs = _widths(batch).tolist(), on_host(batch.input_ids)
+    if inputs[0] != NO_TOKEN:
+        starts = (batch.query_start_loc_np + 1).tolist()
+        return [inputs[start : start + width].tolist() for start, width in zip(starts, widths, strict=False)]
     return [_requests[each].draft(width) for each, width in zip(batch.req_ids, widths, strict=True)]
 
 

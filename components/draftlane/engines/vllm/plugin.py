@@ -1,0 +1,62 @@
+"""Lets plain `vllm serve` use the n-gram drafter: `--speculative-config '{"method": "draftlane"}'`.
+
+vLLM calls `register` in every process. A method that is registered with vLLM can name only a speculator, and
+ours also needs a scheduler, a worker and graph sizes. So the name is resolved with the engine's arguments.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+METHOD = "draftlane"
+_KEYS = ("method", "num_speculative_tokens")
+
+
+def register() -> None:
+    from vllm.engine.arg_utils import EngineArgs
+
+    create = EngineArgs.create_engine_config
+
+    def create_engine_config(engine_args: Any, *args: Any, **kwargs: Any) -> Any:
+        if (engine_args.speculative_config or {}).get("method") != METHOD:
+            return create(engine_args, *args, **kwargs)
+        _refuse(_unfit_arguments(engine_args))
+        engine_args, governor = copy.copy(engine_args), _governor(engine_args.speculative_config)
+        governor.configure(engine_args)
+        vllm_config = create(engine_args, *args, **kwargs)
+        if vllm_config.model_config.is_hybrid:
+            _refuse(iter(["a target with recurrent layers"]))
+        governor.adjust(vllm_config)
+        return vllm_config
+
+    EngineArgs.create_engine_config = create_engine_config
+
+
+def _governor(config: dict[str, Any]) -> Any:
+    from draftlane.engines.vllm.governor_client import GovernorClient
+    from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
+    from draftlane.speculation.depth import DepthPolicy
+    from draftlane.speculation.methods import NgramConfig
+
+    ceiling = config.get("num_speculative_tokens", NGRAM_DEFAULTS.max_depth)
+    if type(ceiling) is not int or ceiling < 1:
+        raise ValueError(f"num_speculative_tokens is {ceiling!r}; give a whole number from 1 up")
+    speculation = replace(NGRAM_DEFAULTS, max_depth=ceiling, ngram=NgramConfig(max_depth=ceiling))
+    return GovernorClient(speculation, DepthPolicy(), directory=None)
+
+
+def _unfit_arguments(engine_args: Any) -> Iterator[str]:
+    yield from (f'the key "{key}"' for key in engine_args.speculative_config if key not in _KEYS)
+    for kind in ("pipeline", "data", "prefill_context"):
+        if getattr(engine_args, f"{kind}_parallel_size") > 1:
+            yield f"--{kind.replace('_', '-')}-parallel-size"
+    if engine_args.worker_cls != "auto":
+        yield "--worker-cls"
+    if engine_args.scheduler_cls is not None:
+        yield "--scheduler-cls"
+
+
+def _refuse(obstacles: Iterator[str]) -> None:
+    if found := " or ".join(obstacles):
+        raise ValueError(f'The speculative method "{METHOD}" cannot run with {found}; use another method')
