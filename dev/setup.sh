@@ -56,6 +56,7 @@ main() {
     [[ -z $WITH_TRAINING ]] || once training set_up_training "$LOCKS/train.txt"
     [[ -z $WITH_DEV ]] || once tools set_up_tools "$LOCKS/dev.txt"
     [[ -z $COMPILING ]] || attempt "Compiling what an engine imports" wait "$COMPILING" || true
+    flock --unlock "$lock" # A progress line's last `sleep` has inherited it, and may outlive this script.
 }
 
 # once NAME FUNCTION FILE...: runs FUNCTION unless it has succeeded with these files, in this place.
