@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.gpu.checks import START_SECONDS, TINY, assert_runs_on_graphs, complete_together, status
-from tests.support.checkpoints import METHODS, targets, write_pair
+from tests.support.checkpoints import METHODS, drafters, targets, write_pair
 from tests.support.processes import Process, free_port, http, wait_for
 
 pytestmark = pytest.mark.thorough
@@ -73,6 +73,11 @@ def test_method(method, gpu, folder):
         accepted = run_at_each_depth(url)
     if method == "ngram":  # The others draft in kernels, which do not run.
         assert accepted > 0
+
+
+def test_dflash2(gpu, folder):
+    with serve(gpu, targets.llama(folder), "--speculate", f"dflash:{drafters.dflash2(folder)}") as url:
+        run_at_each_depth(url)
 
 
 @pytest.mark.parametrize("method", ["eagle3", "dflash"])
