@@ -66,7 +66,7 @@ class TestPair:
         with Cluster() as cluster:
             # Our own n-gram drafter learns, so two workers with different pasts draft differently.
             flag = "--spec-method" if request.param == "ngram" else "--speculate"
-            start(cluster, pair.target, flag, pair.speculate)
+            start(cluster, pair.target, flag, pair.speculate, "--no-mix-ngram")
             yield cluster
 
     def test_selftest_passes_the_running_cluster_and_leaves_its_policy(self, cluster):

@@ -13,13 +13,13 @@ LETTERS = ["abc", "mnop", "stu", "ghij"]
 ALPHABET = string.ascii_lowercase
 """The target recites it, and jumps now and then. So a lookup in it is often right, but not always."""
 
-# name: (runner, method, asynchronous, the mode that the governor should choose)
+# name: (runner, method, asynchronous)
 CASES = {
-    "ngram": ("v1", "ngram", False, "per-request"),
-    "draft": ("v1", "draft", False, "per-request"),
-    "dflash": ("v1", "dflash", False, "per-request"),
-    "eagle3-v2": ("v2", "eagle3", False, "per-request"),
-    "eagle3-v2-async": ("v2", "eagle3", True, "uniform"),
+    "ngram": ("v1", "ngram", False),
+    "draft": ("v1", "draft", False),
+    "dflash": ("v1", "dflash", False),
+    "eagle3-v2": ("v2", "eagle3", False),
+    "eagle3-v2-async": ("v2", "eagle3", True),
 }
 
 
@@ -47,7 +47,7 @@ def runs(tmp_path_factory):
         runner = cases[name][0]
         path = folder / f"{runner}.json"
         if not path.exists():
-            its = {each: describe(*case[1:3], folder) for each, case in cases.items() if case[0] == runner}
+            its = {each: describe(*case[1:], folder) for each, case in cases.items() if case[0] == runner}
             path.write_text(json.dumps(its))
             extra = runner_v2.environment() if runner == "v2" else {"VLLM_USE_V2_MODEL_RUNNER": "0"}
             warm.run("tests.support.governed_engine", path, env=extra)
@@ -81,7 +81,7 @@ def test_an_opt_out_gets_no_drafts_and_all_its_steps_are_counted(runs, name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_worker_hears_the_mode_and_the_estimates(runs, name):
     state = runs(name)["state"]
-    assert state["mode"] == CASES[name][3]
+    assert state["mode"] == "uniform"
     assert state["batch_size"] == 0
     assert 0 < state["acceptance"][0] <= 1
     assert any(estimate["step_seconds"] for estimate in state["estimates"])

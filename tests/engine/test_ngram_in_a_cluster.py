@@ -12,7 +12,7 @@ from tests.support.checkpoints import write_pair
 from tests.support.processes import Cluster, wait_for
 
 FLAGS = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024")
-FLAGS += ("--kv-cache-memory-bytes", "400M", "--speculate", "ngram", "--depth", "3")
+FLAGS += ("--kv-cache-memory-bytes", "400M", "--depth", "3")
 REQUEST = {"model": "m", "prompt": "abcdefghijklmnopqrstuvwxyz abc", "temperature": 0}
 STREAMS = 4
 
@@ -21,15 +21,24 @@ def events(stream):
     return [json.loads(line.removeprefix(b"data: ")) for line in stream if line.startswith(b"data: {")]
 
 
-@pytest.mark.parametrize("runner", ["v2", pytest.param("v1", marks=pytest.mark.thorough)])
-def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(runner, tmp_path):
+@pytest.mark.parametrize(
+    ("runner", "method"),
+    [
+        ("v2", "ngram"),
+        pytest.param("v2", "eagle3", marks=pytest.mark.thorough),
+        pytest.param("v1", "ngram", marks=pytest.mark.thorough),
+        pytest.param("v1", "eagle3", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(runner, method, tmp_path):
     # The answers must outlast the kill, and runner V1 is much faster than the interpreter.
     env, tokens = (runner_v2.environment("0.36") | runner_v2.OVERLAP, 96) if runner == "v2" else ({}, 600)
-    target = write_pair("ngram", tmp_path).target
+    pair = write_pair(method, tmp_path)
+    flags = (*FLAGS, "--speculate", pair.speculate)
     with Cluster(DRAFTLANE_STALL_SECONDS="60") as cluster, ExitStack() as stack:
         front = cluster.frontend()
         _, *decoders = (
-            cluster.worker(*FLAGS, "--role", role, model=target, env={"OMP_NUM_THREADS": "1", **env})
+            cluster.worker(*flags, "--role", role, model=pair.target, env={"OMP_NUM_THREADS": "1", **env})
             for role in ("prefill", "decode", "decode")
         )
         cluster.wait_for_workers(front, 2)
@@ -65,6 +74,10 @@ def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(
         assert usage["completion_tokens"] == tokens
         assert usage["completion_tokens_details"]["accepted_prediction_tokens"] == tokens
         assert report["transferred_prompt_tokens"]
-        assert report["by_source"]["ngram"]["accepted"] == report["accepted"] > 2 * report["steps"]
+        by_source = report["by_source"]
+        assert (
+            sum(each["accepted"] for each in by_source.values()) == report["accepted"] > 2 * report["steps"]
+        )
+        assert by_source["ngram"]["accepted"] > 0
         migrated += 1 + report["steps"] + report["accepted"] < tokens  # A report covers the last worker.
     assert migrated

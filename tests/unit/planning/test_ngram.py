@@ -71,6 +71,7 @@ def plan(words):
         ("--speculate ngram --max-depth 5 --ngram-memory 0", NgramConfig(0, 5)),
         ("--mix-ngram --ngram-memory 64M --max-depth 4", NgramConfig(64 * MIB, 4)),
         ("""--speculative-config '{{"method": "ngram"}}'""", None),
+        ("""--speculative-config '{{"method": "draftlane"}}'""", NgramConfig(512 * MIB, 32)),
     ],
 )
 def test_which_ngram_drafter_runs(plan, engine, line, ngram):

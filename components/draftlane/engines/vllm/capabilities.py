@@ -161,10 +161,9 @@ def may_take_more() -> bool:
 
 
 def has_plugins() -> bool:
-    """Another package than vLLM extends it, and so may add a drafting method."""
-    return any(
-        not each.module.startswith("vllm.") for each in metadata.entry_points(group="vllm.general_plugins")
-    )
+    """A package may add a drafting method to vLLM. Arctic, which suffix decoding needs, adds none."""
+    plugins = metadata.entry_points(group="vllm.general_plugins")
+    return any(not each.module.startswith(("vllm.", "draftlane.", "arctic_inference.")) for each in plugins)
 
 
 def uses_runner_v2(vllm_config: Any) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from draftlane.engines.vllm import capabilities, server_flags
+from draftlane.engines.vllm import capabilities, plugin, server_flags
 from draftlane.engines.vllm.flags import VllmFlags, json_object
 from draftlane.engines.vllm.speculative_options import unknown, validated
 from draftlane.errors import UsageError
@@ -106,7 +106,8 @@ def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> Specul
         if drafter is None:
             raise UsageError('--speculative-config needs a "method" or a "model"')
         return SpeculativeArgs("auto", drafter, max_depth, options=options, from_engine_config=True)
-    method = _method("--speculative-config", name, is_open)
+    is_ours = name == plugin.METHOD
+    method = Method.NGRAM if is_ours else _method("--speculative-config", name, is_open)
     if not method.has_weights and drafter:
         raise UsageError(f'--speculative-config: {method} loads no drafter; drop "model"')
     if "subfolder" in options and (drafter or not method.has_weights):
@@ -115,7 +116,7 @@ def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> Specul
         raise UsageError(
             f'--speculative-config: {name} needs a "model", a hub name or a folder, or a "subfolder"'
         )
-    return SpeculativeArgs(method, drafter, max_depth, options=options, from_engine_config=True)
+    return SpeculativeArgs(method, drafter, max_depth, options=options, from_engine_config=not is_ours)
 
 
 def _method(flag: str, given: str, is_open: bool) -> Method:
