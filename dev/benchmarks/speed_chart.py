@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from speed_summary import SAMPLED
 
 COLOURS = {
     "depth 1": "#e3e8ed",
@@ -44,11 +45,12 @@ def draw_panel(axes: Any, cells: list[dict[str, Any]]) -> None:
 
 
 def draw(result: dict[str, Any]) -> Figure:
-    concurrencies = sorted({cell["concurrency"] for cell in result["cells"]})
+    greedy = [cell for cell in result["cells"] if cell["workload"] != SAMPLED]
+    concurrencies = sorted({cell["concurrency"] for cell in greedy})
     figure = Figure(figsize=(9, 3.9), layout="constrained", facecolor="white")
     panels = figure.subplots(1, len(concurrencies), squeeze=False)[0]
     for axes, concurrency in zip(panels, concurrencies, strict=True):
-        draw_panel(axes, [cell for cell in result["cells"] if cell["concurrency"] == concurrency])
+        draw_panel(axes, [cell for cell in greedy if cell["concurrency"] == concurrency])
     panels[0].set_ylabel("output tokens/s, over no speculation")
     setup = result["setup"]
     method = setup["speculate"].partition(":")[0]

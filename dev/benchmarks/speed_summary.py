@@ -12,7 +12,10 @@ from draftlane.tuning.sweep.figures import log_speedup, rate, standard_error, st
 
 OURS = "draftlane"
 SAMPLED = "sampled"
-"""The workload that has prompts of all the others, at a temperature above 0."""
+"""The workload that has prompts of all the others, at a temperature above 0.
+
+It stays out of the means. vLLM's CPU build samples wrongly beside a drafter, which would flatter us.
+"""
 
 Batch = dict[str, Trial]
 """The same prompts on every server, by its name."""
@@ -59,7 +62,8 @@ def _cells(trials: Sequence[LoggedTrial], servers: Sequence[str]) -> Cells:
 def _figures(cells: Cells, servers: Sequence[str]) -> dict[str, Any]:
     """A figure is None if its peer did not run."""
     peers = [name for name in servers if name != OURS] if cells else []
-    overall = {peer: _speedup(list(cells.values()), peer) for peer in peers}
+    greedy = [batches for (workload, _), batches in cells.items() if workload != SAMPLED]
+    overall = {peer: _speedup(greedy, peer) for peer in peers}
     rows = [
         {
             "workload": workload,

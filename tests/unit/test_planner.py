@@ -127,6 +127,7 @@ def test_drafts_that_do_not_repay_the_wait_give_way_to_the_engines_own_steps_unt
     engine = Engine([0.1] * 256, **H100).run(150).run(200)
     assert engine.usual_fit is Fit.OWN and engine.planner.is_resting
     assert engine.speedup > 0.97
+    assert sum(plan.limit > 0 for plan in engine.plans) < 0.4 * len(engine.plans)
     engine.chances = [0.95] * 256
     assert engine.run(32).run(30).speedup > 1.3
     assert not engine.planner.is_resting

@@ -48,6 +48,15 @@ def test_no_prompt_is_sent_twice(speed, tmp_path):
         speed.plan_schedule(speed.parse_arguments(["--workloads", str(tmp_path), "--rounds", "5"]))
 
 
+def test_the_sampled_row_is_shown_and_stays_out_of_the_means(speed):
+    trials = [*logged(speed, 0, "chat", [1, 2, 2, 2]), *logged(speed, 1, speed.SAMPLED, [1, 8, 8, 8])]
+
+    summary = speed.summarise(trials, SERVERS)
+
+    assert [cell["vs"]["plain"]["ratio"] for cell in summary["cells"]] == pytest.approx([2, 8])
+    assert summary["vs_best_fixed"] == pytest.approx(2)
+
+
 def test_a_stopped_run_is_summarised_and_drawn(speed, tmp_path):
     trials = [
         *logged(speed, 0, "chat", [2, 1, 1, 1], is_cold=True, text="b"),

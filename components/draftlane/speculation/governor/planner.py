@@ -31,6 +31,8 @@ PLACEHOLDER_SHARE = 0.25
 WINDOW = 16
 """Steps over which the reported depth, and the share of steps that are the engine's own, are averaged."""
 RESTING_SHARE = 0.9
+GLANCE_EVERY = 4
+"""While resting, only one step in this many is planned and drafted for."""
 
 
 class DraftPlanner:
@@ -44,7 +46,7 @@ class DraftPlanner:
         self._load, self._model_depth = Load(1, 0), 0
         self._can_cut = not engine.asynchronous
         self._mean_depth = self._drafted_share = self._own_share = 0.0
-        self._chains = self._chains_begun_right = 0
+        self._chains = self._chains_begun_right = self._own_steps = 0
 
     @property
     def is_resting(self) -> bool:
@@ -61,10 +63,12 @@ class DraftPlanner:
 
         Beside a model drafter the policy is about the model's depth, except that 0 stops both drafters.
         """
-        limit = depth_limit(policy, self._ceiling)
-        if limit and self._bandit:
-            limit = self._ceiling
-        plan = self._best_plan(limit, is_pinned=policy.depth is not None) if limit else Plan(Fit.OWN, 0)
+        limit, is_pinned = depth_limit(policy, self._ceiling), policy.depth is not None
+        if not limit or (self.is_resting and self._own_steps % GLANCE_EVERY and not is_pinned):
+            plan = Plan(Fit.OWN, self._model_depth if limit else 0)
+        else:
+            plan = self._best_plan(self._ceiling if self._bandit else limit, is_pinned=is_pinned)
+        self._own_steps = self._own_steps + 1 if plan.fit is Fit.OWN else 0
         self._own_share += ((plan.fit is Fit.OWN) - self._own_share) / WINDOW
         return plan
 
