@@ -63,6 +63,13 @@ LAST = EngineOutput(0, [4, 5], cached_prompt_tokens=16, queue_seconds=0.5, finis
 OUTPUTS = {12: EngineOutput(0, [1]), 13: EngineOutput(0, [2, 3]), 16: LAST}
 
 
+def test_merged_steps_are_timed_one_by_one():
+    stats = metered({12: EngineOutput(0, [1]), 15: EngineOutput(0, [2, 3, 4, 5], steps=3)})
+    merged = stats.histograms["inter_token_latency_seconds"]
+    apart = metered({now: EngineOutput(0, [1]) for now in range(12, 16)})
+    assert merged == apart.histograms["inter_token_latency_seconds"]
+
+
 def test_a_request_is_timed_as_in_vllm():
     stats = metered(OUTPUTS, remote_prefill_seconds=1)
     assert stats.finished == {"stop": 1, "length": 0, "abort": 0, "error": 0}

@@ -144,6 +144,8 @@ class EngineOutput:
     finish_reason: str | None = None
     spec_decode: SpecDecodeStats | None = None
     """Set on the last output. The engine ends a choice at a stop string, or this would come too late."""
+    steps: int = 1
+    """How many of the engine's steps made these tokens. Under load it merges several."""
 
 
 class Engine(Protocol):

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+PLUGIN_METHOD = "draftlane"
+"""What selects our n-gram drafter in vLLM's own speculative config."""
+
 
 class Method(StrEnum):
     """The values are the names that `--speculate` takes."""

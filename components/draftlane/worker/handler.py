@@ -144,8 +144,8 @@ class Handler:
                         self._decoding += 1
                         last = now
                     elif output.index == 0 and output.tokens:
-                        self.meter.step(self._decoding, now - last)
-                        last, tokens, steps = now, tokens + len(output.tokens), steps + 1
+                        self.meter.step(self._decoding, (now - last) / output.steps)
+                        last, tokens, steps = now, tokens + len(output.tokens), steps + output.steps
                     if output.index == 0 and output.finish_reason and steps and request.drafts:
                         prefill_seconds = request.remote_prefill_seconds + output.prefill_seconds
                         self.meter.finish(request.kind, tokens, steps, prefill_seconds)

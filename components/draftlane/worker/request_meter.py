@@ -38,7 +38,9 @@ class RequestMeter:
             choice = self._choices[output.index] = _Choice(now, now, len(output.tokens))
             self._stats.observe("time_to_first_token_seconds", now - self._arrived_at)
         elif output.tokens and choice is not None:
-            self._stats.observe("inter_token_latency_seconds", now - choice.last_token_at)
+            step_seconds = (now - choice.last_token_at) / output.steps
+            for _ in range(output.steps):
+                self._stats.observe("inter_token_latency_seconds", step_seconds)
             choice.last_token_at = now
             choice.tokens += len(output.tokens)
         if output.finish_reason is not None:

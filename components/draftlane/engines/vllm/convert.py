@@ -62,9 +62,10 @@ def sampling_params(request: EngineRequest, vocab_size: int) -> Any:
     )
 
 
-def output(completion: Any, parent: Any) -> EngineOutput:
+def output(completion: Any, parent: Any, steps: int = 1) -> EngineOutput:
     """From a `CompletionOutput`, and the `RequestOutput` that holds it."""
     result = EngineOutput(completion.index, completion.token_ids)
+    result.steps = min(steps, len(result.tokens)) or 1  # A preempted request sits some out.
     result.cached_prompt_tokens = parent.num_cached_tokens or 0
     if parent.metrics.scheduled_ts:
         result.queue_seconds = parent.metrics.scheduled_ts - parent.metrics.queued_ts

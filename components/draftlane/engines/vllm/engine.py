@@ -38,6 +38,7 @@ from draftlane.engines.vllm.arguments import engine_arguments, needs_cpu_sampler
 from draftlane.engines.vllm.capabilities import former_hybrid_block_sizes, uses_runner_v2
 from draftlane.engines.vllm.governor_client import GovernorClient
 from draftlane.engines.vllm.headless import run_headless
+from draftlane.engines.vllm.pacing import Pacer
 from draftlane.engines.vllm.stall import StallWatch, work_of_children
 from draftlane.engines.vllm.start_watch import StartWatch
 from draftlane.engines.vllm.stats import StatLogger
@@ -60,6 +61,7 @@ class VllmEngine:
         self._config = config
         self._sockets = TemporaryDirectory(prefix="draftlane-")
         self._stat_logger = StatLogger()
+        self._pacer = Pacer(self._stat_logger.steps)
         self._stall = StallWatch(stall_seconds())
         self._llm: Any = None
         self._vocab_size = 0
@@ -236,12 +238,12 @@ class VllmEngine:
                 priority=request.priority,
                 **request.reasoning,
             )
-            async with aclosing(results):
-                async for result in results:
+            async with aclosing(results), aclosing(self._pacer.pace(results)) as paced:
+                async for result, steps in paced:
                     for completion in result.outputs:
                         if completion.finish_reason == "error":
                             raise structured_output.failure(request, bool(generated or completion.token_ids))
-                        output = convert.output(completion, result)
+                        output = convert.output(completion, result, steps)
                         generated[output.index] += len(output.tokens)
                         if output.finish_reason and output.spec_decode is None:  # No drafter: a token a step.
                             output.spec_decode = SpecDecodeStats(steps=max(generated[output.index] - 1, 0))

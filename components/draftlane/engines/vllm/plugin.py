@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-METHOD = "draftlane"
+from draftlane.speculation.methods import PLUGIN_METHOD, NgramConfig
+
 _KEYS = ("method", "num_speculative_tokens")
 
 
@@ -19,7 +20,7 @@ def register() -> None:
     create = EngineArgs.create_engine_config
 
     def create_engine_config(engine_args: Any, *args: Any, **kwargs: Any) -> Any:
-        if (engine_args.speculative_config or {}).get("method") != METHOD:
+        if (engine_args.speculative_config or {}).get("method") != PLUGIN_METHOD:
             return create(engine_args, *args, **kwargs)
         _refuse(_unfit_arguments(engine_args))
         engine_args, governor = copy.copy(engine_args), _governor(engine_args.speculative_config)
@@ -37,7 +38,6 @@ def _governor(config: dict[str, Any]) -> Any:
     from draftlane.engines.vllm.governor_client import GovernorClient
     from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
     from draftlane.speculation.depth import DepthPolicy
-    from draftlane.speculation.methods import NgramConfig
 
     ceiling = config.get("num_speculative_tokens", NGRAM_DEFAULTS.max_depth)
     if type(ceiling) is not int or ceiling < 1:
@@ -59,4 +59,6 @@ def _unfit_arguments(engine_args: Any) -> Iterator[str]:
 
 def _refuse(obstacles: Iterator[str]) -> None:
     if found := " or ".join(obstacles):
-        raise ValueError(f'The speculative method "{METHOD}" cannot run with {found}; use another method')
+        raise ValueError(
+            f'The speculative method "{PLUGIN_METHOD}" cannot run with {found}; use another method'
+        )

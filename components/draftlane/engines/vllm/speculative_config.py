@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from draftlane.engines.vllm import capabilities, plugin, server_flags
+from draftlane.engines.vllm import capabilities, server_flags
 from draftlane.engines.vllm.flags import VllmFlags, json_object
 from draftlane.engines.vllm.speculative_options import unknown, validated
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.planning.spelling import suggest
-from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.methods import PLUGIN_METHOD, Method, Speculation
 
 _SHORTHANDS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
@@ -106,7 +106,7 @@ def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> Specul
         if drafter is None:
             raise UsageError('--speculative-config needs a "method" or a "model"')
         return SpeculativeArgs("auto", drafter, max_depth, options=options, from_engine_config=True)
-    is_ours = name == plugin.METHOD
+    is_ours = name == PLUGIN_METHOD
     method = Method.NGRAM if is_ours else _method("--speculative-config", name, is_open)
     if not method.has_weights and drafter:
         raise UsageError(f'--speculative-config: {method} loads no drafter; drop "model"')

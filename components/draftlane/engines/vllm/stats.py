@@ -21,6 +21,10 @@ class StatLogger:
         self._transferred_prompt_tokens = self._steps = self._drafts = self._preemptions = 0
         self._drafting = SpecDecodeStats()
 
+    def steps(self) -> int:
+        """How many the mean data-parallel rank has taken."""
+        return self.records // max(len(self._latest), 1)
+
     def record(self, scheduler_stats: Any, iteration_stats: Any, engine_idx: int = 0, **_: Any) -> None:
         self.records += 1
         for stats in (iteration_stats, scheduler_stats):  # vLLM 0.35 moved the count to the second.
