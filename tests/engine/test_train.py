@@ -103,6 +103,7 @@ def test_a_killed_run_goes_on_to_a_measured_drafter(collected, command, tmp_path
     assert result.stdout.splitlines()[-1].startswith(
         f"  draftlane serve {command[1]} --speculate 'eagle3:{folder}'"
     )
+    assert "--no-mix-ngram" not in result.stdout
     assert not (folder / "work").exists()
     assert result.stdout.splitlines()[-1].strip() in (folder / "README.md").read_text()
 

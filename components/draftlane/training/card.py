@@ -1,6 +1,7 @@
 """The model card: how a drafter was made, and what it measured. Pure."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -20,7 +21,9 @@ def acceptance(rows: Sequence[Row]) -> str:
 
 
 def serve_line(rows: Sequence[Row]) -> str:
-    return next(row.command for row in rows if row.n == "auto")
+    """The drafter was measured alone, and is served as any other is: fused with n-gram."""
+    words = shlex.split(next(row.command for row in rows if row.n == "auto"))
+    return shlex.join(word for word in words if word != "--no-mix-ngram")
 
 
 def model_card(record: Record, shape: DrafterShape, hardware: Hardware, rows: Sequence[Row]) -> str:
