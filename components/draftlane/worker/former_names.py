@@ -40,12 +40,12 @@ def _neighbouring_contexts(plan: EngineConfig, engine: EngineInfo) -> list[int]:
     """Another vLLM leaves a little more or less memory for KV, which can move a fitted context's name."""
     if plan.full_context is None:
         return []
-    nominal = plan.nominal_context(engine.target_context_length or engine.context_length)
+    nominal = plan.nominal_context(engine.target_context)
     return [plan.nominal_context(nominal - 1), min(2 * nominal, plan.full_context)]
 
 
 def _with_former_defaults(identity: LaneIdentity, plan: EngineConfig, engine: EngineInfo) -> LaneIdentity:
-    whole_context = plan.full_context or engine.target_context_length or engine.context_length
+    whole_context = plan.full_context or engine.target_context
     if plan.former_drafter is not None:
         identity = _with_drafter(identity, plan.former_drafter, plan.hardware.is_rocm)
         return _with_context(identity, whole_context, None)

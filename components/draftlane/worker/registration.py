@@ -86,7 +86,6 @@ class ModelRegistration:
     def identity(self) -> LaneIdentity:
         plan, engine = self.plan, self.engine
         speculation, template = plan.speculation, self.config.chat_template
-        target_context = engine.target_context_length or engine.context_length
         return LaneIdentity(
             method=speculation.method.value if speculation else None,
             model=plan.model,
@@ -94,7 +93,7 @@ class ModelRegistration:
             drafter=speculation.drafter if speculation else None,
             drafter_revision=speculation.options.get("revision") if speculation else None,
             block_size=engine.block_size,
-            context_length=min(engine.context_length, plan.nominal_context(target_context)),
+            context_length=min(engine.context_length, plan.nominal_context(engine.target_context)),
             tool_call_parser=plan.tool_call_parser,
             reasoning_parser=plan.reasoning_parser,
             chat_template=template.read_text("utf-8") if template else None,

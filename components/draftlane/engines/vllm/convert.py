@@ -62,7 +62,7 @@ def sampling_params(request: EngineRequest, vocab_size: int) -> Any:
     )
 
 
-def output(completion: Any, parent: Any, steps: int = 1) -> EngineOutput:
+def output(completion: Any, parent: Any, steps: int) -> EngineOutput:
     """From a `CompletionOutput`, and the `RequestOutput` that holds it."""
     result = EngineOutput(completion.index, completion.token_ids)
     result.steps = min(steps, len(result.tokens)) or 1  # A preempted request sits some out.

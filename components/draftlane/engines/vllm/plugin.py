@@ -5,7 +5,7 @@ ours also needs a scheduler, a worker and graph sizes. So the name is resolved w
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,7 @@ def register() -> None:
         governor.configure(engine_args)
         vllm_config = create(engine_args, *args, **kwargs)
         if vllm_config.model_config.is_hybrid:
-            _refuse(iter(["a target with recurrent layers"]))
+            _refuse(["a target with recurrent layers"])
         governor.adjust(vllm_config)
         return vllm_config
 
@@ -57,7 +57,7 @@ def _unfit_arguments(engine_args: Any) -> Iterator[str]:
         yield "--scheduler-cls"
 
 
-def _refuse(obstacles: Iterator[str]) -> None:
+def _refuse(obstacles: Iterable[str]) -> None:
     if found := " or ".join(obstacles):
         raise ValueError(
             f'The speculative method "{PLUGIN_METHOD}" cannot run with {found}; use another method'

@@ -8,7 +8,7 @@ from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method, Speculation
 
 # A fixed depth must verify whatever the lookup finds, so it wants long matches and short drafts. The
-# governor verifies only what is likely to pay, so it can look at weak matches and follow strong ones far.
+# governor lowers the depth when drafts are weak, so it can afford short matches and a high ceiling.
 NGRAM_DEFAULTS = Speculation(
     method=Method.NGRAM,
     drafter=None,

@@ -16,11 +16,10 @@ class UniformGovernor:
     def __init__(self, depths: Sequence[int], start_depth: int) -> None:
         self._bandit = DepthBandit(depths, start_depth)
         self._load = Load(1, 0)
-        self._depth = max(depths)
 
     def choose(self, load: Load, policy: DepthPolicy, engine_depth: int) -> int:
-        self._load, self._depth = load, self._bandit.choose(load, policy)
-        return self._depth
+        self._load = load
+        return self._bandit.choose(load, policy)
 
     def observe(self, step: Step) -> None:
         drafted, accepted = step.acceptance_sample()
@@ -43,6 +42,10 @@ class LookupGovernor(UniformGovernor):
 
 class FixedGovernor(UniformGovernor):
     """The engine or the operator chooses the depth. The bandit only watches, so that estimates are shown."""
+
+    def __init__(self, depths: Sequence[int], start_depth: int) -> None:
+        super().__init__(depths, start_depth)
+        self._depth = max(depths)
 
     def choose(self, load: Load, policy: DepthPolicy, engine_depth: int) -> int:
         self._load, self._depth = load, depth_limit(policy, self._bandit.depths[-1])
