@@ -103,7 +103,7 @@ def main():
     environment.prepare({})
     import vllm
 
-    from draftlane.engines.vllm.serve_parser import serve_parser
+    from draftlane.engines.vllm.command_line.serve_parser import serve_parser
 
     folder = Path(sys.argv[1]) if sys.argv[1:] else TABLES
     path = folder / "{}.{}.json".format(*vllm.__version__.split("."))

@@ -78,7 +78,7 @@ set_up_serving() {
     env -u PYTHONDONTWRITEBYTECODE "$VENV/bin/python" -c '
 from draftlane.engines.vllm import environment
 environment.prepare({})
-import draftlane.engines.vllm.engine, draftlane.engines.vllm.scheduler, vllm.v1.worker.gpu_worker
+import draftlane.engines.vllm.driver.engine, draftlane.engines.vllm.core.scheduler, vllm.v1.worker.gpu_worker
 from draftlane.speculation.ngram.drafter import NgramDrafter
 NgramDrafter(0, 1)
 import vllm.v1.worker.gpu_model_runner  # Last, because 0.35 has none.' &>/dev/null &

@@ -41,10 +41,10 @@ from draftlane.client import Client
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.engines.tokenizer import tokenizer_folder
 from draftlane.errors import DraftlaneError, UsageError, root_cause
+from draftlane.tuning.child_server import running
 from draftlane.tuning.estimate.transcripts import read_transcripts
 from draftlane.tuning.load import run_trial
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import running
 from draftlane.tuning.sweep.plan import rotated
 
 ARMS = (

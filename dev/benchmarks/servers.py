@@ -10,7 +10,7 @@ from draftlane.client import Client
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.engines.vllm import environment
 from draftlane.planning.devices import cpu_has_bfloat16
-from draftlane.tuning.server import running, serving
+from draftlane.tuning.child_server import running, serving
 
 DTYPE = ("--dtype", "bfloat16" if cpu_has_bfloat16() else "float32")
 """What Draftlane would choose. Left alone, vLLM's server would emulate bfloat16, and lose."""

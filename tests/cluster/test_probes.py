@@ -132,8 +132,8 @@ def test_a_frontend_serves_through_its_drain_delay_and_lets_go_of_kept_connectio
 
 def test_every_line_of_the_logs_is_json_with_a_date(cluster):
     failed = draftlane("router", "--probe-port", cluster.lane_router.probe_port, env=cluster.env)
-    logs = [failed.stdout + failed.stderr, *(each.log for each in cluster.components)]
-    entries = [json.loads(line) for log in logs for line in log.splitlines()]
+    logs = [(failed.stdout + failed.stderr).splitlines(), *(each.lines for each in cluster.components)]
+    entries = [json.loads(line) for log in logs for line in log]
     assert all(datetime.fromisoformat(entry["time"]).tzinfo for entry in entries)
     assert (failed.returncode, entries[0]["level"]) == (1, "error")
     assert "Check --probe-port" in entries[0]["message"]

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from draftlane.errors import UsageError
+from draftlane.tuning.child_server import IDLE_TOOL_PARSER, serving
 from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.lanes import only_lane
 from draftlane.tuning.load import run_trial
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import IDLE_TOOL_PARSER, serving
 from tests.support.processes import SMALL_MODEL
 
 TEMPLATE = "{% for tool in tools or [] %}{{ tool.function.description }}{% endfor %}{{ messages[0].content }}"

@@ -9,9 +9,9 @@ import pytest
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
+from draftlane.tuning.child_server import serving
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import serving
 from draftlane.tuning.verify import VerifyArgs, verify
 from tests.support.checkpoints import write_pair
 from tests.support.processes import DRAFTLANE, SMALL_MODEL, Process, draftlane, wait_for

@@ -28,7 +28,7 @@ def with_fp8_kv(target):
 
 
 def formats(target, speculate, *flags):
-    from draftlane.engines.vllm.transfer import kv_format
+    from draftlane.engines.vllm.driver.transfer import kv_format
 
     for role, hardware in (("prefill", "mi300x"), ("decode", "mi355x")):
         planned = plan(target, "--speculate", speculate, "--role", role, "--hardware", hardware, *flags)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from dynamo._core import get_reasoning_parser_names, get_tool_parser_names
 
-from draftlane.engines.vllm import parser_names
+from draftlane.engines.vllm.command_line import parser_names
 from draftlane.frontend.http.limits import Limits
 from tests.support.api import CHAT, say, user
 from tests.support.processes import DEFAULT_LAYER, SMALL_MODEL, serve

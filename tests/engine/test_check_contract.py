@@ -9,10 +9,14 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli import engine_options
-from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.speculative_config import from_vllm_config, to_vllm_config, vllm_method
-from draftlane.engines.vllm.speculative_options import SpeculativeOptions
+from draftlane.engines.vllm.command_line.speculative_config import (
+    from_vllm_config,
+    to_vllm_config,
+    vllm_method,
+)
+from draftlane.engines.vllm.command_line.speculative_options import SpeculativeOptions
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.planning import recipes
 from tests.support.checkpoints import write_pair
 from tests.support.vllm_verdicts import ask_vllm

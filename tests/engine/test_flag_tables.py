@@ -9,11 +9,12 @@ import pytest
 
 from dev.flag_table import TABLES
 from draftlane.cli import check, main
-from draftlane.engines.vllm import capabilities, server_flags
-from draftlane.engines.vllm.config_file import with_config_file
-from draftlane.engines.vllm.flag_problems import parser_problems
-from draftlane.engines.vllm.flag_table import table_of
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.config_file import with_config_file
+from draftlane.engines.vllm.command_line.flag_problems import parser_problems
+from draftlane.engines.vllm.command_line.flag_table import table_of
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import UsageError
 from tests.support import runner_v2
 from tests.support.launch_lines import ACCEPTED, words_of, write_files

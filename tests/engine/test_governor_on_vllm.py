@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
+from draftlane.engines.vllm.plan.sizing import NGRAM_DEFAULTS
 from tests.support import runner_v2, warm
 from tests.support.checkpoints import write_pair
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.capabilities import RELEASES
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.hardware import GIB, Devices, Hardware

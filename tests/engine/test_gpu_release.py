@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import RELEASES
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.engine.test_methods import (
     ALONE,
     DEPTH,

@@ -9,9 +9,10 @@ from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.vllm import capabilities, environment, graphs
-from draftlane.engines.vllm.governor_client import GovernorClient
-from draftlane.engines.vllm.graphs import DEPTH_TABLE
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.driver.governor_client import GovernorClient
+from draftlane.engines.vllm.plan import capabilities, graphs
+from draftlane.engines.vllm.plan.graphs import DEPTH_TABLE
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.modes import candidate_depths
 from draftlane.speculation.governor.plan import MAX_CUT_WIDTH, padded_widths

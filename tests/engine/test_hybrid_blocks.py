@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import former_hybrid_block_sizes, installed
+from draftlane.engines.vllm.plan.capabilities import former_hybrid_block_sizes, installed
 
 ON_0_32 = {(2, 32): 1056, (4, 48): 784}
 """By KV heads and linear value heads, which are those of Qwen3.5-35B-A3B and 27B, without a drafter."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import RELEASES
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.support import runner_v2
 from tests.support.api import CHAT, answer, user
 from tests.support.processes import DEFAULT_LAYER, Cluster

@@ -11,7 +11,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from draftlane.engines.vllm import capabilities, environment
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.plan import capabilities
 from tests.engine.test_methods import FLAGS, ask, assert_lossless, decode_plainly
 from tests.support import runner_v2
 from tests.support.checkpoints import targets

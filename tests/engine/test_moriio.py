@@ -13,7 +13,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from draftlane.engines.base import EngineInfo
-from draftlane.engines.vllm import capabilities
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.worker.dynamo import protocol
 from tests.support.checkpoints import write_pair
 from tests.support.kv_sides import arguments_of, plan, vllm_environment  # noqa: F401
@@ -43,7 +43,7 @@ class Side:
         )
 
     def add(self, generation):
-        from draftlane.engines.vllm import convert
+        from draftlane.engines.vllm.driver import convert
 
         params = convert.sampling_params(generation, vocab_size=1000)
         params.update_from_generation_config({}, EOS)

@@ -3,7 +3,7 @@
 # ruff: noqa: F811 (the fixture `rig` is imported)
 import pytest
 
-from draftlane.engines.vllm.ipc import NO_DRAFTS, PREDICTION
+from draftlane.engines.vllm.core.ipc import NO_DRAFTS, PREDICTION
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import NgramConfig
 from tests.support.scheduler_rig import CEILING, rig, vllm_environment  # noqa: F401

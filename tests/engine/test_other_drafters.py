@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import RELEASES
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.engine.test_methods import DEPTH, ask, assert_lossless, decode_plainly, steps_of_a_reciter
 from tests.support import runner_v2
 from tests.support.checkpoints import drafters, targets

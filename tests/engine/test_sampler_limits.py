@@ -21,7 +21,7 @@ def vllm_environment():
 def check():
     from vllm.sampling_params import SamplingParams
 
-    from draftlane.engines.vllm import sampler_limits
+    from draftlane.engines.vllm.driver import sampler_limits
 
     tokenizer = SimpleNamespace(encode=lambda text, **_: list(text.encode()), max_token_id=255)
 

@@ -6,8 +6,8 @@ import itertools
 
 import pytest
 
-from draftlane.engines.vllm.ipc import NO_DRAFTS
-from draftlane.engines.vllm.step_shape import step_shape
+from draftlane.engines.vllm.core.ipc import NO_DRAFTS
+from draftlane.engines.vllm.core.step_shape import step_shape
 from draftlane.speculation.depth import DepthPolicy
 from tests.support.scheduler_rig import BLOCK, BOTH, CEILING, rig, vllm_environment, with_full_graphs  # noqa: F401
 

@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.vllm import capabilities, environment
+from draftlane.engines.vllm import environment
 from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.kv_format import Role
@@ -61,7 +62,7 @@ def h100(monkeypatch):
 
 
 async def as_the_worker_sends_it(target, speculate, engine_flags=(), **options):
-    from draftlane.engines.vllm.engine import VllmEngine
+    from draftlane.engines.vllm.driver.engine import VllmEngine
 
     engine_flags += ("--dtype", "bfloat16")
     plan = VllmBackend().check(EngineArgs(target, speculate=speculate, engine_flags=engine_flags, **options))

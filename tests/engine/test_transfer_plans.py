@@ -7,9 +7,10 @@ from unittest.mock import MagicMock, patch
 
 import pytest
 
-from draftlane.engines.vllm import capabilities, environment
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.transfer_flags import STATE_LAYOUT
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan import capabilities
+from draftlane.engines.vllm.plan.transfer_flags import STATE_LAYOUT
 from tests.support.checkpoints import write_pair
 from tests.support.kv_sides import arguments_of, plan, vllm_environment  # noqa: F401
 from tests.support.vllm_objects import kv_cache_config

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 
 import draftlane.engines.vllm
-from draftlane.engines.vllm import capabilities
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.speculation.methods import Method
 from tests.support.kv_sides import vllm_environment  # noqa: F401
 from tests.support.scheduler_rig import BLOCK, rig  # noqa: F401

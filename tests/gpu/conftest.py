@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import RELEASES
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.support import stand_in
 from tests.support.launcher import ROOT, Machine
 from tests.support.processes import DEFAULT_LAYER

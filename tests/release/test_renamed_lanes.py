@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from draftlane.engines.base import EngineInfo
-from draftlane.engines.vllm import capabilities
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.kv_format import Connector, describe_kv

@@ -20,9 +20,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from draftlane.engines.vllm import environment
-from draftlane.engines.vllm.capabilities import uses_runner_v2
-from draftlane.engines.vllm.governor_client import GovernorClient
-from draftlane.engines.vllm.ipc import NO_DRAFTS
+from draftlane.engines.vllm.core.ipc import NO_DRAFTS
+from draftlane.engines.vllm.driver.governor_client import GovernorClient
+from draftlane.engines.vllm.plan.capabilities import uses_runner_v2
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import Method, Speculation
 

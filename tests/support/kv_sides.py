@@ -9,7 +9,7 @@ import pytest
 from draftlane.cli import engine_options
 from draftlane.engines.vllm import environment
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +27,8 @@ def plan(*words):
 
 def arguments_of(plan, folder):
     """What vLLM's own parser makes of the plan, with the worker's addresses and drafter."""
-    from draftlane.engines.vllm import transfer
-    from draftlane.engines.vllm.arguments import engine_arguments
+    from draftlane.engines.vllm.driver import transfer
+    from draftlane.engines.vllm.driver.arguments import engine_arguments
 
     arguments = engine_arguments(plan, folder)
     arguments.speculative_config = plan.speculation and to_vllm_config(plan.speculation)

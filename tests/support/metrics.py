@@ -30,5 +30,5 @@ class Scrape:
 def access_line(server, request_id):
     """The fields of the one line for that request."""
     mark = f"request_id={request_id} "
-    (line,) = wait_for(lambda: [each for each in server.log.splitlines() if mark in each], "the access log")
+    (line,) = wait_for(lambda: [each for each in server.lines if mark in each], "the access log")
     return dict(pair.split("=", 1) for pair in shlex.split(line[line.index(mark) :]))

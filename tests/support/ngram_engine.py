@@ -11,10 +11,10 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from draftlane.engines.vllm.capabilities import installed, uses_runner_v2
-from draftlane.engines.vllm.governor_client import GovernorClient
-from draftlane.engines.vllm.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.core.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.driver.governor_client import GovernorClient
 from draftlane.engines.vllm.ngram import counts
+from draftlane.engines.vllm.plan.capabilities import installed, uses_runner_v2
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.governor.plan import Fit
 from draftlane.speculation.methods import Method, NgramConfig, Speculation

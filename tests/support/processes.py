@@ -91,6 +91,11 @@ class Process:
         return Path(self._output.name).read_text(errors="replace")
 
     @property
+    def lines(self):
+        """The whole ones. A read can see the first part of a line that is being written."""
+        return self.log.split("\n")[:-1]
+
+    @property
     def worker_id(self):
         """None until it serves."""
         if not (found := re.search(r"Worker (\w+) (serves|prefills)", self.log)):

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from draftlane.engines.vllm import environment
-from draftlane.engines.vllm.governor_client import GovernorClient
+from draftlane.engines.vllm.driver.governor_client import GovernorClient
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import Method, Speculation
 from tests.support.checkpoints import write_pair

@@ -30,7 +30,7 @@ def _refusal(parser, words):
 
 def main(path):
     environment.prepare({})
-    from draftlane.engines.vllm.serve_parser import serve_parser
+    from draftlane.engines.vllm.command_line.serve_parser import serve_parser
 
     parser = serve_parser()
     parser.error = _refuse

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from draftlane.engines.vllm import capabilities
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import Hardware

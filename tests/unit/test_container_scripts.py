@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli import secrets
-from draftlane.engines.vllm.capabilities import V0_36
+from draftlane.engines.vllm.plan.capabilities import V0_36
 
 ROOT = Path(__file__).parents[2]
 BUILDS = {"mi300x": "rocm", "mi355x": "rocm", "cuda": "cuda", "cpu": "cpu"}

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.engines.vllm.governor_client import GovernorClient
-from draftlane.engines.vllm.graphs import DEPTH_TABLE, capture_table
-from draftlane.engines.vllm.ipc import GovernorSettings
+from draftlane.engines.vllm.core.ipc import GovernorSettings
+from draftlane.engines.vllm.driver.governor_client import GovernorClient
+from draftlane.engines.vllm.plan.graphs import DEPTH_TABLE, capture_table
 from draftlane.speculation.depth import DepthPolicy, GovernorState
 from draftlane.speculation.governor.base import Step
 from draftlane.speculation.governor.create import create_governor

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.engines.vllm.grammar_cost import compile_cost, most_optional_properties
+from draftlane.engines.vllm.driver.grammar_cost import compile_cost, most_optional_properties
 
 
 def string(**keywords):

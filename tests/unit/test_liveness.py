@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from draftlane.engines.vllm.stall import BUSY_FACTOR, StallWatch
+from draftlane.engines.vllm.driver.stall import BUSY_FACTOR, StallWatch
 from draftlane.worker.keep_alive import KEEP_ALIVE, with_keep_alive
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from draftlane.engines.vllm import pacing
-from draftlane.engines.vllm.pacing import LEAST_STREAMS, LONGEST_PAUSE, MESSAGES_PER_SECOND, Pacer
+from draftlane.engines.vllm.driver import pacing
+from draftlane.engines.vllm.driver.pacing import LEAST_STREAMS, LONGEST_PAUSE, MESSAGES_PER_SECOND, Pacer
 
 STEP_SECONDS = 0.01
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import RELEASES
+from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.unit.test_setup import Checkout, write_script
 
 VERSION = f"{RELEASES[-1].version}.0"

@@ -13,7 +13,7 @@ from draftlane.engines.dynamo import wire
 from draftlane.engines.dynamo.backend import DynamoBackend
 from draftlane.engines.dynamo.card import ModelCard
 from draftlane.engines.dynamo.choice import StepCounter
-from draftlane.engines.vllm.speculative_config import parse_speculate
+from draftlane.engines.vllm.command_line.speculative_config import parse_speculate
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.api.features import routing_features
 from draftlane.frontend.api.fields import SpeculationField

@@ -8,8 +8,8 @@ from typing import Any
 from draftlane.cli import engine_options, frontend, http_options, worker
 from draftlane.cluster.settings import LOOPBACK
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.command import printable_flags, serve_command
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
+from draftlane.engines.vllm.plan.command import printable_flags, serve_command
 from draftlane.errors import UsageError
 from draftlane.planning.config import EngineConfig, PreflightResult
 from draftlane.planning.hardware import GIB, format_size

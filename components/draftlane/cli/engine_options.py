@@ -9,7 +9,7 @@ from pathlib import Path
 
 from draftlane import files
 from draftlane.cli import options
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role

@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from draftlane.cli import logs, secrets
-from draftlane.engines.vllm.config_file import with_config_file
-from draftlane.engines.vllm.flag_table import all_flags
-from draftlane.engines.vllm.flags import split_spelling
-from draftlane.engines.vllm.launch_line import model_first, spelt_out
+from draftlane.engines.vllm.command_line.config_file import with_config_file
+from draftlane.engines.vllm.command_line.flag_table import all_flags
+from draftlane.engines.vllm.command_line.flags import split_spelling
+from draftlane.engines.vllm.command_line.launch_line import model_first, spelt_out
 from draftlane.errors import DraftlaneError, UsageError
 
 COMMANDS = {

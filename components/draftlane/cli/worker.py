@@ -13,14 +13,14 @@ from draftlane.cli import engine_options, options, probes, stderr_filter
 from draftlane.cluster.lane_identity import check_lane_name
 from draftlane.cluster.settings import Servers
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.frontend.api.layers import ApiLayer
 from draftlane.planning.config import EngineConfig
 
 if TYPE_CHECKING:
     from draftlane.engines.base import Engine
-    from draftlane.engines.vllm.engine import VllmEngine
+    from draftlane.engines.vllm.driver.engine import VllmEngine
     from draftlane.worker.registration import WorkerConfig
 
 log = logging.getLogger(__name__)

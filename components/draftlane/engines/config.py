@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from draftlane.engines.vllm import parser_names, server_flags
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.lora_modules import read_adapters
+from draftlane.engines.vllm.command_line import parser_names, server_flags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.lora_modules import read_adapters
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.recipes import Target

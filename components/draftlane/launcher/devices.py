@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from draftlane.engines.vllm import parallelism
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan import parallelism
 from draftlane.errors import UsageError
 from draftlane.launcher.options import Options
 from draftlane.planning.devices import find_devices

@@ -4,16 +4,17 @@ import os
 import re
 from pathlib import Path
 
-from draftlane.engines.vllm import capabilities, server_flags
-from draftlane.engines.vllm.flag_problems import flag_problems
-from draftlane.engines.vllm.flag_table import all_flags, table_of
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.hardware_env import default_env
-from draftlane.engines.vllm.lora_modules import read_adapters
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.flag_problems import flag_problems
+from draftlane.engines.vllm.command_line.flag_table import all_flags, table_of
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.lora_modules import read_adapters
+from draftlane.engines.vllm.plan import capabilities
+from draftlane.engines.vllm.plan.hardware_env import default_env
+from draftlane.launcher.nats_etcd import KINDS
 from draftlane.launcher.options import OUR_FLAGS, SECRET_FLAGS, Options
 from draftlane.launcher.output import quote, say, show_command
 from draftlane.launcher.plan import Plan
-from draftlane.launcher.servers import KINDS
 from draftlane.planning import recipes
 from draftlane.planning.finding import raise_errors
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from secrets import token_hex
 
-from draftlane.engines.vllm.config_file import with_config_file
+from draftlane.engines.vllm.command_line.config_file import with_config_file
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import dry_run
 from draftlane.launcher.options import NODE_FLAGS, Options, choose_hardware, parse_options, split_secrets

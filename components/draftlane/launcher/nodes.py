@@ -10,8 +10,8 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.launcher.nats_etcd import KINDS, NATS
 from draftlane.launcher.options import FRONTEND_FLAGS, HTTP_FLAGS, NODE_FLAGS, Options
-from draftlane.launcher.servers import KINDS, NATS
 from draftlane.planning.hardware import Hardware
 
 _HEAD_FLAGS = (

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from draftlane.cluster.settings import LOOPBACK
-from draftlane.engines.vllm import server_flags
-from draftlane.engines.vllm.flag_table import all_flags, spellings_of
-from draftlane.engines.vllm.launch_line import spelt_out
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.flag_table import all_flags, spellings_of
+from draftlane.engines.vllm.command_line.launch_line import spelt_out
 from draftlane.errors import UsageError
 from draftlane.launcher.frameworks import FRAMEWORKS
 from draftlane.planning.devices import detect

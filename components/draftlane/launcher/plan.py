@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from draftlane.launcher.devices import Share
+from draftlane.launcher.nats_etcd import ETCD, KINDS, PrivateServer, etcd_data
 from draftlane.launcher.options import DRAFTING_FLAGS, SPECULATION_FLAGS, Options
 from draftlane.launcher.output import say
 from draftlane.launcher.script import Script
-from draftlane.launcher.servers import ETCD, KINDS, PrivateServer, etcd_data
 
 
 class Goal(Enum):

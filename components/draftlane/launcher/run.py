@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from draftlane.errors import DraftlaneError
-from draftlane.launcher import readiness, server_admin
+from draftlane.launcher import nats_etcd_admin, readiness
+from draftlane.launcher.nats_etcd import ETCD
 from draftlane.launcher.options import Options
 from draftlane.launcher.output import example_request, say
 from draftlane.launcher.plan import Component, Goal, Plan
 from draftlane.launcher.script import shell_status
-from draftlane.launcher.servers import ETCD
 from draftlane.launcher.supervisor import Child, Supervisor
 
 _DRAIN_SECONDS = 60
@@ -164,15 +164,15 @@ class _Launch:
     async def _start_servers(self) -> None:
         folder = self._supervisor.folder
         for server in self._plan.announce_servers():
-            await server_admin.prepare(server, self._supervisor)
+            await nats_etcd_admin.prepare(server, self._supervisor)
             name = server.kind.name
             self._add(_Service(name, server.command(folder), os.environ, log=folder / f"{name}.log"))
         for server in self._plan.servers or ():
-            await server_admin.wait_until_up(server)
+            await nats_etcd_admin.wait_until_up(server)
             # A worker that was killed in an earlier launch would get requests until its lease ran out.
             # A head keeps the leases, because its workers outlive it.
             if server.kind is ETCD and self._options.value("--role") != "head":
-                await server_admin.revoke_leases(server)
+                await nats_etcd_admin.revoke_leases(server)
 
 
 def _invitation(options: Options, seconds: int) -> str:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from draftlane.cluster.settings import LOOPBACK
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.launcher import devices, nodes, servers, upstream
+from draftlane.launcher import devices, framework_worker, nats_etcd, nodes
 from draftlane.launcher.devices import Share
+from draftlane.launcher.nats_etcd import ETCD, NATS, PrivateServer
 from draftlane.launcher.options import DRAFTER_FLAGS, DRAFTING_FLAGS, Options
 from draftlane.launcher.output import say
 from draftlane.launcher.plan import Goal, Plan, components
 from draftlane.launcher.script import Script, installed_elsewhere
-from draftlane.launcher.servers import ETCD, NATS, PrivateServer
 
 _FRONT = {"router": Share(), "frontend": Share()}
 _CREDENTIALS = {NATS: "NATS_AUTH_TOKEN=SECRET", ETCD: "ETCD_AUTH_USERNAME=root ETCD_AUTH_PASSWORD=SECRET"}
@@ -36,7 +36,7 @@ def aggregated(script: Script, options: Options) -> Plan:
         return _other_engine(script, options)
     _set_up_to_serve(script, options)
     share = devices.whole(options)
-    private = servers.locate(LOOPBACK)
+    private = nats_etcd.locate(LOOPBACK)
     missing = _not_installed(private)
     if not missing:
         return Plan(components(script, options, {"worker": share, **_FRONT}), private, Goal.SERVING)
@@ -72,9 +72,9 @@ TOPOLOGIES: Mapping[str, Callable[[Script, Options], Plan]] = {
 
 
 def _other_engine(script: Script, options: Options) -> Plan:
-    upstream.check(script, options)
+    framework_worker.check(script, options)
     _set_up_to_serve(script, options)
-    parts = [*upstream.pair(script, options), *components(script, options, _FRONT)]
+    parts = [*framework_worker.pair(script, options), *components(script, options, _FRONT)]
     return Plan(parts, _require_servers(script, options, LOOPBACK), Goal.SERVING)
 
 
@@ -94,7 +94,7 @@ def _head(script: Script, options: Options) -> Plan:
     private = _require_servers(script, options, link.address)
     _require_credentials(private, link.address, options)
     join = f"bash launch/{script.path.name} --role prefill|decode --model MODEL"
-    if all(os.environ[kind.variable] == kind.url(link.address) for kind in servers.KINDS):
+    if all(os.environ[kind.variable] == kind.url(link.address) for kind in nats_etcd.KINDS):
         join += f" --head {link.address}"
     else:
         join += ", with this node's NATS_SERVER and ETCD_ENDPOINTS"
@@ -140,7 +140,7 @@ def _check_http_port(options: Options) -> None:
         return
     host, port = options.http_host, options.http_port
     try:
-        servers.try_port(host, port)
+        nats_etcd.try_port(host, port)
     except OSError as error:
         problem = f"cannot listen on {host} port {port}: {error.strerror}; check --http-host and --http-port"
         if error.errno == errno.EADDRINUSE:
@@ -150,7 +150,7 @@ def _check_http_port(options: Options) -> None:
 
 def _require_servers(script: Script, options: Options, host: str) -> list[PrivateServer]:
     """For a topology that one process cannot hold. What is missing is fetched into .venv."""
-    private = servers.locate(host)
+    private = nats_etcd.locate(host)
     missing = _not_installed(private)
     if not missing:
         return private

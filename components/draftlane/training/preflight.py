@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.checks import check
-from draftlane.engines.vllm.context import CheckContext
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan.checks import check
+from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint

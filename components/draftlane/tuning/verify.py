@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
 from draftlane.speculation.governor.modes import Mode
+from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Answer
 from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.verdict import Round, Verdict
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from draftlane.cluster.lane_identity import LaneIdentity
 from draftlane.engines.base import EngineInfo
-from draftlane.engines.vllm.capabilities import RELEASES, Build
+from draftlane.engines.vllm.plan.capabilities import RELEASES, Build
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method

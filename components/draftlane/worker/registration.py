@@ -9,7 +9,7 @@ from draftlane.cluster.lane_identity import LaneIdentity
 from draftlane.cluster.messages import Lane
 from draftlane.engines.base import EngineInfo
 from draftlane.engines.tokenizer import speaks_harmony
-from draftlane.engines.vllm.server_flags import shaping_answers
+from draftlane.engines.vllm.command_line.server_flags import shaping_answers
 from draftlane.planning.config import EngineConfig
 from draftlane.worker.former_names import former_names
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from draftlane.engines.vllm.capabilities import V0_32
-from draftlane.engines.vllm.context import CheckContext, Software
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.resolve import resolve
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan.capabilities import V0_32
+from draftlane.engines.vllm.plan.context import CheckContext, Software
+from draftlane.engines.vllm.plan.resolve import resolve
 from draftlane.errors import DraftlaneError
 from draftlane.planning.checkpoints.checkpoint import Checkpoint, Tensor
 from draftlane.planning.hardware import GIB, Devices, Hardware

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.engines.vllm.checks import check
-from draftlane.engines.vllm.memory import kv_bytes_per_token
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
+from draftlane.engines.vllm.plan.checks import check
+from draftlane.engines.vllm.plan.memory import kv_bytes_per_token
 from draftlane.errors import DraftlaneError
 from draftlane.planning import recipes
 from draftlane.planning.checkpoints.checkpoint import Checkpoint

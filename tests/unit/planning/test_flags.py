@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from draftlane.cli import engine_options
 from draftlane.cluster.dynamo import parsers
 from draftlane.engines.sim.backend import SimBackend
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.speculative_config import to_vllm_config
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
 from draftlane.errors import UsageError
 from draftlane.planning import recipes
 from draftlane.speculation.methods import Method

@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.cli import check, engine_options, main, secrets, serve, worker
-from draftlane.engines.vllm import capabilities, server_flags
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.config_file import with_config_file
-from draftlane.engines.vllm.flag_table import all_flags
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.launch_line import spelt_out
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.config_file import with_config_file
+from draftlane.engines.vllm.command_line.flag_table import all_flags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.launch_line import spelt_out
+from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import dry_run, options
 from tests.support.checkpoints.adapters import write_adapter

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.engines.vllm.installed import find_software
+from draftlane.engines.vllm.plan.installed import find_software
 from draftlane.planning.devices import amd_devices, find_devices, nvidia_devices
 from draftlane.planning.hardware import GIB, Devices, Hardware
 

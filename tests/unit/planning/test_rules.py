@@ -5,9 +5,9 @@ from typing import Any
 
 import pytest
 
-from draftlane.engines.vllm.capabilities import V0_32, V0_35
-from draftlane.engines.vllm.checks import RULES, check
-from draftlane.engines.vllm.context import CheckContext, Software
+from draftlane.engines.vllm.plan.capabilities import V0_32, V0_35
+from draftlane.engines.vllm.plan.checks import RULES, check
+from draftlane.engines.vllm.plan.context import CheckContext, Software
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.speculative_args import SpeculativeArgs

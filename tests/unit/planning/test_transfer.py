@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from draftlane.engines.vllm.checks import check
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.transfer_flags import FLAG, with_transfer_config
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.plan.checks import check
+from draftlane.engines.vllm.plan.transfer_flags import FLAG, with_transfer_config
 from draftlane.errors import UsageError
 from draftlane.planning.kv_format import Connector, Role
 from draftlane.planning.speculative_args import SpeculativeArgs

@@ -3,9 +3,9 @@
 from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
 from draftlane.engines.dynamo.settings import FLAGS, DynamoConfig, DynamoSettings
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.server_flags import ALREADY_SO, API
-from draftlane.engines.vllm.speculative_config import parse_speculate
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.server_flags import ALREADY_SO, API
+from draftlane.engines.vllm.command_line.speculative_config import parse_speculate
 from draftlane.errors import UsageError
 from draftlane.planning import recipes
 from draftlane.planning.args import EngineArgs

@@ -31,7 +31,7 @@ from draftlane.engines.dynamo.card import ModelCard
 from draftlane.engines.dynamo.choice import Choice, StepCounter
 from draftlane.engines.dynamo.settings import DynamoConfig
 from draftlane.engines.dynamo.tokenizer import check_same_tokenizer, load_tokenizer, sampling_defaults
-from draftlane.engines.dynamo.upstream import find_upstream
+from draftlane.engines.dynamo.wrapped_worker import find_upstream
 from draftlane.engines.tokenizer import tokenizer_folder
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from draftlane.cluster.messages import NAMESPACE_PREFIX
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig

@@ -6,12 +6,12 @@ from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
 from draftlane.engines.sim.engine import SimEngine
 from draftlane.engines.sim.settings import SimSettings
-from draftlane.engines.vllm import server_flags
-from draftlane.engines.vllm.flag_problems import flag_problems
-from draftlane.engines.vllm.flag_table import all_flags
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.sizing import size_drafter
-from draftlane.engines.vllm.speculative_config import read_speculative_args
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.flag_problems import flag_problems
+from draftlane.engines.vllm.command_line.flag_table import all_flags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.speculative_config import read_speculative_args
+from draftlane.engines.vllm.plan.sizing import size_drafter
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.choice import for_role
 from draftlane.planning.config import EngineConfig, PreflightResult

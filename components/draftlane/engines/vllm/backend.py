@@ -8,18 +8,20 @@ from pathlib import Path
 
 from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
-from draftlane.engines.vllm import capabilities, checks, environment, server_flags
-from draftlane.engines.vllm.checks.loading import unread_drafters
-from draftlane.engines.vllm.checks.ngram import falls_back
-from draftlane.engines.vllm.checks.release import known_version
-from draftlane.engines.vllm.context import CheckContext
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.hardware_env import default_env
-from draftlane.engines.vllm.installed import find_software
-from draftlane.engines.vllm.memory import weights_per_device
-from draftlane.engines.vllm.resolve import resolve
-from draftlane.engines.vllm.speculative_config import read_speculative_args
-from draftlane.engines.vllm.transfer_flags import transfer_env, with_transfer_config
+from draftlane.engines.vllm import environment
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.speculative_config import read_speculative_args
+from draftlane.engines.vllm.plan import capabilities, checks
+from draftlane.engines.vllm.plan.checks.loading import unread_drafters
+from draftlane.engines.vllm.plan.checks.ngram import falls_back
+from draftlane.engines.vllm.plan.checks.release import known_version
+from draftlane.engines.vllm.plan.context import CheckContext
+from draftlane.engines.vllm.plan.hardware_env import default_env
+from draftlane.engines.vllm.plan.installed import find_software
+from draftlane.engines.vllm.plan.memory import weights_per_device
+from draftlane.engines.vllm.plan.resolve import resolve
+from draftlane.engines.vllm.plan.transfer_flags import transfer_env, with_transfer_config
 from draftlane.errors import DraftlaneError
 from draftlane.planning import recipes
 from draftlane.planning.args import EngineArgs
@@ -77,7 +79,7 @@ class VllmBackend(Backend):
         environment.prepare({**host, **config.env})
         capabilities.require_selected()
 
-        from draftlane.engines.vllm.engine import VllmEngine
+        from draftlane.engines.vllm.driver.engine import VllmEngine
 
         return VllmEngine(config)
 

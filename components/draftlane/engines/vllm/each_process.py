@@ -9,7 +9,7 @@ import sys
 import psutil
 
 from draftlane.child_cleanup import signal_at_parents_death
-from draftlane.engines.vllm import fatal_errors
+from draftlane.engines.vllm.core import fatal_errors
 
 HIDDEN_PACKAGES = "DRAFTLANE_HIDDEN_PACKAGES"
 WORKER = "DRAFTLANE_WORKER_PID"

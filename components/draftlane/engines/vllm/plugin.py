@@ -35,8 +35,8 @@ def register() -> None:
 
 
 def _governor(config: dict[str, Any]) -> Any:
-    from draftlane.engines.vllm.governor_client import GovernorClient
-    from draftlane.engines.vllm.sizing import NGRAM_DEFAULTS
+    from draftlane.engines.vllm.driver.governor_client import GovernorClient
+    from draftlane.engines.vllm.plan.sizing import NGRAM_DEFAULTS
     from draftlane.speculation.depth import DepthPolicy
 
     ceiling = config.get("num_speculative_tokens", NGRAM_DEFAULTS.max_depth)

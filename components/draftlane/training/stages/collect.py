@@ -16,7 +16,7 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from draftlane.engines.vllm.arguments import engine_arguments
+from draftlane.engines.vllm.driver.arguments import engine_arguments
 from draftlane.errors import DraftlaneError
 from draftlane.planning.hardware import Hardware
 from draftlane.training.plan import MIN_PROMPTS

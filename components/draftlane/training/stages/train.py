@@ -16,7 +16,7 @@ from speculators.train import cli
 from speculators.train.config import TrainConfig
 from speculators.train.trainer import Trainer
 
-from draftlane.engines.vllm.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import DraftlaneError
 from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.memory import share_of_gpu
+from draftlane.engines.vllm.plan.memory import share_of_gpu
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
+from draftlane.tuning.child_server import serving
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.selftest.args import SelftestArgs
 from draftlane.tuning.selftest.checklist import Checklist
@@ -22,7 +23,6 @@ from draftlane.tuning.selftest.split_cluster import SplitCluster
 from draftlane.tuning.selftest.transfer import TransferChecks
 from draftlane.tuning.selftest.verdicts import engine as engine_verdicts
 from draftlane.tuning.selftest.verdicts import machine as machine_verdicts
-from draftlane.tuning.server import serving
 from draftlane.tuning.verdict import Round
 from draftlane.tuning.verify import default_tolerance, server_args
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from draftlane.engines.vllm.capabilities import installed_build
+from draftlane.engines.vllm.plan.capabilities import installed_build
 from draftlane.planning.devices import find_devices, find_gpus, query_nvidia
 from draftlane.planning.hardware import MIB, Hardware
 

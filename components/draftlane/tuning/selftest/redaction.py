@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from draftlane.engines.vllm.flags import Flag, VllmFlags
+from draftlane.engines.vllm.command_line.flags import Flag, VllmFlags
 
 HIDDEN = "[hidden]"
 

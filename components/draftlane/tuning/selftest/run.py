@@ -9,6 +9,7 @@ from typing import Any
 
 from draftlane.client import connect
 from draftlane.errors import UsageError
+from draftlane.tuning.child_server import refuse_frontend_flags
 from draftlane.tuning.selftest.args import SelftestArgs, default_sizes
 from draftlane.tuning.selftest.checklist import Checklist
 from draftlane.tuning.selftest.deployed import check_cluster
@@ -16,7 +17,6 @@ from draftlane.tuning.selftest.launched import LaunchedTest, check_machine
 from draftlane.tuning.selftest.machine import Machine, describe_machine
 from draftlane.tuning.selftest.redaction import Redactor
 from draftlane.tuning.selftest.result import Check, Result, Status
-from draftlane.tuning.server import refuse_frontend_flags
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,17 @@ from typing import Self
 from draftlane.client import connect
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.errors import DraftlaneError
-from draftlane.launcher import devices, readiness, server_admin
+from draftlane.launcher import devices, nats_etcd_admin, readiness
 from draftlane.launcher.devices import Share
+from draftlane.launcher.nats_etcd import ETCD, NATS, Kind, PrivateServer, etcd_command
 from draftlane.launcher.options import parse_options
 from draftlane.launcher.plan import Goal
-from draftlane.launcher.servers import ETCD, NATS, Kind, PrivateServer, etcd_command
 from draftlane.launcher.supervisor import Supervisor
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
+from draftlane.tuning.child_server import STOP_SECONDS, start_failure
 from draftlane.tuning.lanes import LaneHandle, only_lane
-from draftlane.tuning.server import STOP_SECONDS, start_failure
 
 _OF_A_DEPLOYMENT = re.compile("NATS_|ETCD_|DRAFTLANE_.*(KEY|PORT|ADDRESS)")
 _PAIRING_SECONDS = 900
@@ -78,7 +78,7 @@ class SplitCluster:
             etcd_command(etcd, etcd.url, supervisor.folder / "etcd"), env=env, log=logs / "etcd.log"
         )
         for server in (nats, etcd):
-            await server_admin.wait_until_up(server)
+            await nats_etcd_admin.wait_until_up(server)
             env[server.kind.variable] = server.url
 
         # One at a time: on a shared GPU, vLLM would count the other's weights as its own.

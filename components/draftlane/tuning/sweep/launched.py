@@ -10,16 +10,16 @@ import psutil
 
 from draftlane.cluster.status import Depth
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm import server_flags
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.speculative_config import without_suffix_cache
+from draftlane.engines.vllm.command_line import server_flags
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.speculative_config import without_suffix_cache
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import PreflightResult
 from draftlane.planning.hardware import GIB, Hardware
 from draftlane.speculation.methods import Method, Speculation
+from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.lanes import LaneHandle, only_lane
-from draftlane.tuning.server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.sweep.run import SweepConfig
 from draftlane.tuning.sweep.target import BenchmarkTarget
 

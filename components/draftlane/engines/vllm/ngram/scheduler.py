@@ -6,10 +6,10 @@ from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from draftlane.engines.vllm.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.core.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.core.scheduler import GovernedScheduler
 from draftlane.engines.vllm.ngram import counts
 from draftlane.engines.vllm.ngram.order import Order
-from draftlane.engines.vllm.scheduler import GovernedScheduler
 from draftlane.speculation.governor.plan import NOT_TEXT, DraftReport, DraftRequest, Fit, Plan
 from draftlane.speculation.governor.planner import DraftPlanner
 from draftlane.speculation.governor.roster import Roster

@@ -11,9 +11,9 @@ import torch
 from vllm.platforms import current_platform
 from vllm.v1.outputs import DraftTokenIds
 
-from draftlane.engines.vllm import capabilities
-from draftlane.engines.vllm.ipc import GovernorSettings
+from draftlane.engines.vllm.core.ipc import GovernorSettings
 from draftlane.engines.vllm.ngram.hooks import after, write_drafts
+from draftlane.engines.vllm.plan import capabilities
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as Worker

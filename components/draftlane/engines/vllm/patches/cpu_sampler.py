@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from draftlane.engines.vllm.setup_report import SetupReport
+from draftlane.engines.vllm.core.setup_report import SetupReport
 
 
 class CpuSamplerPatch(SetupReport):

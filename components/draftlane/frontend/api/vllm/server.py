@@ -20,10 +20,10 @@ from vllm.entrypoints.serve.utils.request_logger import RequestLogger
 from vllm.renderers import renderer_from_config
 
 from draftlane.cluster.messages import Lane
-from draftlane.engines.vllm import parser_names
-from draftlane.engines.vllm.adapters import lora_requests
-from draftlane.engines.vllm.flags import VllmFlags
-from draftlane.engines.vllm.serve_parser import serve_parser
+from draftlane.engines.vllm.command_line import parser_names
+from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.serve_parser import serve_parser
+from draftlane.engines.vllm.driver.adapters import lora_requests
 from draftlane.frontend.api.base import ModelCard, TokenPipeline
 from draftlane.frontend.api.checks import CHAT
 from draftlane.frontend.api.vllm import logprobs, messages, parsers

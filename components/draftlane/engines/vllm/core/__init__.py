@@ -1,0 +1,1 @@
+"""What runs inside vLLM's engine core and its ranks."""

@@ -1,0 +1,1 @@
+"""What runs in the worker's process, and drives vLLM's `AsyncLLM`."""

@@ -1,0 +1,1 @@
+"""Plans and checks a launch of vLLM, before any weights are loaded."""

@@ -1,0 +1,102 @@
+"""Does the KV connector go with the hardware, the model and the drafter?"""
+
+import math
+
+from draftlane.engines.vllm.plan.context import CheckContext
+from draftlane.engines.vllm.plan.transfer_flags import FP8_KV_MODELS, STATE_LAYOUT, transfer_env
+from draftlane.planning.finding import Findings, error, note
+from draftlane.speculation.methods import Method
+
+_FLAG = "kv-transfer-config"
+_MORIIO = "MoRIIOConnector"
+_MORIIO_TIMEOUTS = ("transfer_timeout", "defer_timeout", "recv_abort_timeout")
+_ONE_CACHE = "disable-hybrid-kv-cache-manager"
+
+
+def _connector(context: CheckContext) -> object:
+    return context.flags.mapping(_FLAG).get("kv_connector")
+
+
+def suits_hardware(context: CheckContext) -> Findings:
+    connector = _connector(context)
+    if connector == _MORIIO and not context.hardware.is_rocm:
+        problem = f"{_MORIIO} is for AMD GPUs, and the hardware is {context.hardware}"
+        yield error("kv_connector", problem, "use --connector nixl")
+    if connector and (context.flags.text("attention-backend") or "").upper() == "ROCM_ATTN":
+        problem = f"ROCM_ATTN lays out KV in a way that {connector} cannot transfer"
+        yield error("--attention-backend", problem, "use TRITON_ATTN or ROCM_AITER_UNIFIED_ATTN")
+
+
+def state_layout(context: CheckContext) -> Findings:
+    needed, given = transfer_env(context).get(STATE_LAYOUT), context.env.get(STATE_LAYOUT)
+    if needed and context.served.is_hybrid and given not in (None, needed):
+        problem = f"it is {given!r}, and {_connector(context)} transfers a recurrent state only as {needed}"
+        yield error(STATE_LAYOUT, problem, "unset it")
+
+
+def kv_type_suits_model(context: CheckContext) -> Findings:
+    """On NVIDIA's GPUs it depends on the attention backend, which vLLM chooses by the chip."""
+    dtype, model_type = context.flags.text("kv-cache-dtype") or "auto", context.served.model_type
+    is_packed = dtype == "auto" or dtype.startswith("fp8") or dtype.endswith("_ds_mla")
+    if context.hardware.is_rocm and model_type in FP8_KV_MODELS and not is_packed:
+        problem = f"it is {dtype}, and on ROCm {model_type} keeps its KV only in FP8"
+        yield error("--kv-cache-dtype", problem, "leave it out")
+
+
+def draftless_on_prefill(context: CheckContext) -> Findings:
+    for key in ("prefill_context_kv_only", "prefill_skip_draft_verification"):
+        if context.options.get(key) and context.flags.mapping(_FLAG).get("kv_role") != "kv_producer":
+            problem = "it is for prefill workers, and this one decodes"
+            yield error(key, problem, "give it only with --role prefill")
+
+
+def moriio_suits_settings(context: CheckContext) -> Findings:
+    if _connector(context) != _MORIIO:
+        return
+    extra = context.flags.mapping(_FLAG).get("kv_connector_extra_config")
+    extra = extra if isinstance(extra, dict) else {}
+    if str(extra.get("read_mode")).lower().strip() not in ("true", "1"):
+        problem = f"in WRITE mode {_MORIIO} needs the decode worker to be chosen before prefill starts"
+        yield error("read_mode", problem, "set it to true in kv_connector_extra_config")
+    if str(extra.get("backend", "rdma")).lower() not in ("rdma", "xgmi"):
+        problem = f"{_MORIIO} has no backend {extra['backend']!r}"
+        yield error("backend", problem, "use rdma between nodes, or xgmi within one")
+    for name in _MORIIO_TIMEOUTS:
+        if name in extra and not _is_duration(extra[name]):
+            yield error(name, f"{_MORIIO} cannot wait for {extra[name]!r} seconds", "give a number above 0")
+
+    # A rank listens on the first port plus its data-parallel and tensor-parallel numbers.
+    if context.pipeline_parallel > 1:
+        problem = f"{_MORIIO} does not tell pipeline stages apart, and there are {context.pipeline_parallel}"
+        yield error("--pipeline-parallel-size", problem, "use tensor parallelism, or --connector nixl")
+    if context.data_parallel > 1 and context.tensor_parallel > 1:
+        problem = f"with tensor parallelism as well, {_MORIIO} gives several ranks the same port"
+        yield error("--data-parallel-size", problem, "run a worker per replica, or use --connector nixl")
+
+
+def _is_duration(value: object) -> bool:
+    try:
+        return 0 < float(str(value)) < math.inf
+    except ValueError:
+        return False
+
+
+def moriio_suits_model(context: CheckContext) -> Findings:
+    if _connector(context) != _MORIIO or context.served.is_hybrid:
+        return
+    if context.served.get("attention_chunk_size") and _has_cache_groups(context):
+        problem = f"{_MORIIO} cannot transfer the separate cache of layers with chunked attention"
+        yield error("attention_chunk_size", problem, f"add --{_ONE_CACHE}, or use --connector nixl")
+
+
+def _has_cache_groups(context: CheckContext) -> bool:
+    """Whether vLLM keeps chunked attention in a cache of its own, which it does not beside a draft head."""
+    allowed = context.env.get("VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE") != "0"
+    has_head = context.draft_source is not None and context.method is not Method.DRAFT
+    return allowed and not has_head and not context.flags.switch(_ONE_CACHE)
+
+
+def same_drafter_on_both_sides(context: CheckContext) -> Findings:
+    if context.draft_source and context.flags.mapping(_FLAG).get("kv_role") in ("kv_producer", "kv_consumer"):
+        problem = f"the KV cache of the {context.method} drafter travels with the target's"
+        yield note("kv_role", problem, "give prefill and decode workers the same --speculate")
