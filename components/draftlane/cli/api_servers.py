@@ -131,6 +131,7 @@ def main() -> NoReturn:
     """Of each process but the first. A service manager sends SIGTERM to all, so it drains on SIGUSR1."""
     signal_at_parents_death(signal.SIGKILL)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     logs.configure()
     launch, peers, sys.path = pickle.load(sys.stdin.buffer)
     http_options.configure_logs(launch.args)

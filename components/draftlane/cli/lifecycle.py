@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -22,16 +23,25 @@ from draftlane.errors import DraftlaneError, root_cause
 log = logging.getLogger(__name__)
 
 
-def run_until_stopped(component: AbstractAsyncContextManager[Component], probes: Probes) -> NoReturn:
-    """The first SIGTERM or SIGINT leaves the context, which drains. A second one does not wait."""
+def run_until_stopped(
+    component: AbstractAsyncContextManager[Component],
+    probes: Probes,
+    on_hangup: Callable[[], None] | None = None,
+) -> NoReturn:
+    """SIGTERM, SIGINT or SIGHUP leaves the context, which drains. A later SIGTERM or SIGINT does not wait.
+
+    With `on_hangup`, SIGHUP calls that on the event loop instead, even while the component starts or drains.
+    """
     stall_seconds(), port_range()  # Wrong ones are refused before weights load.
     with suppress(ValueError):  # Each stream takes several descriptors, and the usual soft limit is 1,024.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    uvloop.run(_supervise(component, probes))
+    uvloop.run(_supervise(component, probes, on_hangup))
     raise AssertionError("unreachable")
 
 
-async def _supervise(component: AbstractAsyncContextManager[Component], probes: Probes) -> NoReturn:
+async def _supervise(
+    component: AbstractAsyncContextManager[Component], probes: Probes, on_hangup: Callable[[], None] | None
+) -> NoReturn:
     stop, started = asyncio.Event(), False
 
     async def live() -> None:
@@ -49,14 +59,23 @@ async def _supervise(component: AbstractAsyncContextManager[Component], probes: 
                     _set_ready_file(exists=False)
             watching.cancel()
 
-    def on_signal() -> None:
+    def on_signal(number: signal.Signals) -> None:
+        if stop.is_set() and number is signal.SIGHUP:  # A closing terminal and its shell each send one.
+            return
         if stop.is_set() or not started:
+            log.info("Stopping at once on %s", number.name)
             life.cancel()
+        else:
+            log.info("Draining on %s", number.name)
         stop.set()
 
-    life = asyncio.create_task(live())
+    life, loop = asyncio.create_task(live()), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        loop.add_signal_handler(number, on_signal, number)
+    if on_hangup is not None:
+        loop.add_signal_handler(signal.SIGHUP, on_hangup)
+    elif signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` has asked us to stay.
+        loop.add_signal_handler(signal.SIGHUP, on_signal, signal.SIGHUP)
     try:
         await life
     except asyncio.CancelledError:
@@ -91,6 +110,7 @@ def explain(error: BaseException) -> int:
 def _exit(status: int) -> NoReturn:
     """An orderly interpreter exit would wait for Dynamo's threads, and for a model that is still loading."""
     kill_descendants()
-    sys.stdout.flush()
-    stderr_filter.flush()
+    for flush in (sys.stdout.flush, stderr_filter.flush):
+        with suppress(OSError):  # The terminal may have closed.
+            flush()
     os._exit(status)

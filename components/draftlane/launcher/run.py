@@ -73,6 +73,7 @@ class _Launch:
         self._services: list[_Service] = []
         self._is_ready = False
         self._is_stopping = False
+        self._stop_signal = ""
 
     def run(self) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
@@ -81,7 +82,7 @@ class _Launch:
                 signal.signal(number, self._on_signal)
         try:
             asyncio.run(self._supervise())
-            say("Stopping")
+            say(f"Stopping on {self._stop_signal}")
         except _ChildFailed:
             self._supervisor.grace_seconds = _ABORT_SECONDS
             raise
@@ -92,7 +93,7 @@ class _Launch:
     def _on_signal(self, number: int, _frame: object) -> None:
         if self._is_stopping and number != signal.SIGHUP:
             self._supervisor.grace_seconds = 0
-        self._is_stopping = True
+        self._is_stopping, self._stop_signal = True, signal.Signals(number).name
 
     async def _supervise(self) -> None:
         starting = asyncio.create_task(self._start_all())
