@@ -7,7 +7,6 @@
 #   --cold       starts every engine in a new interpreter, instead of forking it from a warm parent
 #   --reverse    runs each file's tests last to first, to show that they do not depend on their order
 #   --vllm 0.36  runs the given tests on the vLLM that GPUs get, in Triton's interpreter
-#   --api-layer vllm  puts every frontend on that layer. Tests of other things use `dynamo`, which starts faster
 #   -n0          runs one file at a time
 set -euo pipefail
 # shellcheck source=launch/lib/common.sh

@@ -1,9 +1,6 @@
 import os
 import signal
 
-import pytest
-
-from draftlane.frontend.api import layers
 from tests.support import runner_v2, warm
 
 # A shell's background job ignores SIGINT, and so would every process on which a test presses Ctrl-C.
@@ -25,26 +22,13 @@ def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="start every engine in a new interpreter")
     parser.addoption("--reverse", action="store_true", help="run the tests last to first")
     parser.addoption("--vllm", metavar="0.36", help="run on the vLLM that GPUs get, in Triton's interpreter")
-    parser.addoption(
-        "--api-layer",
-        choices=list(layers.ApiLayer),
-        default="dynamo",
-        help="for the tests that name none. The default starts faster, as it imports no vLLM",
-    )
 
 
 def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Several engines share the cores.
-    os.environ[layers.VARIABLE] = config.getoption("api_layer")
     warm.enabled = not config.getoption("cold")
     if version := config.getoption("vllm"):
         runner_v2.switch_to(version)
-
-
-@pytest.fixture(scope="module", params=["vllm", "dynamo"])
-def api_layer(request):
-    """For what must hold on both."""
-    return request.param
 
 
 def pytest_collection_modifyitems(config, items):

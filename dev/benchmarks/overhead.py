@@ -62,7 +62,7 @@ def megabytes(process: psutil.Process) -> float:
 async def against_vllm(model: str, prompts: list[Prompt], rounds: int) -> Figures:
     """Both servers stay loaded, with the same engine flags and n-gram at depth 4."""
     figures: Figures = {}
-    ours = (*ENGINE, "--api-layer", "vllm", "--speculative-config", json.dumps(NGRAM), "--depth", "4")
+    ours = (*ENGINE, "--speculative-config", json.dumps(NGRAM), "--depth", "4")
     options = {"model": model, "max_tokens": 64, "temperature": 0, **WHOLE_LENGTH}
     async with draftlane_server(model, ours) as draftlane, vllm_server(model, ENGINE, NGRAM) as vllm:
         clients = {"draftlane": draftlane, "vllm": vllm}
@@ -84,7 +84,7 @@ async def against_api_process(prompts: list[Prompt], rounds: int, tool_parser: s
         flags += ("--enable-auto-tool-choice", "--tool-call-parser", tool_parser)
     options = {"model": fleet.SMALL_MODEL, "max_tokens": 128, "temperature": 0, **WHOLE_LENGTH}
     with fleet.cluster() as cluster:
-        front = cluster.frontend("--api-layer", "vllm")
+        front = cluster.frontend()
         cluster.worker(*flags, "--speculate", "off", cold=True)
         async with vllm_server(fleet.SMALL_MODEL, flags) as vllm, connect(front.url, is_private=True) as ours:
             cluster.wait_for_workers(front, 1)
@@ -113,7 +113,7 @@ def over_processes(prompts: list[Prompt], rounds: int, count: int) -> Figures:
     """
     with fleet.cluster() as cluster:
         fronts = {
-            arm: cluster.frontend("--api-layer", "vllm", "--api-server-count", number)
+            arm: cluster.frontend("--api-server-count", number)
             for arm, number in (("one", 1), ("several", count))
         }
         for _ in range(count):
@@ -173,7 +173,7 @@ async def greedy_trial(
 def against_pipeline(prompts: list[Prompt], rounds: int) -> Figures:
     """The `dynamo` layer. The simulated worker behind both sends a token a chunk, a relay's worst case."""
     with fleet.cluster() as cluster:
-        front, router = cluster.frontend("--api-layer", "dynamo"), cluster.router()
+        front, router = cluster.frontend(), cluster.router()
         cluster.worker(*SIMULATED)
         cluster.wait_for_workers(front, 1)
         bare, bare_url = fleet.bare_pipeline(cluster)

@@ -136,7 +136,7 @@ async def run(cases: Sequence[Case], model: str, prompts: Sequence[Prompt], roun
     """Simulated workers only sleep, so their cases can run side by side."""
     named = {f"case-{number}": case for number, case in enumerate(cases)}
     with fleet.cluster() as cluster:
-        front = cluster.frontend("--api-layer", "dynamo")
+        front = cluster.frontend()
         for name, case in named.items():
             cluster.worker(*case.flags, "--served-model-name", name, "--depth", case.depth, model=model)
             cluster.worker(*case.flags, "--served-model-name", f"{name}-at-0", "--depth", "0", model=model)

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import aiohttp
 import psutil
+from draftlane.frontend.api.layers import ApiLayer
 from fleet import SMALL_MODEL
 
 from draftlane.client import Client, connect
-from draftlane.frontend.api.checks import CHAT, COMPLETIONS, MESSAGES, RESPONSES
-from draftlane.frontend.api.layers import ApiLayer
 from draftlane.frontend.http.limits import MAX_ENTRIES, Limits
+from draftlane.frontend.request.checks import CHAT, COMPLETIONS, MESSAGES, RESPONSES
 from tests.support.processes import Frontend, serve
 
 TARGET_MS = 250
@@ -224,7 +224,7 @@ def main() -> None:
     layers = {}
     for layer in [args.api_layer] if args.api_layer else ApiLayer:
         # The server prints its log on leaving.
-        with redirect_stdout(io.StringIO()), serve(args.model, *FLAGS, "--api-layer", layer) as server:
+        with redirect_stdout(io.StringIO()), serve(args.model, *FLAGS) as server:
             layers[layer] = asyncio.run(measure(server, names, args.rounds))
     longest = max(case["delay_ms"] for figures in layers.values() for case in figures.values())
     if args.json:

@@ -17,7 +17,6 @@ from tests.support.processes import SMALL_MODEL, Cluster, http, serve, wait_for,
 SIM = ("--engine", "sim", "--served-model-name", "m", "--max-depth", "4")
 TWO = ("--api-server-count", "2", "--max-requests", "2")
 REQUEST = {"model": "m", "prompt": [5, 6, 7]}
-LAYERS = ["dynamo", pytest.param("vllm", marks=pytest.mark.thorough)]
 
 
 def processes(server):
@@ -42,10 +41,10 @@ def in_flight(server):
     return Scrape(server).sum("draftlane_requests_in_flight")
 
 
-@pytest.fixture(scope="module", params=LAYERS)
-def front(request):
+@pytest.fixture(scope="module")
+def front():
     with Cluster() as cluster:
-        front = cluster.frontend(*TWO, "--api-layer", request.param)
+        front = cluster.frontend(*TWO)
         cluster.worker(*SIM)
         cluster.wait_for_workers(front, 1)
         yield front
@@ -59,8 +58,8 @@ def test_metrics_and_status_add_up(front):
             scrape.sum("draftlane_usage_completion_tokens_total") / 4,
             scrape.sum("draftlane_routed_requests_total"),
             scrape.sum("draftlane_request_errors_total", status="404"),
-            scrape.sum("dynamo_frontend_requests_total", status="success"),
-            scrape.sum("dynamo_frontend_input_sequence_tokens_bucket", le="+Inf"),
+            scrape.sum("http_requests_total", handler=COMPLETIONS, status="2xx"),
+            scrape.sum("dynamo_frontend_time_to_first_token_seconds_bucket", le="+Inf"),
             front.lanes()[0]["routed"].get("only-lane", 0),
         ]
 
@@ -79,7 +78,7 @@ def test_the_limit_covers_all_processes(front):
             with only(front, index):
                 stream = unread_request(front, COMPLETIONS, **REQUEST, max_tokens=8000, stream=True)
                 assert streams.enter_context(stream).recv(12) == b"HTTP/1.1 200"
-        assert in_flight(front) == Scrape(front).sum("dynamo_frontend_inflight_requests") == 2
+        assert in_flight(front) == 2
         for index in (0, 1):
             with only(front, index):
                 assert post(front, COMPLETIONS, **REQUEST)[2]["error"]["code"] == "max_requests"
@@ -104,16 +103,15 @@ def test_a_burst_of_connections_is_shared(front):
 
 def test_the_death_of_one_process_ends_the_frontend():
     with Cluster() as cluster:
-        doomed = cluster.frontend(*TWO, "--api-layer", "dynamo")
+        doomed = cluster.frontend(*TWO)
         wait_for(lambda: doomed.assert_alive() or "listening" in doomed.log, "the frontend")
         processes(doomed)[1].kill()
         assert doomed.popen.wait(60) == 1
         assert "has ended with status -9" in doomed.log
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_serve_shares_its_worker_and_policy_and_drains_every_process(layer):
-    with serve(SMALL_MODEL, *SIM, *TWO, "--api-layer", layer) as server:
+def test_serve_shares_its_worker_and_policy_and_drains_every_process():
+    with serve(SMALL_MODEL, *SIM, *TWO) as server:
         first, second = processes(server)
         with only(server, 1):  # The worker is in the first process, so it is stopped too.
             assert http("PATCH", f"{server.url}/draftlane/policy", {"depth": 3})[0] == 200

@@ -16,14 +16,14 @@ TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type":
 
 
 @pytest.fixture(scope="module")
-def plain_text(api_layer):
-    with serve(SMALL_MODEL, *SIM, *BURSTS, "--api-layer", api_layer) as server:
+def plain_text():
+    with serve(SMALL_MODEL, *SIM, *BURSTS) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def with_parsers(api_layer, tmp_path_factory):
-    parsers = ("--tool-call-parser", "hermes", "--reasoning-parser", "qwen3", "--api-layer", api_layer)
+def with_parsers(tmp_path_factory):
+    parsers = ("--tool-call-parser", "hermes", "--reasoning-parser", "qwen3")
     with serve(write_reasoner(tmp_path_factory.mktemp("reasoner")), *SIM, *BURSTS, *parsers) as server:
         yield server
 

@@ -57,7 +57,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "template.jinja").write_text(TEMPLATE)
     (folder / "keys.yaml").write_text("codex: dummy-codex\nclaude: dummy-claude\n")
-    flags = ("--engine", "sim", "--served-model-name", "m", "--api-layer", "vllm")
+    flags = ("--engine", "sim", "--served-model-name", "m")
     flags += ("--max-model-len", "131072")
     flags += ("--chat-template", folder / "template.jinja", "--api-keys-file", folder / "keys.yaml")
     flags += ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--http-port", "8000")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.api import COMPLETIONS, post
-from tests.support.processes import DEFAULT_LAYER, Cluster, http, wait_for
+from tests.support.processes import Cluster, http, wait_for
 from tests.support.traffic import Traffic
 
 thorough = pytest.mark.thorough
@@ -33,7 +33,7 @@ def transferred(front, token=7):
     ],
 )
 def test_decode_serves_alone_when_a_node_takes_prefill_a_decode_worker_and_a_server(server, fault):
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         front = cluster.front = cluster.frontend()
         lost, _ = cluster.simulated("m", 2, "--role", "decode")
         prefill = cluster.prefill("m")
@@ -51,9 +51,9 @@ def test_decode_serves_alone_when_a_node_takes_prefill_a_decode_worker_and_a_ser
             worker.popen.kill()
 
 
-def test_streams_get_past_many_dead_workers_that_are_still_listed(api_layer):
+def test_streams_get_past_many_dead_workers_that_are_still_listed():
     """Each costs a stream up to two attempts: one as a standby for prefill, and one to decode."""
-    with Cluster(DRAFTLANE_API_LAYER=api_layer) as cluster:
+    with Cluster() as cluster:
         front = cluster.front = cluster.frontend()
         _, *lost = cluster.simulated("m", 5, "--role", "decode")
         lost.append(cluster.prefill("m"))
@@ -117,7 +117,8 @@ def test_a_worker_that_is_evicted_again_and_again_comes_back_and_leaks_nothing(r
             process.suspend()
             wait_for(lambda evictions=evictions: front.log.count("is evicted") == evictions, "the eviction")
             process.resume()
-            wait_for(lambda: post(front, COMPLETIONS, model="m", prompt="hi", max_tokens=1)[0] == 200, "it")
+            wait_for(front.is_ready, "the frontend")
+            assert post(front, COMPLETIONS, model="m", prompt="hi", max_tokens=1)[0] == 200
             usage.append((process.num_threads(), process.num_fds()))
         (threads, descriptors), (last_threads, last_descriptors) = usage[0], usage[-1]
         assert last_threads < threads + 7 and last_descriptors < descriptors + 10, "a runtime was left behind"
@@ -135,7 +136,5 @@ def test_a_frontend_that_is_short_of_cpu_keeps_its_lease_and_evicts_nobody(round
             time.sleep(3.5)  # Longer than each of its timeouts.
             process.resume()
             time.sleep(0.002)
-        wait_for(
-            lambda: post(front, COMPLETIONS, model="m", prompt="hi", max_tokens=1)[0] == 200, "an answer"
-        )
+        assert post(front, COMPLETIONS, model="m", prompt="hi", max_tokens=1)[0] == 200
         assert "evicted" not in front.log and "Registering" not in front.log

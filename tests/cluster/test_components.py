@@ -11,7 +11,7 @@ import pytest
 
 from draftlane.cluster.messages import PICKS, Pick
 from tests.support.api import CHAT, COMPLETIONS, answer, post, user
-from tests.support.processes import DEFAULT_LAYER, Cluster, draftlane, free_port, http, wait_for
+from tests.support.processes import Cluster, draftlane, free_port, http, wait_for
 
 
 def sim(name, *flags):
@@ -33,7 +33,7 @@ def cluster():
 
 @pytest.fixture
 def empty():
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         cluster.front = cluster.frontend()
         yield cluster
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.thorough
 CHART = ROOT / "container/helm/draftlane"
 # The stand-in image has no vLLM, so what needs one borrows ours.
 LIBRARIES = Path(find_spec("vllm").origin).parents[3]
-WITH_VLLM = {"PYTHONPATH": "/opt/lib/python3.11/site-packages", "DRAFTLANE_API_LAYER": "vllm"}
+WITH_VLLM = {"PYTHONPATH": "/opt/lib/python3.11/site-packages"}
 borrows_vllm = pytest.mark.skipif(
     sys.version_info[:2] != (3, 11), reason="the stand-in image has Python 3.11"
 )

@@ -13,10 +13,8 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from draftlane.frontend.api.dynamo.schemas import ROUTES
 from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
 from tests.support.processes import (
-    DEFAULT_LAYER,
     SMALL_MODEL,
     Cluster,
     Frontend,
@@ -31,11 +29,9 @@ MOST_REQUESTS = 6
 
 
 @pytest.fixture(scope="module")
-def server(api_layer):
+def server():
     limits = ("--max-requests", MOST_REQUESTS, "--client-timeout", 3, "--max-body-bytes", 2**21)
-    with serve(
-        SMALL_MODEL, *SIMULATED, "--tool-call-parser", "hermes", "--api-layer", api_layer, *limits
-    ) as server:
+    with serve(SMALL_MODEL, *SIMULATED, "--tool-call-parser", "hermes", *limits) as server:
         yield server
 
 
@@ -73,7 +69,7 @@ def test_a_limit_is_named(server, fields, status, flag):
     assert (got, flag in body["error"]["message"]) == (status, True), body
 
 
-def test_the_pipelines_limits_are_as_documented(server):
+def test_the_fixed_limits_are_as_documented(server):
     tools = [{"type": "function", "function": {"name": f"f{number}"}} for number in range(1537)]
     request = {"model": "m", "messages": user("hi"), "max_tokens": 1}
     assert answer(server, CHAT, **request, tools=tools[:-1], stop=[str(number) for number in range(32)])
@@ -135,11 +131,8 @@ def test_the_pipelines_own_controls_are_out_of_reach(server):
         {"annotations": ["draftlane:{}"]},
         {"agent_hints": {"priority": 9}},
     ):
-        status, _, body = post(server, COMPLETIONS, model="m", prompt="hi", nvext=nvext)
-        if server.api_layer == "vllm":
-            assert (status, "'nvext', which is ignored" in server.log) == (200, True)
-        else:
-            assert body["error"]["param"] == "nvext"
+        status = post(server, COMPLETIONS, model="m", prompt="hi", nvext=nvext)[0]
+        assert (status, "'nvext', which is ignored" in server.log) == (200, True)
     pins = {
         "x-worker-instance-id": "1",
         "x-dynamo-worker-instance-id": "1",
@@ -171,9 +164,14 @@ ODD += [[], {}, [[]], [{}], [None], [""], [2**31], [[1]], {"type": "text"}, {"ty
 
 
 def mutated(path, rng):
+    from draftlane.frontend.vllm.routes import ROUTES
+
     body = {"model": "m", "stream": rng.random() < 0.5, **copy.deepcopy(SEEDS[path])}
     for _ in range(rng.randint(1, 2)):
-        holder, key = body, rng.choice([*ROUTES[path].model_fields, *list(SEEDS[path]) * 8])
+        holder, key = (
+            body,
+            rng.choice([*sorted(ROUTES[path].fields), "speculation", "prediction", *list(SEEDS[path]) * 8]),
+        )
         inner = body.get(key)
         while inner and isinstance(inner, list | dict) and rng.random() < 0.8:
             holder, key = inner, rng.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
@@ -239,7 +237,7 @@ def test_tls_is_a_flag_and_keys_leave_the_process_list(tmp_path):
 
 
 def test_a_prompt_beyond_what_nats_carries_is_refused_for_its_size():
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         cluster.front = cluster.frontend("--request-plane", "nats")
         cluster.simulated("m", 1, "--request-plane", "nats", "--max-model-len", "500000")
         status, _, body = post(cluster.front, COMPLETIONS, model="m", prompt=[40_000] * 400_000, max_tokens=1)

@@ -27,7 +27,6 @@ ssl-cert-reqs: 2
 middleware: tests.support.launch_lines.stamp
 disable-access-log-for-endpoints: /v1/models
 engine: sim
-api-layer: dynamo
 """
 KEY = {"authorization": "Bearer second"}
 BODY = {"model": "gpt-4o", "messages": user("Hi"), "max_tokens": 2, "stream": True}

@@ -18,7 +18,7 @@ def step_ms(depth):
 
 def test_a_losing_pin_shows_its_speedup_and_an_alert_with_the_fix():
     flags = f"--sim-step-ms {STEP_MS} --sim-token-ms {TOKEN_MS} --sim-accepted {ACCEPTED} --depth {DEPTH}"
-    flags += " --engine sim --served-model-name m --api-layer dynamo"
+    flags += " --engine sim --served-model-name m"
     true = pytest.approx((1 + ACCEPTED) * step_ms(0) / step_ms(DEPTH), rel=0.1)
     with serve(SMALL_MODEL, *flags.split()) as server:
         assert "Speedup: unknown. Nothing was decoded" in draftlane("status", "--url", server.url).stdout

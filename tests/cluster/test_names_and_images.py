@@ -1,4 +1,4 @@
-"""Served names, adapters and images, from a client to simulated workers through vLLM's API layer."""
+"""Served names, adapters and images, from a client to simulated workers."""
 
 import base64
 import json
@@ -8,9 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.api import CHAT, COMPLETIONS, answer, post, say, user
+from tests.support.api import CHAT, answer, post, say, user
 from tests.support.images import APIS, MESSAGES, RESPONSES, data_url, picture, prompt_tokens, question
-from tests.support.metrics import Scrape
 from tests.support.processes import Cluster, Frontend, http, wait_for
 
 IMAGE_TOKENS = 100
@@ -37,9 +36,7 @@ def folder(tmp_path_factory):
 def cluster(folder):
     """`m` has a plain lane with an adapter, and a drafting lane in which only one worker takes images."""
     with Cluster() as cluster:
-        cluster.front = cluster.enter_context(
-            Frontend("frontend", "--api-layer", "vllm", *LIMITS, env=cluster.env, cold=False)
-        )
+        cluster.front = cluster.enter_context(Frontend("frontend", *LIMITS, env=cluster.env, cold=False))
 
         def start(*flags):
             return cluster.worker("--engine", "sim", "--sim-step-ms", 1, "--served-model-name", *flags)
@@ -162,15 +159,6 @@ def test_the_image_of_a_large_request_is_counted_too(front):
     assert seen["count"] == without["count"] + IMAGE_TOKENS
 
 
-def test_images_show_in_dynamos_family(front):
-    before = Scrape(front)
-    answer(front, CHAT, model="m", **question("Hi", RED, RED))
-    after = Scrape(front)
-    for family, added in (("images", 2), ("image_tokens", 2 * IMAGE_TOKENS)):
-        name = f"dynamo_frontend_{family}_per_request_sum"
-        assert after.sum(name) == before.sum(name) + added
-
-
 @pytest.mark.parametrize("encode", [base64.encodebytes, base64.urlsafe_b64encode])
 def test_base64_means_the_same_however_it_was_written(front, encode):
     file = picture(format="JPEG")
@@ -274,13 +262,3 @@ def test_a_stream_with_an_image_and_an_adapter_migrates_with_exact_usage(cluster
         usage = json.loads(stream.read().split(b"data: ")[-2])["usage"]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (expected, 40)
     assert all("request moves" in each.log for each in workers)
-
-
-def test_the_dynamo_layer_takes_an_alias_and_refuses_the_rest(cluster):
-    front = cluster.frontend("--api-layer", "dynamo")
-    wait_for(
-        lambda: front.is_ready() and post(front, COMPLETIONS, model="gpt-4o", prompt="a")[0] == 200, "it"
-    )
-    assert "--api-layer vllm" in refusal(front, **question("Hi", RED))
-    wait_for(lambda: post(front, CHAT, model="sql", messages=user("Hi"))[0] == 400, "the adapter's lane")
-    assert "--api-layer vllm" in refusal(front, model="sql", messages=user("Hi"))

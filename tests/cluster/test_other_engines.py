@@ -15,21 +15,18 @@ from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, u
 from tests.support.processes import SMALL_MODEL, Cluster, Process, http, wait_for
 
 PROMPT = list(range(1000, 1064))
-ONLY_IN_VLLMS_LAYER = ("prompt_logprobs", "logprob_token_ids", "repetition_detection", "vllm_xargs")
 
 
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster(DRAFTLANE_STALL_SECONDS="4") as cluster:
-        cluster.front = cluster.frontend("--api-layer", "vllm")
+        cluster.front = cluster.frontend()
         yield cluster
 
 
-@pytest.fixture(scope="module", params=["vllm", "dynamo"])
-def front(request, cluster, scripted):
-    """One for each API layer."""
-    front = cluster.front if request.param == "vllm" else cluster.frontend("--api-layer", "dynamo")
-    front.layer = request.param
+@pytest.fixture(scope="module")
+def front(cluster, scripted):
+    front = cluster.front
     wait_for(front.is_ready, "the frontend")
     wait_for(lambda: sum(lane["ready"] for lane in front.lanes() if lane["model"] == "m") == 2, "both lanes")
     return front
@@ -155,9 +152,8 @@ def test_tokens_a_step_are_read_from_the_chunks(cluster, front, scripted):
 def test_what_the_engine_cannot_do_goes_elsewhere_or_is_refused_by_name(front, field, body):
     request = {"model": "m", "messages": user("Hi"), "max_tokens": 2, **body}
     status, headers, reply = post(front, CHAT, **request)
-    if front.layer == "vllm" or field not in ONLY_IN_VLLMS_LAYER:
-        expected = 501 if field == "logprob_token_ids" else 200  # The simulated engine lacks that too.
-        assert (status, headers.get("x-draftlane-lane", "")[:5]) == (expected, "plain"), reply
+    expected = 501 if field == "logprob_token_ids" else 200  # The simulated engine lacks that too.
+    assert (status, headers.get("x-draftlane-lane", "")[:5]) == (expected, "plain"), reply
 
     request["speculation"] = request.get("speculation", {}) | {"lane": "other"}
     status, _, refusal = post(front, CHAT, **request)

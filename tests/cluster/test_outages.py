@@ -111,9 +111,7 @@ def tokens_expire():
             cluster.simulated("m", 1, "--speculate", "off", *SLOW)
             assert first.stop() == 0
             load.wait_for_new_answers()
-        # On a busy machine, registering again can outlast the edge's retries. No answer may be cut or wrong.
-        assert all(detail.startswith("503 ") for _, detail in load.failures()), load.failures()
-        assert load.verdicts()["whole"]
+        assert not load.failures()
         assert "sesame" not in front.log + first.log + router.log
 
 

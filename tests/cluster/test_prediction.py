@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from tests.support.api import COMPLETIONS, answer, post, say, user
-from tests.support.processes import DEFAULT_LAYER, DRAFTLANE, SMALL_MODEL, Cluster, Process, wait_for
+from tests.support.processes import DRAFTLANE, SMALL_MODEL, Cluster, Process, wait_for
 
 SIM = ("--engine", "sim", "--served-model-name")
 # Each word is one token. Eight of the prediction's eleven are in the answer.
@@ -31,7 +31,7 @@ main.main()
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         cluster.front = cluster.frontend()
         cluster.router()
         cluster.worker(*SIM, "m", "--speculate", "ngram", "--tool-call-parser", "hermes")

@@ -1,4 +1,4 @@
-"""What real clients send, on the default API layer: one frontend, with three simulated models.
+"""What real clients send: one frontend, with three simulated models.
 
 `mirror` answers with its prompt, so a test can read what the chat template was given.
 """
@@ -9,7 +9,8 @@ import re
 import pytest
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, say, user
-from tests.support.processes import DEFAULT_LAYER, Cluster, http
+from tests.support.metrics import Scrape
+from tests.support.processes import Cluster
 from tests.support.reasoner import BOS_ID, write_reasoner
 from tests.support.replies import (
     CONVERSATIONS,
@@ -45,7 +46,7 @@ def front(tmp_path_factory):
     (folder / "mirror.jinja").write_text(MIRROR)
     quick = ("--engine", "sim", "--sim-step-ms", 0, "--depth", 7, "--served-model-name")
     hermes = ("--tool-call-parser", "hermes")
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         front = cluster.frontend()
         cluster.worker(*quick, "mirror", *hermes, "--chat-template", folder / "mirror.jinja", model=folder)
         cluster.worker(*quick, "thinker", *hermes, "--reasoning-parser", "qwen3", model=folder)
@@ -67,10 +68,8 @@ def assistant(content, **more):
 
 
 def ignored(front):
-    counts = re.findall(
-        r'ignored_fields_total\{field="(.+)"\} (.+)', http("GET", f"{front.url}/metrics")[2].decode()
-    )
-    return {name: float(count) for name, count in counts}
+    samples = (each for each in Scrape(front).samples if each.name == "draftlane_ignored_fields_total")
+    return {each.labels["field"]: each.value for each in samples}
 
 
 # What agents send unasked

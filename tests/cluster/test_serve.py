@@ -12,16 +12,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, say, unread_request, user
 from tests.support.metrics import Scrape
-from tests.support.processes import DEFAULT_LAYER, SMALL_MODEL, draftlane, free_port, http, serve, wait_for
+from tests.support.processes import SMALL_MODEL, draftlane, free_port, http, serve, wait_for
 
 SIM = ("--engine", "sim", "--served-model-name", "m")
 REPORT = {"report": True}
 
 
 @pytest.fixture(scope="module")
-def server(api_layer):
+def server():
     flags = ("--depth", "3", "--max-depth", "6", "--sim-accepted", "3,0,1,3", "--max-num-seqs", "2")
-    with serve(SMALL_MODEL, *SIM, *flags, "--api-layer", api_layer) as server:
+    with serve(SMALL_MODEL, *SIM, *flags) as server:
         yield server
 
 
@@ -160,23 +160,21 @@ def test_status_and_metrics_show_acceptance_and_depth(server):
     samples = {sample.name: sample.value for family in families for sample in family.samples}
     assert samples["draftlane_depth"] == 3
     assert 0 < samples["vllm:spec_decode_num_accepted_tokens_total"] < samples["vllm:generation_tokens_total"]
-    assert {"dynamo_frontend_requests_total", "draftlane_estimated_acceptance"} <= samples.keys()
+    assert {"http_requests_total", "draftlane_estimated_acceptance"} <= samples.keys()
 
 
-def test_both_layers_have_dynamos_families(server):
+def test_the_latencies_have_dynamos_names(server):
     before = Scrape(server)
     usage = answer(server, CHAT, model="m", messages=user("hi"), max_tokens=12)["usage"]
-    assert post(server, CHAT, model="m", messages=user("hi " * 9000))[0] == 400
     after = Scrape(server)
 
     def added(name, **labels):
         name = f"dynamo_frontend_{name}"
         return after.sum(name, **labels) - before.sum(name, **labels)
 
-    assert added("failures_total", **{"class": "InvalidRequest", "reason": "backend.invalid_argument"}) == 1
-    assert added("tokenizer_latency_ms_count", operation="detokenize") == 1
+    assert added("time_to_first_token_seconds_count") == 1
+    assert added("inter_token_latency_seconds_count") == 11
     assert added("tokenizer_latency_ms_sum", operation="tokenize") > 0
-    assert added("audio_per_request_count") == added("videos_per_request_count") > 0
     worker = {"worker_id": str(int(server.workers()[0]["id"], 16)), "worker_type": "decode"}
     last = "dynamo_frontend_worker_last_"
     assert after.values(last + "input_sequence_tokens", **worker) == [usage["prompt_tokens"]]
@@ -201,7 +199,7 @@ def test_status_and_metrics_count_drafts_by_source(server):
 
 
 def test_a_key_guards_all_but_health_and_the_log_holds_neither_key_nor_prompt():
-    with serve(SMALL_MODEL, *SIM, env=DEFAULT_LAYER | {"DRAFTLANE_API_KEY": "the-key"}) as server:
+    with serve(SMALL_MODEL, *SIM, env={"DRAFTLANE_API_KEY": "the-key"}) as server:
         for path in ("/v1/models", "/metrics", "/draftlane/status"):
             assert http("GET", server.url + path)[0] == 401
         assert "Give it with --api-key" in draftlane("status", "--url", server.url).stderr
@@ -253,6 +251,12 @@ def test_a_failure_is_one_line(arguments, status, mentions):
     assert result.returncode == status
     assert mentions in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+def test_a_frontend_without_vllm_says_how_to_install_it():
+    script = "import sys; sys.modules['vllm'] = None; from draftlane.cli.main import main; sys.exit(main())"
+    result = subprocess.run([sys.executable, "-c", script, "frontend"], capture_output=True, text=True)
+    assert (result.returncode, "pip install '.[cpu]'" in result.stderr) == (1, True)
 
 
 def test_frontend_and_router_load_neither_torch_nor_vllm_and_help_loads_no_runtime():

@@ -38,14 +38,11 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(scope="module", params=["vllm", "dynamo"])
-def front(request, cluster, tmp_path_factory):
+@pytest.fixture(scope="module")
+def front(cluster, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.json"
     keys.write_text(json.dumps(KEYS))
-    front = cluster.frontend(
-        "--api-keys-file", keys, "--metrics-key", METRICS_KEY, "--api-layer", request.param
-    )
-    front.layer = request.param
+    front = cluster.frontend("--api-keys-file", keys, "--metrics-key", METRICS_KEY)
     wait_for(front.is_ready, "the frontend", seconds=300)
     wait_for(lambda: len(Scrape(front, METRICS_KEY).values("vllm:num_requests_running")) == 2, "both workers")
     return front
@@ -86,9 +83,8 @@ def test_a_request_is_logged_and_counted_under_its_name(cluster, front, path):
         assert line.items() >= (expected | {"prompt_tokens": str(prompt_tokens)}).items()
         assert line["lane"].startswith("ngram")
         (worker,) = (each for each in cluster.pair if line["request_id"] in each.log)
-        if front.layer == "vllm" or path in (CHAT, COMPLETIONS):
-            assert (line["worker"], line["tokens_per_step"]) == (worker.worker_id, "3.0")
-            assert 0 <= float(line["queue_ms"]) <= float(line["total_ms"]) >= float(line["ttft_ms"]) > 0
+        assert (line["worker"], line["tokens_per_step"]) == (worker.worker_id, "3.0")
+        assert 0 <= float(line["queue_ms"]) <= float(line["total_ms"]) >= float(line["ttft_ms"]) > 0
     for process in (front, *cluster.pair):
         assert "confidential" not in process.log
         assert "sesame" not in process.log
@@ -104,7 +100,6 @@ def test_a_large_body_is_answered_and_counted_like_a_small_one(front, path, stre
         assert large[field] == small[field]
 
 
-@pytest.mark.parametrize("front", ["vllm"], indirect=True)
 @pytest.mark.parametrize("stop", [None, "stop here"])
 @pytest.mark.parametrize("path", [CHAT, COMPLETIONS])
 def test_chunks_of_plain_text_are_as_vllm_writes_them(front, path, stop):

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, say, user
-from tests.support.processes import DEFAULT_LAYER, DRAFTLANE, SMALL_MODEL, Cluster, Process, http, wait_for
+from tests.support.processes import DRAFTLANE, SMALL_MODEL, Cluster, Process, http, wait_for
 from tests.support.traffic import Traffic
 
 STALL_SECONDS = 4
@@ -49,7 +49,7 @@ main.main()
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(DRAFTLANE_STALL_SECONDS=str(STALL_SECONDS), **DEFAULT_LAYER) as cluster:
+    with Cluster(DRAFTLANE_STALL_SECONDS=str(STALL_SECONDS)) as cluster:
         cluster.front = cluster.frontend()
         yield cluster
 

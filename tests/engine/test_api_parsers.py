@@ -1,4 +1,4 @@
-"""Parsers on the default API layer: those that only Dynamo had, and gpt-oss's Harmony."""
+"""The parsers that only Dynamo had, and gpt-oss's Harmony."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from dynamo._core import get_reasoning_parser_names, get_tool_parser_names
 from draftlane.engines.vllm.command_line import parser_names
 from draftlane.frontend.http.limits import Limits
 from tests.support.api import CHAT, say, user
-from tests.support.processes import DEFAULT_LAYER, SMALL_MODEL, serve
+from tests.support.processes import SMALL_MODEL, serve
 from tests.support.replies import CONVERSATIONS, MESSAGES, SAVE, Reply, ask
 
 SIM = ("--engine", "sim", "--served-model-name", "m", "--sim-step-ms", "0")
@@ -24,7 +24,7 @@ def test_each_of_dynamos_names_has_a_parser():
     from vllm.reasoning import ReasoningParserManager
     from vllm.tool_parsers import ToolParserManager
 
-    from draftlane.frontend.api.vllm import dynamo_parsers
+    from draftlane.frontend.vllm.patches import dynamo_parsers
 
     dynamo_parsers.register()
     tools = set(map(parser_names.tool_call_parser, get_tool_parser_names()))
@@ -34,14 +34,14 @@ def test_each_of_dynamos_names_has_a_parser():
 
 
 def test_jambas_calls_are_read_where_vllm_has_dropped_its_parser():
-    from draftlane.frontend.api.vllm.dynamo_parsers import JambaCalls
+    from draftlane.frontend.vllm.patches.dynamo_parsers import JambaCalls
 
     found = JambaCalls(None).extract_tool_calls(f"Saving.<tool_calls>\n[{CALL}]\n</tool_calls>", None)
     assert (found.content, tuple(call.function.arguments for call in found.tool_calls)) == ("Saving.", SAVED)
 
 
 def test_a_thinking_budget_is_kept_from_a_lane_that_would_exceed_it():
-    from draftlane.frontend.api.vllm.validation import validate
+    from draftlane.frontend.vllm.validation import validate
 
     body = {"model": "m", "messages": user("Hi"), "thinking": {"type": "enabled", "budget_tokens": 9}}
     request = validate(MESSAGES, json.dumps(body).encode(), Limits(), ["m"])
@@ -54,7 +54,7 @@ def test_the_parsers_that_vllm_lacks_work_however_the_answer_is_cut():
         f"<think>Easy.</think>Saving.<TOOLCALL>[{CALL}]</TOOLCALL>": Reply("Saving.", "Easy.", SAVED),
         "No <think> here, and no <TOOLCALL> either.": Reply("No <think> here, and no <TOOLCALL> either."),
     }
-    with serve(SMALL_MODEL, *SIM, *parsers, env=DEFAULT_LAYER) as server:
+    with serve(SMALL_MODEL, *SIM, *parsers) as server:
         for text, expected in cases.items():
             fields = {"tools": [SAVE[CHAT]], "temperature": 0}
             assert ask(server, CHAT, "m", say(text), **fields) == expected
@@ -88,7 +88,7 @@ def test_gpt_oss_keeps_its_channels_apart_without_a_flag(tmp_path):
     thought = "<|channel|>analysis<|message|>Easy.<|end|><|start|>assistant<|channel|>"
     call = 'commentary to=functions.save <|constrain|>json<|message|>{"text": "milk"}'
     cases = {"final<|message|>Yes.": Reply("Yes.", "Easy."), call: Reply("", "Easy.", SAVED)}
-    with serve(model, *SIM, env=DEFAULT_LAYER) as server:
+    with serve(model, *SIM) as server:
         for path, stream, text in itertools.product(CONVERSATIONS, (False, True), cases):
             reply = ask(server, path, "m", say(thought + text), tools=[SAVE[path]], stream=stream)
             assert reply == cases[text], (path, stream)

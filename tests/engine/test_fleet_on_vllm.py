@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.api import COMPLETIONS, answer
-from tests.support.processes import DEFAULT_LAYER, Cluster, wait_for, wait_until_gone
+from tests.support.processes import Cluster, wait_for, wait_until_gone
 from tests.support.traffic import Traffic
 
 PREFIX_TOKENS = 300
@@ -21,7 +21,7 @@ FLAGS += ("--kv-cache-memory-bytes", "300M")
 
 @contextmanager
 def fleet(size, **options):
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         cluster.front = cluster.frontend()
         cluster.workers = [cluster.worker(*FLAGS, **options) for _ in range(size)]
         cluster.wait_for_workers(cluster.front, size)

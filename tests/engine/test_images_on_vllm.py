@@ -21,7 +21,7 @@ COLOUR = "What colour is this?"
 
 @pytest.fixture(scope="module")
 def server():
-    with serve(MODEL, *FLAGS, "--api-layer", "vllm", env=SLOW_STEPS) as server:
+    with serve(MODEL, *FLAGS, env=SLOW_STEPS) as server:
         yield server
 
 
@@ -73,7 +73,7 @@ def test_answers_and_usage_equal_those_of_vllms_own_server(server):
 def test_a_prefill_worker_computes_the_image(server):
     expected = ask(server, COLOUR, BLUE)
     with Cluster(**SLOW_STEPS) as cluster:
-        front = cluster.frontend("--api-layer", "vllm")
+        front = cluster.frontend()
         for role in ("prefill", "decode"):
             cluster.worker(*FLAGS, "--role", role, model=MODEL)
         cluster.wait_for_workers(front, 1)

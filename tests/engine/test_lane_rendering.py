@@ -7,7 +7,7 @@ import pytest
 from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.support import runner_v2
 from tests.support.api import CHAT, answer, user
-from tests.support.processes import DEFAULT_LAYER, Cluster
+from tests.support.processes import Cluster
 
 TEMPLATE = "{{ mark * (times or 1) }}"
 LANES = {"short": ("'1'", 1, 1), "other-template": ("'123'", 1, 3), "other-defaults": ("'1'", 5, 5)}
@@ -18,7 +18,7 @@ LANES = {"short": ("'1'", 1, 1), "other-template": ("'123'", 1, 3), "other-defau
 def test_each_lane_renders_with_its_own_template_and_defaults(version, tmp_path):
     with Cluster() as cluster:
         own = cluster.env
-        cluster.env = own | DEFAULT_LAYER | (runner_v2.environment(version) if version else {})
+        cluster.env = own | (runner_v2.environment(version) if version else {})
         front, cluster.env = cluster.frontend(), own
         for name, (mark, times, _) in LANES.items():
             (tmp_path / name).write_text(TEMPLATE.replace("mark", mark))

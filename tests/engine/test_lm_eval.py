@@ -73,7 +73,7 @@ def is_healthy(server, url):
 
 
 def test_the_scores_are_those_of_vllms_server(lm_eval):
-    with serve(SMALL_MODEL, *ENGINE, "--speculate", "ngram", "--api-layer", "vllm") as draftlane:
+    with serve(SMALL_MODEL, *ENGINE, "--speculate", "ngram") as draftlane:
         right, likelihoods = lm_eval(draftlane.url)
 
     port = free_port()

@@ -48,7 +48,7 @@ def line(tmp_path_factory):
 def server(request, line):
     version, overlap, flags = V2.get(request.param, (None, None, ()))
     env = {} if overlap is None else runner_v2.environment(version) | overlap
-    with serve(*line, *flags, "--api-layer", "vllm", env=SLOW_STEPS | env) as server:
+    with serve(*line, *flags, env=SLOW_STEPS | env) as server:
         yield server
 
 

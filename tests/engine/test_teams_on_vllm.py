@@ -29,11 +29,9 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture(scope="module", params=["vllm", "dynamo"])
-def front(request, cluster):
-    front = cluster.frontend(
-        "--api-keys-file", cluster.keys, "--api-key", "nameless", "--api-layer", request.param
-    )
+@pytest.fixture(scope="module")
+def front(cluster):
+    front = cluster.frontend("--api-keys-file", cluster.keys, "--api-key", "nameless")
     wait_for(front.is_ready, "the worker", seconds=600)
     return front
 

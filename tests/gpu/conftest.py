@@ -11,7 +11,6 @@ import pytest
 from draftlane.engines.vllm.plan.capabilities import RELEASES
 from tests.support import stand_in
 from tests.support.launcher import ROOT, Machine
-from tests.support.processes import DEFAULT_LAYER
 
 VENV = ROOT / ".venv/cuda"
 
@@ -25,7 +24,7 @@ def gpu():
         "DRAFTLANE_SKIP_KERNELS": "1",  # They are gigabytes, and none would run.
     }
     subprocess.run(["bash", ROOT / "dev/setup.sh", "--hardware", "cuda"], env=os.environ | setup, check=True)
-    return setup | stand_in.environment(VENV / "bin/python") | DEFAULT_LAYER | {"HF_HUB_OFFLINE": "1"}
+    return setup | stand_in.environment(VENV / "bin/python") | {"HF_HUB_OFFLINE": "1"}
 
 
 @pytest.fixture

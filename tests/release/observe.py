@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.release import launches, shape
 from tests.support.api import CHAT, COMPLETIONS, answer, user
 from tests.support.checkpoints import write_pair
-from tests.support.processes import DEFAULT_LAYER, SMALL_MODEL, Cluster, draftlane, http, wait_for
+from tests.support.processes import SMALL_MODEL, Cluster, draftlane, http, wait_for
 
 OBSERVABILITY = Path(__file__).parents[2] / "dev/observability"
 
@@ -61,7 +61,7 @@ def tune(folder):
 @contextmanager
 def fleet(policy=None):
     """A cluster with every simulated launch. `policy` is in etcd before any component starts."""
-    with Cluster(**DEFAULT_LAYER) as cluster:
+    with Cluster() as cluster:
         store_policy(cluster, policy or {})
         cluster.front = cluster.frontend()
         cluster.router()

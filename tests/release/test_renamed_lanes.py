@@ -115,7 +115,7 @@ def test_a_lane_serves_what_fits_under_a_name_that_a_restart_keeps(name):
     assert len({(lane.name, lane.kv) for lane in lanes}) == 1
 
 
-def test_a_lane_offers_the_context_that_all_its_workers_have(api_layer):
+def test_a_lane_offers_the_context_that_all_its_workers_have():
     def context():
         return [
             each["max_model_len"] for each in json.loads(http("GET", f"{front.url}/v1/models")[2])["data"]
@@ -133,7 +133,7 @@ def test_a_lane_offers_the_context_that_all_its_workers_have(api_layer):
         return all(worker["generated_tokens"] for worker in front.workers())
 
     with Cluster() as cluster:
-        front = cluster.frontend("--api-layer", api_layer)
+        front = cluster.frontend()
         smaller, _ = start(7000), start(7500)
         cluster.wait_for_workers(front, 2)
         assert (len(front.lanes()), context()) == (1, [7000])

@@ -15,13 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from draftlane.frontend.api import layers
 from tests.support import warm
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAFTLANE = (sys.executable, "-m", "draftlane")
-DEFAULT_LAYER = {layers.VARIABLE: ""}
-"""Variables for a frontend on the API layer that users get, whatever `pytest --api-layer` says."""
 CREDENTIALS = {"NATS_AUTH_TOKEN": "1-sesame", "ETCD_AUTH_USERNAME": "root", "ETCD_AUTH_PASSWORD": "2-sesame"}
 
 
@@ -128,14 +125,9 @@ class Process:
 
 
 class Frontend(Process):
-    """`draftlane frontend` or `draftlane serve`. If it imports vLLM it is a warm fork, unless `cold`."""
+    """`draftlane frontend` or `draftlane serve`. It is a warm fork, unless `cold`."""
 
     def __init__(self, *arguments, env=None, cold=False):
-        self.api_layer = (os.environ | (env or {})).get(layers.VARIABLE) or "vllm"
-        if "--api-layer" in arguments:
-            self.api_layer = arguments[arguments.index("--api-layer") + 1]
-        runs_vllm = arguments[0] == "serve" and "sim" not in arguments
-        cold = cold or not (runs_vllm or self.api_layer == "vllm")
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         super().__init__(*DRAFTLANE, *arguments, "--http-port", port, env=env, cold=cold)
@@ -159,9 +151,6 @@ class Frontend(Process):
 
 @contextmanager
 def serve(model, *flags, env=None, cold=False):
-    """Real vLLM gets the default API layer, which then costs little."""
-    if "sim" not in flags:
-        env = DEFAULT_LAYER | (env or {})
     with Frontend("serve", model, *flags, env=env, cold=cold) as server:
         wait_for(server.is_ready, "draftlane serve", seconds=600)
         yield server

@@ -1,16 +1,16 @@
-"""What keeps a large request from stalling the others on the `vllm` layer."""
+"""What keeps a large request from stalling the others."""
 
 import asyncio
 import threading
-from contextvars import ContextVar
+from functools import partial
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, ValidationError
 
-from draftlane.frontend.api.vllm import side_loop
-from draftlane.frontend.api.vllm.pacer import BURST_TOKENS, PromptPacer
-from draftlane.frontend.api.vllm.validators import bound_validator
+from draftlane.frontend.vllm.pacer import BURST_TOKENS, PromptPacer
+from draftlane.frontend.vllm.patches.validators import bound_validator
+from draftlane.frontend.vllm.side_loop import RENDERING_AT_ONCE, SideLoop, run_on
 
 
 def request_model():
@@ -69,41 +69,55 @@ def test_only_a_burst_of_a_requests_prompts_is_sent_at_once(tokens, at_once):
     assert asyncio.run(main()) == at_once
 
 
-def test_the_main_loop_runs_while_the_side_loop_computes():
-    name, computing, served = ContextVar("name"), threading.Event(), threading.Event()
+async def test_the_main_loop_runs_while_the_side_loop_computes():
+    main_loop, computing, served = asyncio.get_running_loop(), threading.Event(), threading.Event()
 
-    async def tokens():
-        yield name.get(), side_loop.is_current(), threading.current_thread()
+    async def thread():
+        return threading.current_thread()
 
     async def work():
         computing.set()
-        assert served.wait(60) and side_loop.is_current()
-        return await side_loop.collect_on_main_loop(tokens())
+        assert served.wait(60)
+        return await thread(), await run_on(main_loop, thread())
 
-    async def main():
-        name.set("search")
-        answer = asyncio.create_task(side_loop.run(work()))
-        await asyncio.to_thread(computing.wait, 60)
-        served.set()
-        return await answer
-
-    assert asyncio.run(main()) == [("search", False, threading.current_thread())]
+    answer = asyncio.create_task(SideLoop().run(work, "search", asyncio.Future()))
+    await asyncio.to_thread(computing.wait, 60)
+    served.set()
+    side, main = await answer
+    assert side is not main is threading.current_thread()
 
 
-def test_a_client_that_leaves_ends_its_stream_through_both_loops():
-    async def main():
-        began, ended = asyncio.Event(), asyncio.Event()
+async def test_a_client_that_leaves_ends_its_work_through_both_loops():
+    main_loop, began, ended = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
-        async def tokens():
-            began.set()
-            try:
-                yield await asyncio.Future()
-            finally:
-                ended.set()
+    async def tokens():
+        began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            ended.set()
 
-        answer = asyncio.create_task(side_loop.run(side_loop.collect_on_main_loop(tokens())))
-        await began.wait()
-        answer.cancel()
-        return await asyncio.wait_for(ended.wait(), 60)
+    async def work():
+        await run_on(main_loop, tokens())
 
-    assert asyncio.run(main())
+    answer = asyncio.create_task(SideLoop().run(work, "search", asyncio.Future()))
+    await began.wait()
+    answer.cancel()
+    assert await asyncio.wait_for(ended.wait(), 60)
+
+
+async def test_one_teams_long_prompts_let_anothers_pass():
+    side_loop, rendered, gate = SideLoop(), [], threading.Event()
+
+    async def render(team):
+        assert gate.wait(60)
+        rendered.append(team)
+
+    teams = ["batch"] * 32 + ["chat"]
+    answers = asyncio.gather(
+        *(side_loop.run(partial(render, team), team, asyncio.Future()) for team in teams)
+    )
+    await asyncio.sleep(0)
+    gate.set()
+    await answers
+    assert rendered.index("chat") == RENDERING_AT_ONCE

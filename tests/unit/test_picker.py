@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 from random import Random
 
@@ -9,13 +8,12 @@ from hypothesis import strategies as st
 from draftlane.cluster.health import Health
 from draftlane.cluster.latency import KindLatency, LatencyModel
 from draftlane.cluster.messages import EngineStats, Lane, Reason, RoutingFeatures, WorkerReport
-from draftlane.frontend.api.dynamo.validation import validate
-from draftlane.frontend.http.limits import Limits
-from draftlane.frontend.http.record import RequestRecord
+from draftlane.frontend.request import features
+from draftlane.frontend.request.fields import SpeculationField
 from draftlane.router import pick as picker
 from draftlane.router.latency_model import step_seconds
 from draftlane.worker.latency_meter import LatencyMeter
-from tests.support.api import CHAT, user
+from tests.support.api import user
 
 PLAIN = Lane(model="m", name="plain", context_length=100)
 EAGLE = Lane(model="m", name="eagle3", method="eagle3", context_length=100)
@@ -194,12 +192,7 @@ def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(sampl
 
 
 def routing_features(messages, **fields):
-    return validate(
-        CHAT,
-        json.dumps({"model": "m", "messages": messages, **fields}).encode(),
-        Limits(),
-        RequestRecord("id"),
-    ).features
+    return features.routing_features("m", SpeculationField(), {"messages": messages, **fields}, False)
 
 
 def test_turns_of_one_conversation_share_a_digest():

@@ -1,13 +1,10 @@
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from draftlane.cluster.messages import RequestOptions
 from draftlane.engines.base import EngineInfo, InvalidRequest
-from draftlane.frontend.api.dynamo.validation import validate
-from draftlane.frontend.http.limits import Limits
-from draftlane.frontend.http.record import RequestRecord
 from draftlane.worker.dynamo.protocol import to_engine_request
 
 ENGINE = EngineInfo(Path(), context_length=100, block_size=16, kv_blocks=1, max_batch_size=1)
@@ -57,10 +54,7 @@ def test_beyond_the_context_is_refused(prompt, asked):
 
 @pytest.mark.parametrize(("can_limit", "budget"), [(True, 9), (False, None)])
 def test_anthropics_thinking_budget_reaches_a_model_that_thinks(can_limit, budget):
-    body = {"model": "m", "messages": [{}], "thinking": {"type": "enabled", "budget_tokens": 9}}
-    annotations = json.loads(
-        validate("/v1/messages", json.dumps(body).encode(), Limits(), RequestRecord("id")).body
-    )["nvext"]["annotations"]
+    annotations = [RequestOptions(thinking_budget=9).to_annotation()]
     request = {"token_ids": [1], "sampling_options": {}, "stop_conditions": {}, "output_options": {}}
     engine = replace(ENGINE, can_limit_thinking=can_limit)
     assert (

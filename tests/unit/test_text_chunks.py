@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.frontend.api.checks import CHAT, COMPLETIONS, MESSAGES
-from draftlane.frontend.api.vllm.text_chunks import TextChunks, is_one_text
+from draftlane.frontend.request.checks import CHAT, COMPLETIONS, MESSAGES
+from draftlane.frontend.vllm.text_chunks import TextChunks, is_one_text
 
 TEXT = st.text('a"\\\n\x01%{鱼🐟')
 
@@ -19,9 +19,9 @@ def event(choice, **fields):
 @given(TEXT, TEXT)
 def test_a_chunk_differs_from_its_template_only_in_its_text(first, later):
     for choice in (lambda text: {"text": text}, lambda text: {"delta": {"content": text}}):
-        chunks = TextChunks(bytes.decode)
-        chunks.learn(event(choice(first)))
-        assert chunks.write(later) == event(choice(later))
+        chunks = TextChunks()
+        assert chunks.learn(event(choice(first)))
+        assert chunks.chunk(later).decode() == event(choice(later))
 
 
 @pytest.mark.parametrize(
@@ -35,9 +35,7 @@ def test_a_chunk_differs_from_its_template_only_in_its_text(first, later):
     ],
 )
 def test_a_chunk_with_more_than_text_is_no_template(first):
-    chunks = TextChunks(None)
-    chunks.learn(first)
-    assert not chunks.has_template
+    assert not TextChunks().learn(first)
 
 
 def test_only_a_single_choice_of_openais_is_one_text():

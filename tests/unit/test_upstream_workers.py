@@ -15,8 +15,8 @@ from draftlane.engines.dynamo.card import ModelCard
 from draftlane.engines.dynamo.choice import StepCounter
 from draftlane.engines.vllm.command_line.speculative_config import parse_speculate
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.frontend.api.features import routing_features
-from draftlane.frontend.api.fields import SpeculationField
+from draftlane.frontend.request.features import routing_features
+from draftlane.frontend.request.fields import SpeculationField
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.kv_format import Role
 from tests.support.launcher import ROOT, Machine

@@ -24,12 +24,11 @@ from draftlane.cluster.connection import Cluster, embed, join
 from draftlane.cluster.settings import Servers
 from draftlane.cluster.tasks import background
 from draftlane.errors import DraftlaneError, UsageError
-from draftlane.frontend.api.layers import ApiLayer
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener
 from draftlane.frontend.peers import Peers
-from draftlane.frontend.service import Frontend, load_api_layer, run_frontend
+from draftlane.frontend.service import Frontend, import_vllm, run_frontend
 
 _OWN_PORTS = ("DYN_TCP_RPC_PORT", "DYN_SYSTEM_PORT")
 
@@ -42,7 +41,6 @@ class Launch:
     listener: Listener
     access: Access
     limits: Limits
-    layer: ApiLayer
     servers: Servers | None
     """None for `serve`."""
 
@@ -51,7 +49,7 @@ class Launch:
         connection = join(self.servers, self.args.request_plane) if self.servers else embed(peers.folder)
         async with (
             connection as cluster,
-            run_frontend(cluster, self.listener, self.access, self.limits, self.layer, peers) as frontend,
+            run_frontend(cluster, self.listener, self.access, self.limits, peers) as frontend,
         ):
             yield cluster, frontend
 
@@ -135,7 +133,7 @@ def main() -> NoReturn:
     logs.configure()
     launch, peers, sys.path = pickle.load(sys.stdin.buffer)
     http_options.configure_logs(launch.args)
-    load_api_layer(launch.layer, runs_engine=False)
+    import_vllm(runs_engine=False)
     uvloop.run(_serve(launch, peers))
     raise AssertionError("unreachable")
 

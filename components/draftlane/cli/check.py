@@ -31,7 +31,6 @@ def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     needs_key = not args.headless and frontend.validate(args).needs_key
     engine_args = engine_options.engine_args(args, engine_flags)
     result = get_backend(engine_args.engine).check(engine_args)
-    worker.refuse_what_the_layer_lacks(args.api_layer, result.config)
     fallback = _vllm_command(args, result.config, needs_key)
     if args.json:
         print(json.dumps(_as_json(result) | {"vllm_command": fallback}, indent=2))

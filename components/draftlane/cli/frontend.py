@@ -6,13 +6,13 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import fields, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftlane.cli import http_options, options, probes, stderr_filter
 from draftlane.cluster.settings import LOOPBACK, Servers
-from draftlane.errors import UsageError
-from draftlane.frontend.api import layers
+from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener
 
@@ -66,11 +66,6 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         help="required to change policy; beyond loopback nobody can without it. Or DRAFTLANE_ADMIN_KEY",
     )
     group.add_argument(
-        "--api-layer",
-        choices=[layer.value for layer in layers.ApiLayer],
-        help=f"whose server answers; default: {layers.VARIABLE}, else vllm wherever it is installed",
-    )
-    group.add_argument(
         "--api-server-count",
         "-asc",
         type=_process_count,
@@ -114,6 +109,11 @@ def validate(args: argparse.Namespace) -> "Access":
 
 def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
     access = validate(args)
+    if find_spec("vllm") is None:
+        raise DraftlaneError(
+            "A frontend renders prompts with vLLM, which is not installed. Any build will do, even beside a "
+            "GPU. In Draftlane's checkout, run `bash dev/setup.sh --hardware cpu` or `pip install '.[cpu]'`."
+        )
     http_options.configure_logs(args)
     host = LOOPBACK if args.http_host is None else args.http_host
     listener = Listener.bind(host, args.http_port, http_options.tls(args), http_options.middleware(args))
@@ -127,17 +127,16 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     stderr_filter.mute()
     listener, access, limits = listen(args)
     state = probes.listen(args)
-    layer = layers.choose(args.api_layer)
 
     from draftlane.cli.api_servers import Launch, run_api_servers
     from draftlane.cli.lifecycle import run_until_stopped
-    from draftlane.frontend.service import load_api_layer
+    from draftlane.frontend.service import import_vllm
 
-    load_api_layer(layer, runs_engine=False)
+    import_vllm(runs_engine=False)
 
     @asynccontextmanager
     async def frontend() -> AsyncIterator[probes.Component]:
-        launch = Launch(args, listener, access, limits, layer, Servers.from_environment())
+        launch = Launch(args, listener, access, limits, Servers.from_environment())
         async with run_api_servers(launch) as running:
             yield running.first
 

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from draftlane.cli import frontend, probes, stderr_filter, worker
 from draftlane.errors import UsageError
-from draftlane.frontend.api import layers
 from draftlane.launcher.output import example_request
 
 
@@ -29,23 +28,19 @@ def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
         worker.run_headless(args, engine_flags)
     listener, access, limits = frontend.listen(args)
     state = probes.listen(args)
-    layer = layers.choose(args.api_layer)
     engine, config, worker_config = worker.prepare(args, engine_flags)
-    worker.refuse_what_the_layer_lacks(layer, config)
 
     from draftlane.cli.api_servers import Launch, run_api_servers
     from draftlane.cli.lifecycle import run_until_stopped
-    from draftlane.frontend.service import load_api_layer
+    from draftlane.frontend.service import import_vllm
     from draftlane.router.service import start_router
     from draftlane.worker.service import run_worker
 
-    load_api_layer(layer, runs_engine=engine.name == "vllm")
+    import_vllm(runs_engine=engine.name == "vllm")
 
     @asynccontextmanager
     async def everything() -> AsyncIterator[probes.Component]:
-        async with run_api_servers(
-            Launch(args, listener, access, limits, layer, servers=None)
-        ) as api_servers:
+        async with run_api_servers(Launch(args, listener, access, limits, servers=None)) as api_servers:
             cluster, front = api_servers.cluster, api_servers.first
             await start_router(cluster.bus)
             async with run_worker(cluster, engine, config, worker_config):

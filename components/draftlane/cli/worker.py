@@ -15,7 +15,6 @@ from draftlane.cluster.settings import Servers
 from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
-from draftlane.frontend.api.layers import ApiLayer
 from draftlane.planning.config import EngineConfig
 
 if TYPE_CHECKING:
@@ -109,15 +108,6 @@ def served_names(args: argparse.Namespace, config: EngineConfig) -> list[str]:
                 f"The model and an adapter are both called {adapter.name!r}. Rename the adapter."
             )
     return names
-
-
-def refuse_what_the_layer_lacks(layer: str | None, config: EngineConfig) -> None:
-    """For `serve`, whose only frontend is its own."""
-    needs_vllm = [flag.partition("=")[0] for flag in config.api_flags]
-    if config.adapters:
-        needs_vllm.append("--lora-modules")
-    if needs_vllm and layer == ApiLayer.DYNAMO:
-        raise UsageError(f"{needs_vllm[0]} needs vLLM's API server. Drop it, or use --api-layer vllm.")
 
 
 def validate(args: argparse.Namespace, flags: list[str]) -> None:

@@ -59,6 +59,11 @@ class Histogram:
     """By the place of the least bound that is not below the value."""
     total: float = 0.0
 
+    def observe(self, bounds: Sequence[float], value: float, times: int = 1) -> None:
+        place = bisect_left(bounds, value)
+        self.counts[place] = self.counts.get(place, 0) + times
+        self.total += value * times
+
     def buckets(self, bounds: Sequence[float]) -> Iterator[tuple[float, int]]:
         """Each bound, and last infinity, with the number of values up to it."""
         counts = (self.counts.get(place, 0) for place in range(len(bounds) + 1))
@@ -74,6 +79,4 @@ class RequestStats:
     )
 
     def observe(self, name: str, value: float) -> None:
-        histogram, place = self.histograms[name], bisect_left(HISTOGRAMS[name][0], value)
-        histogram.counts[place] = histogram.counts.get(place, 0) + 1
-        histogram.total += value
+        self.histograms[name].observe(HISTOGRAMS[name][0], value)

@@ -4,7 +4,7 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.admin.console import CONSOLE_ALIASES, redirect_to_console, show_console
@@ -13,7 +13,6 @@ from draftlane.frontend.admin.policy import PolicyRoutes
 from draftlane.frontend.admin.status import status
 from draftlane.frontend.admin.totals import add_metrics, add_routed, encode_routed
 from draftlane.frontend.admin.usage import UsageMetrics
-from draftlane.frontend.api.base import InferenceApi
 from draftlane.frontend.dispatch import Dispatcher, RouteCounts
 from draftlane.frontend.http.access_log import log_request
 from draftlane.frontend.http.auth import Access
@@ -24,6 +23,9 @@ from draftlane.frontend.http.limiter import ConcurrencyLimiter
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.peers import Peers
 from draftlane.frontend.watcher import ClusterWatcher
+
+if TYPE_CHECKING:
+    from draftlane.frontend.inference import Inference
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def _route_path(exchange: Exchange) -> str:
 class App:
     def __init__(
         self,
-        api: InferenceApi,
+        inference: "Inference",
         watcher: ClusterWatcher,
         dispatcher: Dispatcher,
         policies: PolicyStore,
@@ -49,7 +51,7 @@ class App:
         limits: Limits,
         peers: Peers,
     ) -> None:
-        self._api = api
+        self._inference = inference
         self._watcher = watcher
         self._dispatcher = dispatcher
         self._access = access
@@ -60,7 +62,7 @@ class App:
         self._usage = UsageMetrics()
         policy = PolicyRoutes(watcher.registry, policies)
         self._routes: dict[str, dict[str, Route]] = {
-            **{path: {"POST": self._generate} for path in api.paths},
+            **{path: {"POST": self._generate} for path in inference.paths},
             "/v1/models": {"GET": self._models},
             _MODEL_PREFIX: {"GET": self._model},
             "/health": {"GET": self._health, "HEAD": self._health},
@@ -124,7 +126,7 @@ class App:
     async def _generate(self, exchange: Exchange) -> None:
         with self._limiter.acquire() as slot:
             try:
-                await self._api.handle(exchange, slot)
+                await self._inference.handle(exchange, slot)
             finally:
                 self._heap.on_request_end(slot.held)
 
@@ -179,4 +181,4 @@ class App:
         return encode_routed(self._dispatcher.routed)
 
     async def _own_metrics(self) -> bytes:
-        return (await self._api.metrics()).rstrip() + b"\n" + self._usage.render()
+        return (await self._inference.metrics()).rstrip() + b"\n" + self._usage.render()

@@ -21,7 +21,7 @@ class Readiness:
             self._disconnected_at = now
         if not self._registry.reachable or self._caught_up_at <= now:
             return
-        # The API layer takes lanes up one by one, and must not get the traffic for the rest too early.
+        # The frontend takes lanes up one by one, and must not get the traffic for the rest too early.
         if any(lane.address not in self._registry.reachable for lane in self._registry.reporting_lanes()):
             self._caught_up_at = min(self._caught_up_at, now + CATCH_UP_SECONDS)
         else:

@@ -9,7 +9,7 @@ from draftlane.frontend.http.errors import ApiError
 
 
 class LaneRegistry:
-    """Workers' reports say what a lane is, and the API layer says whether it can be reached.
+    """Workers' reports say what a lane is, and the pipeline says whether it can be reached.
 
     A lane outlives its reports for as long as it can be reached, so requests flow without NATS.
     """
@@ -87,7 +87,7 @@ class LaneRegistry:
         message = f"The model `{model}` does not exist. Served here: {', '.join(self.model_names())}."
         raise ApiError(404, message, "model", "model_not_found")
 
-    def is_returning(self, model: str) -> bool:
+    def has_worker(self, model: str) -> bool:
         """It has a worker that is alive, as while that registers again."""
         return any(model in lane.model_names for lane in self.reporting_lanes())
 

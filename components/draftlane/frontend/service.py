@@ -19,15 +19,9 @@ from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import REPORT_SECONDS
 from draftlane.cluster.tasks import background
 from draftlane.engines.vllm import environment
-from draftlane.frontend.api.base import InferenceApi
-from draftlane.frontend.api.dynamo.pipeline import allow_bodies_of, run_pipeline
-from draftlane.frontend.api.dynamo.relay import Relay
-from draftlane.frontend.api.dynamo.routed import RoutedEngines
-from draftlane.frontend.api.dynamo.upstream import Upstream
-from draftlane.frontend.api.failover import Failover
-from draftlane.frontend.api.layers import ApiLayer
 from draftlane.frontend.app import App
 from draftlane.frontend.dispatch import Dispatcher
+from draftlane.frontend.dynamo.pipeline import Pipeline
 from draftlane.frontend.eviction import Evictor
 from draftlane.frontend.http.acceptor import BalancedAcceptor
 from draftlane.frontend.http.auth import Access
@@ -83,50 +77,42 @@ class Frontend:
         await self._serving
 
 
-def load_api_layer(layer: ApiLayer, runs_engine: bool) -> None:
-    """Call before the event loop starts, since importing vLLM takes many seconds."""
-    if layer is ApiLayer.VLLM:
-        if not runs_engine:
-            # Then any build of vLLM starts without a GPU, and leaves alone one that is there.
-            os.environ["VLLM_TARGET_DEVICE"] = "cpu"
-        environment.prepare({})
-        import_module("draftlane.frontend.api.vllm.layer")
-        gc.freeze()  # A full collection would walk all of vLLM's modules while every stream waits.
+def import_vllm(runs_engine: bool) -> None:
+    """Call before the event loop starts, since it takes many seconds."""
+    if not runs_engine:
+        # Then any build of vLLM starts without a GPU, and leaves alone one that is there.
+        os.environ["VLLM_TARGET_DEVICE"] = "cpu"
+    environment.prepare({})
+    import_module("draftlane.frontend.inference")
+    gc.freeze()  # A full collection would walk all of vLLM's modules while every stream waits.
 
 
 @asynccontextmanager
 async def run_frontend(
-    cluster: Cluster, listener: Listener, access: Access, limits: Limits, layer: ApiLayer, peers: Peers
+    cluster: Cluster, listener: Listener, access: Access, limits: Limits, peers: Peers
 ) -> AsyncIterator[Frontend]:
-    allow_bodies_of(limits.max_body_bytes)
-    pipeline = Upstream()
+    from draftlane.frontend.inference import Inference
+
+    pipeline = Pipeline(limits.max_body_bytes)
     watcher = ClusterWatcher(cluster.bus)
     dispatcher = Dispatcher(cluster.bus, watcher.registry)
     await dispatcher.start()
-    failover = Failover(watcher.registry, dispatcher, limits)
-    api: InferenceApi
-    if layer is ApiLayer.VLLM:
-        from draftlane.frontend.api.vllm.layer import VllmLayer
-
-        routed = RoutedEngines(pipeline)
-        api = VllmLayer(watcher.registry, failover, routed, limits, is_embedded=cluster.leases is None)
-    else:
-        routed, api = None, Relay(failover, pipeline, limits)
+    inference = Inference(watcher.registry, dispatcher, pipeline, limits, is_embedded=cluster.leases is None)
 
     @asynccontextmanager
     async def register(session: Session) -> AsyncIterator[None]:
-        async with run_pipeline(session.runtime, pipeline, routed), AsyncExitStack() as stack:
+        async with pipeline.run(session.runtime), AsyncExitStack() as stack:
             if cluster.leases is not None and peers.index == 0:
                 rpc = await WorkerRpc.connect(session)
                 evictor = Evictor(rpc, watcher.registry, cluster.bus, cluster.leases)
                 await stack.enter_async_context(background(evictor.run()))
             yield
 
-    app = App(api, watcher, dispatcher, cluster.policies, access, limits, peers)
+    app = App(inference, watcher, dispatcher, cluster.policies, access, limits, peers)
     server = _Server(_http_settings(app, listener, limits), peers)
     async with (
         cluster.keep_registered(register),
-        background(watcher.run(api.reachable_lanes), app.answer_peers()),
+        background(watcher.run(inference.reachable_lanes), app.answer_peers()),
         asyncio.TaskGroup() as group,
     ):
         if cluster.leases is not None:  # Until every worker has reported, a served model would get a 404.

@@ -32,7 +32,6 @@ HTTP_FLAGS = {"--http-host", "--http-port"}
 NODE_FLAGS = {"--role", "--head", "--interface", "--rdma-devices"}
 FRONTEND_FLAGS = {
     "--api-keys-file",
-    "--api-layer",
     "--api-server-count",
     "-asc",
     "--tls-cert-path",

@@ -22,7 +22,7 @@ _VLLM_REASONING_PARSERS = {
 
 
 def tool_call_parser(name: str | None, others: Collection[str] = ()) -> str | None:
-    """`others` are the names that vLLM's API layer takes."""
+    """`others` are the names that vLLM takes."""
     return _resolve("--tool-call-parser", name, {*get_tool_parser_names(), *others}, _VLLM_TOOL_PARSERS)
 
 

@@ -13,10 +13,11 @@ cluster/dynamo/parsers.py
     Some parsers have other names than in vLLM.
 frontend/eviction.py
     A dead worker draws requests until its lease expires, so frontends evict it.
-frontend/api/dynamo/ and `RequestOptions` in cluster/messages.py
-    The HTTP service drops some request fields, refuses others, and shapes errors unlike OpenAI. The relay
-    carries those fields in an annotation, and rewrites the answers.
-frontend/api/dynamo/resume.py
+frontend/dynamo/pipeline.py
+    Routed engines are built only for the HTTP service, so one runs on loopback.
+`RequestOptions` in cluster/messages.py
+    The token request has no place for some of vLLM's options, so they travel in an annotation.
+frontend/retry.py
     A migration can fail when a node takes a prefill worker with it, so the stream is resumed after a pause.
 `OPEN_ENDED` in cluster/messages.py
     A migrated request looks like a new one, except that its `max_tokens` is lower. So each request has one.
@@ -42,8 +43,6 @@ The settings below are defaults: the operator's environment wins.
 SETTINGS = {
     # Its admin routes ask for no key.
     "DYN_DISABLE_FRONTEND_ADMIN_API": "1",
-    # Hold a stream's headers until its first chunk, so that a worker's refusal gets a true status.
-    "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "30000",
     # Renewed at half time, so it outlasts an outage of etcd of 150 s. Frontends evict the dead sooner.
     "ETCD_LEASE_TTL": "300",
     # Its wait for etcd blocks the event loop. We do the waiting.

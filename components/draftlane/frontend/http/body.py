@@ -37,7 +37,7 @@ async def parse_without_stalling(parse: Callable[[bytes], Parsed], body: bytes) 
 
 
 def let_the_loop_run(body: bytes) -> None:
-    """Call between long native calls, which keep the GIL. The loop needs it many times to relay one chunk."""
+    """Call between long native calls, which keep the GIL. The loop needs it many times for each chunk."""
     if len(body) > _PAUSE_BYTES:
         time.sleep(_PAUSE_SECONDS)
 

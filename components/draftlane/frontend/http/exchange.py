@@ -1,6 +1,7 @@
 """One HTTP request and its response, over ASGI."""
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -49,11 +50,18 @@ class Exchange:
                 return bytes(body)
         raise ApiError.over_limit(413, f"The body is larger than {limit} bytes", "max_body_bytes")
 
-    async def client_left(self) -> None:
-        """Returns when the connection closes. Read the body first."""
-        await self._receive()
-        if not self._has_ended:
-            self.status = CLIENT_LEFT
+    async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
+        """Cancels `work` if the connection closes. Read the body first."""
+        answer, left = asyncio.create_task(work), asyncio.ensure_future(self._receive())
+        try:
+            await asyncio.wait((answer, left), return_when=asyncio.FIRST_COMPLETED)
+            if answer.done() or self._has_ended:
+                await answer
+            else:
+                self.status = CLIENT_LEFT
+        finally:
+            answer.cancel()
+            left.cancel()
 
     def set_header(self, name: str, value: str) -> None:
         self._response_headers[name.encode()] = value.encode()

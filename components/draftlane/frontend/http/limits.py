@@ -6,6 +6,8 @@ from typing import Any
 PROMPT_BYTES_PER_TOKEN = 16
 """Text has about four."""
 MIN_PROMPT_BYTES = 2**18
+OVERFLOWING_PROMPT_BYTES = 2**22
+"""For a prompt that is only counted, or is cut to fit."""
 MAX_HEADER_BYTES = 2**16
 MAX_PHRASE_BYTES = 2**15
 """For stops and bad words, which a worker tokenises or searches for while its other streams wait."""
@@ -48,5 +50,6 @@ class Limits:
         None, "seconds to go on serving after SIGTERM, while load balancers notice; default: none"
     )
 
-    def prompt_bytes(self, context_length: int) -> int:
-        return self.max_prompt_bytes or max(PROMPT_BYTES_PER_TOKEN * context_length, MIN_PROMPT_BYTES)
+    def prompt_bytes(self, context_length: int, may_overflow: bool) -> int:
+        least = OVERFLOWING_PROMPT_BYTES if may_overflow else MIN_PROMPT_BYTES
+        return self.max_prompt_bytes or max(PROMPT_BYTES_PER_TOKEN * context_length, least)

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from pydantic_core import to_json
 
-from draftlane.cluster.messages import Json, WorkerTrace
+from draftlane.cluster.messages import Json, Lane, WorkerTrace
 
 _USABLE_ID = re.compile(rb"[!-~]{1,256}")
 
@@ -20,7 +20,7 @@ def request_id(sent: bytes) -> str:
 
 @dataclass(slots=True)
 class RequestRecord:
-    """The HTTP server sets the id and the key's name. The API layer fills in the rest as it learns it."""
+    """It is filled in as the request goes along."""
 
     id: str
     """Not unique, since the client may choose it."""
@@ -50,6 +50,10 @@ class RequestRecord:
         if self.key_name is None and not asked:
             return None
         return hashlib.sha256(to_json([self.key_name, asked or None])).hexdigest()
+
+    def on_attempt(self, lane: Lane) -> None:
+        self.model, self.lane = lane.model, lane.name
+        self.prompt_tokens = self.completion_tokens = 0
 
     def on_tokens(self, count: int) -> None:
         if self.ttft_seconds is None:

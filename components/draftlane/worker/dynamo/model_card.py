@@ -1,7 +1,5 @@
 """The model card from which a frontend builds its pipeline to this worker."""
 
-import logging
-
 from dynamo.llm import ModelInput, ModelRuntimeConfig, ModelType, WorkerType, register_model
 from dynamo.runtime import Endpoint
 
@@ -10,8 +8,6 @@ from draftlane.cluster.messages import STANDBY_TAINT
 from draftlane.engines.tokenizer import same_on_every_node
 from draftlane.planning.kv_format import Role
 from draftlane.worker.registration import ModelRegistration
-
-log = logging.getLogger(__name__)
 
 _WORKER_TYPES = {
     Role.AGG: WorkerType.Aggregated,
@@ -45,10 +41,9 @@ async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistra
     model_type, template = ModelType.Prefill, None
     if role is not Role.PREFILL:
         model_type, template = ModelType.Chat | ModelType.Completions, model.config.chat_template
-        chosen = plan.tool_call_parser, plan.reasoning_parser
-        config.tool_call_parser, config.reasoning_parser = listed = parsers.for_model_card(*chosen)
-        for parser in set(chosen) - {*listed, None}:
-            log.info("Only frontends with --api-layer vllm have the parser %s", parser)
+        config.tool_call_parser, config.reasoning_parser = parsers.for_model_card(
+            plan.tool_call_parser, plan.reasoning_parser
+        )
     await register_model(
         ModelInput.Tokens,
         model_type,

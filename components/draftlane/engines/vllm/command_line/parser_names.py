@@ -42,7 +42,7 @@ _REASONING_PARSERS = {
     "nemotron_nano": "nemotron_v3",
     "qwen3_coder": "qwen3",
 }
-"""By Dynamo's name, where the two differ. `frontend/api/vllm/dynamo_parsers.py` has the rest."""
+"""By Dynamo's name, where the two differ. `frontend/vllm/patches/dynamo_parsers.py` has the rest."""
 
 _REGISTRY_ENTRY = re.compile(r'^    "([\w-]+)": \(', re.MULTILINE)
 

@@ -1,1 +1,0 @@
-"""The inference APIs that clients call."""

@@ -1,1 +1,0 @@
-"""The relay to Dynamo's HTTP service."""
