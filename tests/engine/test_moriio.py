@@ -6,8 +6,10 @@ The last tests add the real worker-side connectors, and script only MoRI itself.
 
 import asyncio
 import json
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
@@ -330,6 +332,68 @@ def test_a_prefill_worker_that_is_gone_fails_only_the_requests_that_it_held(mori
     _, outputs = decode.step()
     assert outputs["lost"].finish_reason == FinishReason.ERROR
     assert outputs["served"].new_token_ids == [7]
+
+
+HOLD_SECONDS = 60
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The wall clock, `ahead` by so many seconds."""
+    clock, true_time = SimpleNamespace(ahead=0), time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + clock.ahead)
+    return clock
+
+
+@EACH_LAYOUT
+@pytest.mark.parametrize(
+    ("prefills_clock", "in_transit", "queued", "is_read"),
+    [(0, 10, 10, True), (0, 0, 55, False), (0, 55, 0, False), (3600, 0, 55, False), (3600, 0, 10, True)],
+)
+def test_kv_that_prefill_may_have_freed_is_not_read(
+    mori, fresh, clock, layout, prefills_clock, in_transit, queued, is_read
+):
+    prefill, decode = listening(fresh("prefill", layout)), fresh("decode", layout).with_rank()
+    clock.ahead = prefills_clock
+    request = prefill.prefill("a")
+    clock.ahead = in_transit
+    decode.add(protocol.to_engine_request(request, "a", ENGINE))
+    clock.ahead += queued
+    scheduled, outputs = decode.step()
+    assert (bool(mori.reads), scheduled.num_scheduled_tokens["a"] == 1) == (is_read, is_read)
+    assert outputs["a"].new_token_ids == [7]
+
+
+@EACH_LAYOUT
+def test_a_read_that_ends_after_the_expiry_fails_its_request(mori, fresh, clock, layout):
+    from vllm.v1.engine import FinishReason
+
+    prefill, decode = listening(fresh("prefill", layout)), fresh("decode", layout).with_rank()
+    arrive(prefill, decode, "late", 5)
+    clock.ahead = HOLD_SECONDS / 2
+    arrive(prefill, decode, "beside", 6)
+    read = mori.batch_read
+
+    def slow_read(*args):
+        clock.ahead = HOLD_SECONDS
+        return read(*args)
+
+    mori.batch_read = slow_read
+    _, outputs = decode.step()
+    assert (outputs["late"].finish_reason, outputs["late"].new_token_ids) == (FinishReason.ERROR, [])
+    assert outputs["beside"].new_token_ids == [7]
+
+
+def test_prefill_holds_kv_for_as_long_as_its_hand_off_says(side, monkeypatch):
+    from draftlane.engines.vllm.patches.moriio import EXPIRY
+
+    prefill, began = side("prefill"), time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: began)
+    assert protocol.handoff_in(prefill.prefill("a"))[EXPIRY][1] == HOLD_SECONDS
+    for seconds, is_held in ((HOLD_SECONDS - 1, True), (HOLD_SECONDS + 1, False)):
+        monkeypatch.setattr(time, "monotonic", lambda seconds=seconds: began + seconds)
+        prefill.step()
+        assert (prefill.usage > 0) == is_held
 
 
 def test_vllms_own_connector_loses_the_engine_to_a_failed_read_with_several_groups(mori, fresh):

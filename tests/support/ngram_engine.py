@@ -38,7 +38,7 @@ def batches(samples, answer):
     text = bytes(answer).decode()
     predicted = {"extra_args": {PREDICTION: answer}}
     edited = {"extra_args": {PREDICTION: [*answer[:12], *b"###", *answer[15:]]}}
-    resumed = {"extra_args": {PREDICTION: answer, RESUMED: 10}, "max_tokens": TOKENS - 10}
+    resumed = {"extra_args": {PREDICTION: answer, RESUMED: answer[:10]}}
     grammar = StructuredOutputsParams(regex=f"{text[:9]}[0-9]{{3}}[a-z ]{{40}}")
     sampled = {"temperature": 2, "allowed_token_ids": DIGITS, "max_tokens": 16}
     sampled["extra_args"] = {PREDICTION: DIGITS[:1] * 16}
@@ -94,6 +94,9 @@ def start(config):
     from vllm import LLMEngine
     from vllm.v1.executor import Executor
 
+    from draftlane.engines.vllm.patches.install import Patches
+
+    Patches()
     # Five blocks for each kind of attention, and vLLM's null block.
     kinds = len(set(getattr(config.model_config.hf_text_config, "layer_types", None) or ["full"]))
     config.cache_config.num_gpu_blocks_override = 5 * kinds + 1

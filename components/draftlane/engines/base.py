@@ -24,6 +24,10 @@ class InvalidRequest(Exception):
     """The request is at fault. The client gets this message with a 400."""
 
 
+class CannotResume(Exception):
+    """A stream has moved here, and this engine cannot go on exactly under the option that is named."""
+
+
 class EngineDeadError(Exception):
     """The engine has died. Another worker can take the request over."""
 
@@ -95,7 +99,10 @@ class EngineRequest:
     id: str
     prompt: list[int]
     sampling: Mapping[str, Any]
-    """Under the names of vLLM's `SamplingParams`, with defaults applied. It always has `max_tokens`."""
+    """Under the names of vLLM's `SamplingParams`, with defaults applied. It always has `max_tokens`.
+
+    That and `min_tokens` count the whole answer, with the part that is `resumed`.
+    """
     drafts: bool = True
     report: bool = False
     structure: Mapping[str, Any] | None = None
@@ -119,6 +126,10 @@ class EngineRequest:
     """On a prefill worker: hold the KV until it is fetched, and put a `handoff` on the last output."""
     handoff: Mapping[str, Any] | None = None
     """On a decode worker: what the prefill worker's engine said."""
+
+    @property
+    def answer_so_far(self) -> list[int]:
+        return self.prompt[len(self.prompt) - self.resumed :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +170,10 @@ class Engine(Protocol):
     async def start(self) -> EngineInfo: ...
 
     def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
-        """Raises `InvalidRequest` before any output, or `EngineDeadError`. Closing frees what it holds."""
+        """Raises `InvalidRequest` or `CannotResume` before any output, or `EngineDeadError`.
+
+        Closing frees what it holds.
+        """
 
     async def read_images(self, prompt: list[int], urls: Sequence[str]) -> ImagePrompt:
         """`prompt` has a placeholder for each of these `data:` URLs. It needs `EngineInfo.images`."""
@@ -172,8 +186,6 @@ class Engine(Protocol):
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         """Safe in any thread, and releases the GIL."""
-
-    def decode(self, tokens: list[int]) -> str: ...
 
     def set_policy(self, policy: DepthPolicy) -> None: ...
 

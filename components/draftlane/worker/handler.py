@@ -11,6 +11,7 @@ from typing import Protocol
 from draftlane.cluster.messages import Json
 from draftlane.cluster.request_stats import RequestStats
 from draftlane.engines.base import (
+    CannotResume,
     Engine,
     EngineDeadError,
     EngineInfo,
@@ -71,7 +72,7 @@ class Handler:
                 yield protocol.count_message(images)
                 return
             request = protocol.to_engine_request(payload, context.id(), self._info, images)
-            if protocol.has_ended(request, self._engine.decode):
+            if protocol.has_ended(request):
                 await self._decline_handoff(payload, context)
                 return
             request = await self._with_prediction(request, payload)
@@ -89,6 +90,10 @@ class Handler:
         except InvalidRequest as error:
             await self._decline_handoff(payload, context)
             yield protocol.refusal(str(error))
+        except CannotResume as options:
+            log.warning("Stream %s ends, because it cannot go on exactly with its %s", context.id(), options)
+            await self._decline_handoff(payload, context)
+            yield protocol.broken_off_message()
         except EngineDeadError:
             self._has_crashed = True
             if not had_crashed and protocol.wants_crash_report(payload):

@@ -43,7 +43,7 @@ class Choice:
         self._index, self._tokenizer, self._totals = index, tokenizer, totals
         sampling = request.sampling
         self._wants_logprobs = sampling.get("logprobs") is not None
-        self._min_tokens = sampling.get("min_tokens", 0)
+        self._min_tokens = sampling.get("min_tokens", 0) - request.resumed
         self._stop_tokens = frozenset(sampling.get("stop_token_ids", ()))
         self._stop_strings: Sequence[str] = sampling.get("stop", ())
         self._text = DecodeStream(skip_special_tokens=sampling.get("skip_special_tokens", True))

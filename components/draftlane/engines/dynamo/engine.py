@@ -133,6 +133,8 @@ class DynamoEngine:
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         wire.check(request, self._refuses)
+        if request.resumed:
+            wire.check_resumable(request, self.card)
         choices = [self._choice(request, index) for index in range(request.sampling.get("n", 1))]
         self._streams[request.id] = set()
         try:
@@ -154,9 +156,6 @@ class DynamoEngine:
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return list(self._tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)[0].ids)
-
-    def decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens))
 
     def set_policy(self, policy: DepthPolicy) -> None:
         """The upstream worker sets its own depth."""

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from draftlane.cluster.messages import OPT_OUT, Json
-from draftlane.engines.base import EngineRequest, InvalidRequest
+from draftlane.engines.base import CannotResume, EngineRequest, InvalidRequest
 from draftlane.engines.dynamo.card import ModelCard
 from draftlane.speculation.opt_out import seed_matters
 
@@ -50,7 +50,7 @@ def refused_fields(card: ModelCard, has_reasoning_parser: bool) -> frozenset[str
 
 
 def check(request: EngineRequest, refuses: frozenset[str]) -> None:
-    """An older frontend knows only some of `refuses`, so the worker checks them all again."""
+    """The frontend routes by the fields that a client sent. A default can also need one of `refuses`."""
     used = {name for name, value in request.sampling.items() if value or name in _MEANINGFUL_AT_ZERO}
     used.discard("seed")
     if _seed(request) is not None:
@@ -67,12 +67,28 @@ def check(request: EngineRequest, refuses: frozenset[str]) -> None:
         )
 
 
+def check_resumable(request: EngineRequest, card: ModelCard) -> None:
+    """An upstream worker takes the answer so far for prompt, so what depends on it would start again."""
+    sampling = request.sampling
+    depends_on_answer = {
+        "structured_outputs": bool(request.structure),
+        "seed": _seed(request) is not None,
+        "presence_penalty": bool(sampling.get("presence_penalty")),
+        "frequency_penalty": bool(sampling.get("frequency_penalty")),
+        # The other engines apply it to the prompt too.
+        "repetition_penalty": card.framework == "sglang" and sampling.get("repetition_penalty", 1) != 1,
+    }
+    if options := [name for name, is_used in depends_on_answer.items() if is_used]:
+        raise CannotResume(", ".join(options))
+
+
 def token_request(request: EngineRequest, model: str, index: int) -> dict[str, Any]:
     """For one choice. Engines differ in what they do with `n`, so each choice is a request of its own."""
     sampling, seed = request.sampling, _seed(request)
     options = {"temperature": 1.0} | {name: sampling[name] for name in _SAMPLING if name in sampling}
     if sampling.get("top_k", 0) > 0:
         options["top_k"] = sampling["top_k"]
+    min_tokens = sampling.get("min_tokens")
     if seed is not None:
         options["seed"] = seed + index  # As vLLM does.
     if request.structure:
@@ -82,8 +98,8 @@ def token_request(request: EngineRequest, model: str, index: int) -> dict[str, A
         "token_ids": request.prompt,
         "sampling_options": options,
         "stop_conditions": {
-            "max_tokens": sampling["max_tokens"],
-            "min_tokens": sampling.get("min_tokens"),
+            "max_tokens": sampling["max_tokens"] - request.resumed,
+            "min_tokens": min_tokens and max(min_tokens - request.resumed, 0),
             "ignore_eos": sampling.get("ignore_eos", False),
             "stop_token_ids_hidden": list(sampling.get("stop_token_ids", ())),
         },

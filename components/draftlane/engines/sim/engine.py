@@ -86,9 +86,9 @@ class SimEngine:
         outbox: asyncio.Queue[EngineOutput] = asyncio.Queue()
         unfinished = request.sampling.get("n", 1)
         if len(request.prompt) < LONG_PROMPT_TOKENS:
-            sources = self._text.continuations(request.prompt, unfinished)
+            sources = self._text.continuations(request)
         else:
-            sources = await asyncio.to_thread(self._text.continuations, request.prompt, unfinished)
+            sources = await asyncio.to_thread(self._text.continuations, request)
         for index, source in enumerate(sources):
             run_lengths, counter = self._run_lengths(request), DraftCounter(self._config.speculation)
             self._sequences.append(Sequence(request, index, self._text, source, run_lengths, counter, outbox))
@@ -121,9 +121,6 @@ class SimEngine:
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return self._text.encode(text, add_special_tokens)
-
-    def decode(self, tokens: list[int]) -> str:
-        return self._text.decode(tokens)
 
     def set_policy(self, policy: DepthPolicy) -> None:
         self._policy = policy

@@ -81,14 +81,15 @@ class Sequence:
 
     def _finish_reason(self) -> str | None:
         sampling = self.request.sampling
-        if len(self.tokens) > sampling.get("min_tokens", 0):
+        written = self.request.resumed + len(self.tokens)
+        if written > sampling.get("min_tokens", 0):
             if self.tokens[-1] in sampling.get("stop_token_ids", ()):
                 return "stop"
             if stops := sampling.get("stop"):
                 before, text = self._text.decode(self.tokens[:-1]), self._text.decode(self.tokens)
                 if any(text.count(stop) > before.count(stop) for stop in stops):
                     return "stop"
-        return "length" if len(self.tokens) >= sampling["max_tokens"] else None
+        return "length" if written >= sampling["max_tokens"] else None
 
     def _logprobs(self, token: int, count: int) -> list[Logprob]:
         return [

@@ -6,9 +6,11 @@ import string
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from tokenizers import Tokenizer
+
+from draftlane.engines.base import EngineRequest
 
 _SCRIPT = re.compile(r"<say>(.*?)</say>", re.DOTALL)
 
@@ -23,13 +25,15 @@ class TextGenerator:
         words = [token for token, text in enumerate(texts) if re.fullmatch(r" ?[a-z]\w+", text)]
         self._words = words or self.encode(string.ascii_lowercase)  # A tokenizer of bytes has no words.
 
-    def continuations(self, prompt: Sequence[int], count: int = 1) -> list[Iterator[int]]:
-        """One for each choice."""
-        (text,) = self._tokenizer.decode_batch([list(prompt)])
+    def continuations(self, request: EngineRequest) -> list[Iterator[int]]:
+        """One for each choice, from where the answer stands."""
+        prompt = request.prompt[: len(request.prompt) - request.resumed]
+        (text,) = self._tokenizer.decode_batch([prompt])
         script = _SCRIPT.search(text)
         opening = [*self.encode(html.unescape(script[1])), self._end_token] if script else []
         packed = array("I", prompt)
-        return [chain(opening, self._filler(zlib.crc32(packed, choice))) for choice in range(count)]
+        fillers = (self._filler(zlib.crc32(packed, choice)) for choice in range(request.sampling.get("n", 1)))
+        return [islice(chain(opening, filler), request.resumed, None) for filler in fillers]
 
     def _filler(self, state: int) -> Iterator[int]:
         while True:

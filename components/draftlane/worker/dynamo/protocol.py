@@ -1,7 +1,7 @@
 """Translates between the pipeline's requests and messages, and the engine seam. Pure."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -71,8 +71,9 @@ def to_engine_request(
     wanted = None if options.max_tokens == OPEN_ENDED else options.max_tokens or stops.get("max_tokens")
     if images is not None and wanted:  # The frontend could not know how much room they leave.
         wanted = max(min(wanted, engine.context_length - len(images.tokens)), 1)
-    granted = _max_tokens(len(prompt) - resumed, wanted, engine)
-    sampling["max_tokens"] = max(granted - resumed, 0)
+    sampling["max_tokens"] = _max_tokens(len(prompt) - resumed, wanted, engine)
+    if stops.get("min_tokens"):  # A migration lowers it, as it does `max_tokens`.
+        sampling["min_tokens"] += resumed
     handoff = handoff_in(request)
     can_draft = not any(sampling.get(name) for name in engine.undrafted)
     return EngineRequest(
@@ -156,17 +157,20 @@ def prediction_in(request: Json) -> str:
     return _options(request).prediction
 
 
-def has_ended(request: EngineRequest, decode: Callable[[list[int]], str]) -> bool:
-    """The pipeline also migrates a stream whose worker was lost just after its last token."""
+def has_ended(request: EngineRequest) -> bool:
+    """The pipeline also migrates a stream whose worker was lost just after its last token.
+
+    The frontend matches stop strings itself, and reads nothing after one.
+    """
     if not request.resumed:
         return False
-    sampling, answer = request.sampling, request.prompt[-request.resumed :]
-    if not sampling["max_tokens"] or answer[-1] in sampling["stop_token_ids"]:
-        return True
-    if not sampling.get("stop") or "min_tokens" in sampling:  # An early stop string may not have counted.
-        return False
-    text = decode(answer)
-    return any(stop in text for stop in sampling["stop"])
+    sampling = request.sampling
+    return request.resumed >= sampling["max_tokens"] or request.prompt[-1] in sampling["stop_token_ids"]
+
+
+def broken_off_message() -> dict[str, Any]:
+    """The frontend ends the stream as one whose worker was lost, and tries no other."""
+    return {"token_ids": [], "finish_reason": "cancelled"}
 
 
 def is_left_to_decode(request: Json, engine: EngineInfo) -> bool:

@@ -19,8 +19,9 @@ _FOR_RAY = "VLLM_RAY_EXTRA_ENV_VARS_TO_COPY"
 NO_DRAFTS = "draftlane_no_drafts"
 """A request whose `SamplingParams.extra_args` has this key, set to True, gets zero drafts."""
 PREDICTION = "draftlane_prediction"
+"""A further key there. It holds `EngineRequest.prediction`, for the n-gram drafter."""
 RESUMED = "draftlane_resumed"
-"""Further keys there, for the n-gram drafter. They hold the fields of `EngineRequest` with those names."""
+"""Another, with `EngineRequest.answer_so_far`."""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def sampling_params(request: EngineRequest, vocab_size: int) -> Any:
         NO_DRAFTS: not request.drafts,
         # A tokenizer may know tokens that the model lacks, and a draft of one would kill the engine.
         PREDICTION: [token for token in request.prediction if token < vocab_size],
-        RESUMED: request.resumed,
+        RESUMED: request.answer_so_far,
         "kv_transfer_params": request_params(request),
     }
     extra = {name: value for name, value in sampling.pop("extra_args", {}).items() if name not in ours}

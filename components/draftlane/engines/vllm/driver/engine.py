@@ -42,6 +42,7 @@ from draftlane.engines.vllm.driver.pacing import Pacer
 from draftlane.engines.vllm.driver.stall import StallWatch, work_of_children
 from draftlane.engines.vllm.driver.start_watch import StartWatch
 from draftlane.engines.vllm.driver.stats import StatLogger
+from draftlane.engines.vllm.patches.install import Patches
 from draftlane.engines.vllm.plan.capabilities import former_hybrid_block_sizes, uses_runner_v2
 from draftlane.errors import DraftlaneError
 from draftlane.planning.config import EngineConfig
@@ -141,7 +142,7 @@ class VllmEngine:
     def _vllm_config(self, arguments: Any, headless: bool = False) -> Any:
         # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
         vllm_config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER, headless)
-        structured_output.configure(vllm_config)
+        vllm_config.structured_outputs_config.draftlane_patches = Patches()
         if self._config.drafter_overrides:
             vllm_config.speculative_config.draft_model_config.hf_config.update(self._config.drafter_overrides)
         if self._governor is not None:
@@ -230,6 +231,8 @@ class VllmEngine:
         try:
             params = convert.sampling_params(request, self._vocab_size)
             sampler_limits.check(params, self._llm, self._refused)
+            if request.resumed:
+                sampler_limits.check_resumable(params, self._llm.vllm_config)
             await structured_output.choose_backend(params, request, self._llm)
             results = self._llm.generate(
                 convert.prompt(request),
@@ -271,9 +274,6 @@ class VllmEngine:
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         tokenizer = self._llm.get_tokenizer()
         return list(tokenizer.encode(text, add_special_tokens=add_special_tokens))
-
-    def decode(self, tokens: list[int]) -> str:
-        return str(self._llm.get_tokenizer().decode(tokens, skip_special_tokens=True))
 
     def set_policy(self, policy: DepthPolicy) -> None:
         if self._governor is not None:

@@ -11,8 +11,6 @@ from vllm.v1.structured_output.backend_guidance import process_for_additional_pr
 
 from draftlane.engines.base import EngineRequest, InvalidRequest
 from draftlane.engines.vllm.driver.grammar_cost import compile_cost, most_optional_properties
-from draftlane.engines.vllm.patches.grammar_backends import GrammarBackendsPatch
-from draftlane.engines.vllm.plan import capabilities
 
 MAX_OPTIONAL_PROPERTIES = 1000
 PREFER_GUIDANCE_COST = 64
@@ -20,12 +18,6 @@ PREFER_GUIDANCE_COST = 64
 MAX_COST = 512
 """For every other backend."""
 _BITMASK_WORD_BITS = 32
-
-
-def configure(config: Any) -> None:
-    """Call with the `VllmConfig`, before the engine core starts."""
-    if not capabilities.installed().mixes_grammar_backends:
-        config.structured_outputs_config.draftlane_patch = GrammarBackendsPatch()
 
 
 async def choose_backend(params: Any, request: EngineRequest, llm: Any) -> None:

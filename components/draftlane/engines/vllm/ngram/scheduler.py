@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from draftlane.engines.vllm.core.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.core.ipc import PREDICTION
 from draftlane.engines.vllm.core.scheduler import GovernedScheduler
 from draftlane.engines.vllm.ngram import counts
 from draftlane.engines.vllm.ngram.order import Order
@@ -169,7 +169,7 @@ def _draft_request(request: Any) -> DraftRequest:
         prompt=_text(request),
         tenant=_tenant(request),
         prediction=extra.get(PREDICTION, ()),
-        resumed=extra.get(RESUMED, 0) + written,
+        resumed=written,
     )
 
 

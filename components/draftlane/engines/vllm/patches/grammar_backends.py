@@ -5,33 +5,19 @@ the backend of the first. vLLM 0.35 keeps one backend of each kind, and with thi
 """
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
-from vllm.v1.structured_output import StructuredOutputManager
 
-_grammar_init = StructuredOutputManager.grammar_init
-
-
-class GrammarBackendsPatch:
-    """Patches the process that makes or unpickles it. On the config, it reaches the engine core."""
-
-    def __init__(self) -> None:
-        StructuredOutputManager.grammar_init = _grammar_init_by_backend
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()
-
-
-def _grammar_init_by_backend(manager: Any, request: Any) -> None:
+def grammar_init(begin_compiling: Callable[..., None], manager: Any, request: Any) -> None:
     """Each backend gets a shallow copy of the manager, which shares its tokenizer and its threads."""
     if request.structured_output_request is None:
-        _grammar_init(manager, request)
         return
     copies = vars(manager).setdefault("copies_by_backend", {})
     name = request.sampling_params.structured_outputs._backend
     if name not in copies:
         copies[name] = copy.copy(manager)
         copies[name].backend = None
-    _grammar_init(copies[name], request)
+    begin_compiling(copies[name], request)
     if manager.backend is None:
         manager.backend = copies[name].backend  # It allocates the one bitmask that all of them fill.

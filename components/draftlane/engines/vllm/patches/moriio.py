@@ -4,6 +4,8 @@
   block, and kills the engine when a deep lookup drafter needs two.
 - It kills the engine when a read fails on a model with several KV cache groups, or when the prefill worker
   cannot be reached. Here only the requests that needed that KV fail.
+- The prefill worker frees KV after `defer_timeout`, and decode would then read another request's. Here the
+  hand-off expires. Decode computes the prompt itself after that, and a read that ends too late fails.
 """
 
 import copy
@@ -32,6 +34,11 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
 
+EXPIRY = "draftlane_expiry"
+"""In the hand-off: when the prefill worker began to hold the KV, by its wall clock, and for how long."""
+START_READ_WITHIN, END_READ_WITHIN = 0.8, 0.9
+"""Shares of that time. The rest allows for clocks that differ."""
+
 
 class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
     """vLLM finds it by `kv_connector_module_path`, under the name of its own."""
@@ -42,9 +49,25 @@ class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
             worker._moriio_handshake = partial(_handshake_if_listening, worker._moriio_handshake)
             worker._read_blocks_for_req = partial(_post_read, worker, worker._read_blocks_for_req)
         else:
+            scheduler = self.connector_scheduler
+            scheduler.request_finished = partial(_finish_with_expiry, scheduler, scheduler.request_finished)
             failed_reads.patch_scheduler(MoRIIOConnector)
 
     # In the scheduler.
+
+    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> Any:
+        handoff = request.kv_transfer_params or {}
+        if handoff.get("do_remote_prefill") and time.time() > _deadline(request, START_READ_WITHIN):
+            log.warning("The KV of request %s has expired, so its prompt runs here", request.request_id)
+            handoff["do_remote_prefill"] = False
+        return super().get_num_new_matched_tokens(request, num_computed_tokens)
+
+    def build_connector_meta(self, scheduler_output: Any) -> Any:
+        reads = self.connector_scheduler._reqs_need_recv
+        expiries = {name: _deadline(request, END_READ_WITHIN) for name, (request, _) in reads.items()}
+        metadata = super().build_connector_meta(scheduler_output)
+        metadata.expiries = expiries
+        return metadata
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> Any:
         blocks = replace(blocks, blocks=self._of_prompt(request, blocks.blocks))
@@ -74,6 +97,22 @@ class MoRIIOConnector(moriio_connector.MoRIIOConnector):  # type: ignore[misc]
             super().start_load_kv(forward_context, **kwargs)
         for request_id, read in metadata.reqs_to_recv.items():
             _await_read(worker, request_id, read, deadline)
+            if time.time() > metadata.expiries[request_id]:
+                worker._invalid_block_ids.update(_destination(read))
+
+
+def _finish_with_expiry(scheduler: Any, finish: Any, *args: Any, **kwargs: Any) -> Any:
+    now = time.time()
+    holds_blocks, handoff = finish(*args, **kwargs)
+    if handoff:
+        handoff[EXPIRY] = now, scheduler._defer_timeout
+    return holds_blocks, handoff
+
+
+def _deadline(request: Any, share: float) -> float:
+    """The hold began before the request arrived here, whatever the prefill worker's clock says."""
+    held_since, seconds = request.kv_transfer_params.get(EXPIRY, (0, 0))
+    return float(min(held_since, request.arrival_time) + share * seconds)
 
 
 def _handshake_if_listening(handshake: Any, host: str, port: int, *args: Any, **kwargs: Any) -> Any:
