@@ -26,6 +26,7 @@ OTHERS = [method for method in METHODS if method not in (*USUAL, "suffix")]
 """Suffix decoding is served in test_lookup_kernels.py."""
 WITHOUT_AN_ENGINE = (
     "test_vllm_contract.py",
+    "test_vllm_changes.py",
     "test_check_contract.py",
     "test_scheduler.py",
     "test_ngram_scheduler.py",

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.base import InvalidRequest
+from draftlane.engines.base import CannotResume, InvalidRequest
 from draftlane.engines.vllm import environment
 
 
@@ -49,3 +49,21 @@ def test_what_the_sampler_has_no_room_for_is_refused_before_the_engine(check):
         check(runner_v2=False, min_tokens=1, **{name: of_size(limit + 1)})
         with pytest.raises(InvalidRequest, match=name):
             check(min_tokens=1, **{name: of_size(limit + 1)})
+
+
+@pytest.mark.parametrize("options", [{"seed": 1}, {"thinking_token_budget": 5}])
+def test_runner_v1_resumes_no_stream_whose_state_it_cannot_restore(options):
+    from vllm.sampling_params import SamplingParams
+
+    from draftlane.engines.vllm.driver import sampler_limits
+
+    config = SimpleNamespace(
+        use_v2_model_runner=True,
+        model_config=SimpleNamespace(use_fp64_gumbel=True),
+        reasoning_config=SimpleNamespace(reasoning_end_token_ids=[1, 2]),
+    )
+    sampler_limits.check_resumable(SamplingParams(**options), config)
+    config.use_v2_model_runner = False
+    sampler_limits.check_resumable(SamplingParams(), config)
+    with pytest.raises(CannotResume, match=next(iter(options))):
+        sampler_limits.check_resumable(SamplingParams(**options), config)

@@ -23,8 +23,8 @@ MODULES = [
     each.name for each in pkgutil.walk_packages(draftlane.engines.vllm.__path__, "draftlane.engines.vllm.")
 ]
 SUBCLASSES = (
-    "scheduler:GovernedScheduler",
-    "scheduler:GovernedAsyncScheduler",
+    "core.scheduler:GovernedScheduler",
+    "core.scheduler:GovernedAsyncScheduler",
     "ngram.scheduler:NgramScheduler",
     "ngram.scheduler:NgramAsyncScheduler",
     "ngram.worker:NgramWorker",

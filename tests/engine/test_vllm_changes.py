@@ -1,0 +1,175 @@
+"""Each place where Draftlane changes vLLM's behaviour, with the lines of vLLM's source that it relies on.
+
+A hook that vLLM no longer calls, or an attribute that it no longer reads, raises nothing. When one of these
+fails, read what vLLM does now, and mend the change or delete it. Other tests run the changes themselves.
+test_gpu_release.py runs this file on the release that GPUs get, too.
+"""
+
+import ast
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from draftlane.engines.vllm import each_process
+from draftlane.engines.vllm.core import fatal_errors
+from draftlane.engines.vllm.plan import capabilities
+from tests.support import runner_v2
+
+VLLM = Path(find_spec("vllm").origin).parent
+HAS_V1 = capabilities.installed().has_runner_v1
+
+SCHEDULER = "v1/core/sched/scheduler.py"
+GRAMMARS = "v1/structured_output/__init__.py"
+RUNNER_V1, RUNNER_V2 = "v1/worker/gpu_model_runner.py", "v1/worker/gpu/model_runner.py"
+GRAPHS = "v1/worker/gpu/cudagraph_utils.py"
+SPECULATOR = "v1/worker/gpu/spec_decode/speculator.py"
+MORIIO = "distributed/kv_transfer/kv_connector/v1/moriio/moriio_connector.py"
+
+
+def on_cpus(*lines):
+    return lines if HAS_V1 else ()
+
+
+def on_gpus(*lines):
+    return () if HAS_V1 else lines
+
+
+CONTRACTS = {
+    "core/scheduler.py": [
+        (SCHEDULER, "self._update_after_schedule(scheduler_output)"),
+        (SCHEDULER, "self._free_request(request"),
+        (SCHEDULER, "self.dynamic_sd_lookup is None"),
+        ("v1/core/sched/async_scheduler.py", "scheduler_output.num_spec_tokens_to_schedule"),
+        ("v1/engine/core.py", "self.scheduler.update_draft_token_ids("),
+        *on_gpus((SCHEDULER, ".num_drafted_tokens_per_req")),
+    ],
+    "core/kv_transfer_stats.py": [
+        (SCHEDULER, "prefill_stats=prefill_stats"),
+        ("v1/engine/output_processor.py", "engine_core_output.kv_transfer_params"),
+    ],
+    "core/fatal_errors.py": [
+        *(("v1/engine/core.py", f'"{words}') for words in fatal_errors._FATAL[:2]),
+        *(("v1/executor/multiproc_executor.py", f'"{words}') for words in fatal_errors._FATAL[2:]),
+    ],
+    "each_process.py": [("utils/system_utils.py", "multiprocessing.get_context(")],
+    "driver/convert.py": [("v1/engine/input_processor.py", "params.verify(")],
+    "driver/structured_output.py": [(GRAMMARS, "structured_outputs._backend")],
+    "driver/headless.py": [("entrypoints/cli/serve.py:run_headless", "engine_args.create_engine_config(")],
+    "plan/graphs.py": on_gpus(
+        ("config/vllm.py", "speculative_config.num_speculative_tokens_per_batch_size,"),
+        ("config/vllm.py", "def _set_cudagraph_sizes(self)"),
+        ("config/compilation.py", "decode_cudagraph_capture_request_sizes:"),
+        ("config/compilation.py", "prefill_cudagraph_capture_token_sizes:"),
+    ),
+    "plugin.py": [
+        ("engine/arg_utils.py", "load_general_plugins()"),
+        ("engine/arg_utils.py:create_engine_config", "self.create_speculative_config("),
+    ],
+    "ngram/scheduler.py": [(SCHEDULER, "request.spec_token_ids"), (SCHEDULER, "spec_decoding_stats")],
+    "ngram/counts.py": [
+        ("v1/metrics/stats.py:RequestSpecDecodeMetrics", "per_step_drafted: list[int]"),
+        ("v1/metrics/stats.py:RequestSpecDecodeMetrics", "per_step_accepted: list[int]"),
+        ("v1/spec_decode/metrics.py:SpecDecodingStats", "num_draft_tokens_per_pos: list[int]"),
+    ],
+    "ngram/worker.py": [
+        *on_cpus((RUNNER_V1, "self.drafter.propose(")),
+        *on_gpus(
+            (RUNNER_V2, "self.speculator.propose("),
+            (SPECULATOR, "self.observe_verification("),
+            (RUNNER_V2, "self.prepare_inputs("),
+            (SPECULATOR, "self.use_acceptance_estimator"),
+            (SPECULATOR, "self.draft_token_confidence_probs"),
+            ("v1/worker/gpu_worker.py", "self.model_runner.initialize_kv_cache("),
+        ),
+    ],
+    "ngram/runner.py": on_gpus(
+        (RUNNER_V2, "self.model_state.prepare_attn("),
+        (RUNNER_V2, "self.sample("),
+        (RUNNER_V2, "self.req_states.draft_tokens"),
+    ),
+    "ngram/graphs.py": on_gpus(
+        *((f"{GRAPHS}:_init_candidates", f"self.{name}") for name in ("_capture_descs", "_candidates")),
+        *((GRAPHS, f"self.{name}") for name in ("_decode_descs", "decode_max_reqs", "decode_query_len")),
+        (GRAPHS, "self.varlen_decode"),
+        ("v1/worker/gpu/input_batch.py:InputBatch", "max_query_len:"),
+    ),
+    "patches/install.py": [
+        ("v1/engine/core.py:preprocess_add_request", "self.structured_output_manager.grammar_init(req)"),
+    ],
+    "patches/resume.py": [
+        (SCHEDULER, "NewRequestData.from_request("),
+        ("v1/request.py", "self.output_token_ids = ConstantList(self._output_token_ids)"),
+        ("v1/core/sched/output.py:prompt_len", "len(self.prompt_token_ids)"),
+        (f"{RUNNER_V2}:add_requests", "all_token_ids=new_req_data.prefill_token_ids"),
+        *on_cpus(
+            (f"{RUNNER_V1}:_update_states", "output_token_ids=[]"),
+            (f"{RUNNER_V1}:_update_states", "self.input_batch.add_request(request)"),
+            (RUNNER_V1, "gen.set_offset(gen.get_offset() - 4)"),
+            ("v1/sample/ops/topk_topp_sampler.py:forward_cpu", "torch.randint(0, 2**31, (1,), generator=gen"),
+        ),
+    ],
+    "patches/grammar_start.py": [
+        (f"{GRAMMARS}:_get_constraint_bounds", "if structured_req.reasoning_ended: return _CONSTRAINED"),
+        (f"{GRAMMARS}:accept_tokens", "structured_req.reasoning_ended = True return grammar.accept_tokens("),
+        (f"{GRAMMARS}:grammar_init", "self.executor.submit(self._create_grammar"),
+        (f"{GRAMMARS}:_fill_bitmasks", "grammar.fill_bitmask(self._grammar_bitmask, index)"),
+    ],
+    "patches/grammar_backends.py": on_cpus((f"{GRAMMARS}:grammar_init", "if self.backend is None:")),
+    "patches/cpu_sampler.py": on_cpus(
+        ("v1/sample/rejection_sampler.py:apply_sampling_constraints", "= expand_batch_to_tokens("),
+        ("v1/sample/rejection_sampler.py:apply_sampling_constraints", "return apply_top_k_top_p("),
+        ("v1/sample/sampler.py", "logitsprocs.argmax_invariant"),
+        ("v1/sample/sampler.py", "logitsprocs.non_argmax_invariant"),
+    ),
+    "patches/moriio.py": on_gpus(
+        (MORIIO, "self._moriio_handshake,"),
+        (MORIIO, "self._read_blocks_for_req("),
+        (MORIIO, "self.connector_scheduler.request_finished("),
+        (MORIIO, "time.monotonic() + self._defer_timeout"),
+        (MORIIO, "in self._reqs_need_recv.items():"),
+        (MORIIO, "invalid, self._invalid_block_ids = self._invalid_block_ids, set()"),
+    ),
+    "patches/failed_reads.py": on_gpus(
+        (SCHEDULER, "self._handle_invalid_blocks("),
+        (SCHEDULER, "not self.recompute_kv_load_failures"),
+    ),
+}
+"""By our file: one of vLLM's, with a class or function if only that counts, and what it must contain."""
+
+
+@cache
+def source_of(place):
+    path, _, name = place.partition(":")
+    text = (VLLM / path).read_text()
+    if not name:
+        return text
+    nodes = (each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.FunctionDef | ast.ClassDef))
+    return "\n".join(ast.get_source_segment(text, node) for node in nodes if node.name == name)
+
+
+def without_layout(code):
+    return "".join(code.split())
+
+
+@pytest.mark.parametrize(
+    ("ours", "place", "line"), [(ours, *each) for ours, lines in CONTRACTS.items() for each in lines]
+)
+def test_vllm_still_has_what_we_rely_on(ours, place, line):
+    is_there = without_layout(line) in without_layout(source_of(place))
+    assert is_there, f"{ours} relies on `{line}` in vLLM's {place}"
+
+
+@pytest.mark.skipif(not HAS_V1, reason="It reads both releases")
+def test_each_warning_that_we_hide_is_one_that_vllm_gives():
+    releases = VLLM, runner_v2.folder_of(capabilities.RELEASES[-1].version) / "vllm"
+    unknown = []
+    for logger, openings in each_process._ROUTINE_WARNINGS.items():
+        module = Path(*logger.split(".")[1:])
+        files = [each / name for each in releases for name in (f"{module}.py", module / "__init__.py")]
+        text = " ".join(file.read_text() for file in files if file.is_file())
+        for words in openings:  # The first or the last can be filled in as the message is logged.
+            if not any(part in text for part in (words.rsplit(" ", 1)[0], words.split(" ", 1)[-1])):
+                unknown.append(words)
+    assert unknown == []
