@@ -12,6 +12,7 @@ from functools import cache
 import aiohttp
 from tokenizers import Tokenizer
 
+from draftlane.engines.base import EngineRequest
 from draftlane.engines.sim.text import TextGenerator
 from draftlane.engines.tokenizer import tokenizer_folder
 from tests.support.api import COMPLETIONS
@@ -36,7 +37,8 @@ def _author():
 
 
 def simulated_answer(prompt, tokens):
-    return _author().decode(list(itertools.islice(_author().continuations(prompt)[0], tokens)))
+    [source] = _author().continuations(EngineRequest("", prompt, {}))
+    return _author().decode(list(itertools.islice(source, tokens)))
 
 
 class Traffic:
