@@ -138,7 +138,7 @@ def test_long_answers_go_to_the_faster_lane_and_the_reason_shows(cluster):
 
 async def test_the_router_is_obeyed_and_the_edge_decides_without_it(cluster):
     async def send_opt_outs_to_ngram(message):
-        lanes = sorted(lane["name"] for lane in json.loads(message.data)["among"])
+        lanes = sorted(lane["name"] for lane in json.loads(message.data)["candidates"])
         await message.respond(Pick(lanes=lanes, reason="fastest").encode())
 
     assert cluster.lane_router.stop() == 0

@@ -1,4 +1,4 @@
-"""Holds this checkout to the last release.
+"""Holds this checkout to what the first release showed its users, and to what they stored with it.
 
 `observe.py` looks at a Draftlane from outside. `record.py` ran it on the release and wrote `data/`, and the
 tests run it on this checkout. Whatever the release had must still be there, and anything may be added.
@@ -12,9 +12,9 @@ COMMIT = "69482bc"
 DATA = Path(__file__).with_name("data")
 
 
-def unpack(folder):
+def unpack(folder, commit=COMMIT):
     """Takes the release from git's history, and returns the `PYTHONPATH` that runs it."""
-    archive = subprocess.check_output(["git", "archive", COMMIT, "components"], cwd=DATA.parents[2])
+    archive = subprocess.check_output(["git", "archive", commit, "components"], cwd=DATA.parents[2])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return f"{folder}/components"
 

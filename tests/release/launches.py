@@ -17,9 +17,6 @@ SIMULATED = {
 }
 """Each is served under its own key."""
 
-REPORTING = ("plain", "template", "decode")
-"""Those whose reports are recorded. Only `template` has had traffic."""
-
 VLLM = (
     *("--served-model-name", "m", "--dtype", "float32", "--speculate", "ngram", "--depth", "4"),
     *("--tool-call-parser", "hermes", "--override-generation-config", '{"temperature": 0}'),

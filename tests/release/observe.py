@@ -1,18 +1,16 @@
-"""What a program can see of a Draftlane: through its command line, HTTP, NATS and etcd."""
+"""What a program can see of a Draftlane: through its command line, HTTP and etcd."""
 
-import asyncio
 import base64
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-import nats
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.release import launches, shape
-from tests.support.api import CHAT, COMPLETIONS, answer, user
+from tests.support.api import COMPLETIONS, answer
 from tests.support.checkpoints import write_pair
 from tests.support.processes import SMALL_MODEL, Cluster, draftlane, http, wait_for
 
@@ -88,11 +86,6 @@ def stored_policy(cluster):
     return {key: json.loads(stored[key]) for key in stored if key.startswith("draftlane/policy/")}
 
 
-def endpoints(cluster):
-    """Dynamo's keys in etcd, without the instance that ends each."""
-    return {key.rpartition("/")[0] for key in _stored(cluster) if key.startswith("v1/instances/")}
-
-
 def api(front):
     found = set()
     for name, (route, body) in launches.REQUESTS.items():
@@ -117,37 +110,6 @@ def metrics(front):
             found.add(f"{family.name} {family.type}")
             found |= {f"{sample.name}{{{label}}}" for sample in family.samples for label in sample.labels}
     return found
-
-
-async def wire(cluster):
-    """The latest message on each of Draftlane's NATS subjects, and the router's reply to a pick."""
-    latest = {}
-
-    async def keep(message):
-        content = json.loads(message.data)
-        if ".reports." not in message.subject or content["lane"]["model"] in launches.REPORTING:
-            latest[message.subject] = content
-
-    _until_measured(cluster.front)
-    async with bus(cluster) as client:
-        await client.subscribe("draftlane.>", cb=keep)
-        await client.flush()
-        await asyncio.to_thread(
-            answer, cluster.front, CHAT, model="eagle3", messages=user("hi"), max_tokens=4
-        )
-        subjects = len((*launches.REPORTING, "prefill", "picks", "routed"))
-        await asyncio.to_thread(wait_for, lambda: len(latest) >= subjects, "a message on every subject")
-        return latest | {"reply": await pick(client, latest["draftlane.picks"])}
-
-
-@asynccontextmanager
-async def bus(cluster):
-    async with await nats.connect(cluster.env["NATS_SERVER"]) as client:
-        yield client
-
-
-async def pick(client, request):
-    return json.loads((await client.request("draftlane.picks", json.dumps(request).encode(), 60)).data)
 
 
 def _until_measured(front):

@@ -3,7 +3,6 @@
 python -m tests.release.record [commands] [cluster] [gpus] [engine]
 """
 
-import asyncio
 import json
 import os
 import re
@@ -16,17 +15,6 @@ from tempfile import TemporaryDirectory
 from tests.release import DATA, launches, observe, shape, unpack
 from tests.support.checkpoints import targets
 from tests.support.processes import SMALL_MODEL, serve
-
-# These two travel inside Dynamo's requests and answers, where nothing outside can see them.
-_ENCLOSED = """
-import json
-from draftlane.cluster.messages import RequestOptions, RequestReport
-sampling = {"max_tokens": 9, "thinking_budget": 4, "logit_bias": {5: 1}, "bad_words": ["x"]}
-options = RequestOptions(drafts=False, report=True, kind="chat", **sampling)
-tally = {"steps": 3, "drafted": 6, "accepted_at": [2, 1]}
-report = RequestReport(tally=tally, transferred_prompt_tokens=7)
-print(json.dumps({"annotation": options.to_annotation(), "engine_data": report.model_dump(mode="json")}))
-"""
 
 # No GPU is needed to name a lane from what its engine reports.
 _GPU_LANES = """
@@ -65,7 +53,6 @@ def commands(folder):
     write("tune.txt", observe.tune(folder))
     shutil.copy(folder / "sweep.csv", DATA)
     write("report.json", observe.report(DATA / "sweep.csv", folder))
-    write("enclosed.json", json.loads(subprocess.check_output([sys.executable, "-c", _ENCLOSED])))
 
 
 def cluster(_):
@@ -73,12 +60,8 @@ def cluster(_):
         observe.output_of("policy", *launches.POLICY, "--url", fleet.front.url)
         write("policy.json", observe.stored_policy(fleet))
         write("lanes.txt", observe.lane_names(fleet.front))
-        write("endpoints.txt", observe.endpoints(fleet))
         write("metrics.txt", observe.metrics(fleet.front))
         write("api.txt", observe.api(fleet.front))
-        messages = sorted(asyncio.run(observe.wire(fleet)).items())
-    lines = [f" {json.dumps(subject)}: {json.dumps(message)}" for subject, message in messages]
-    (DATA / "wire.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def gpus(_):

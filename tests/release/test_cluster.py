@@ -1,25 +1,21 @@
-"""A cluster of this checkout takes up the release's policy, and answers its clients and components."""
+"""A cluster of this checkout takes up the release's policy, and answers its clients."""
 
 import asyncio
 import json
+import re
 
+import nats
 import pytest
 
-from draftlane.cluster.messages import RequestOptions, RequestReport
-from tests.release import DATA, launches, lost, observe, released, shape
-from tests.support.processes import Cluster, wait_for
+from draftlane import __version__
+from tests.release import DATA, launches, lost, observe, released
+from tests.support.processes import http, wait_for
 
 
 @pytest.fixture(scope="module")
 def fleet():
     with observe.fleet(released("policy.json")) as fleet:
         yield fleet
-
-
-@pytest.fixture
-def cluster():
-    with Cluster() as cluster:
-        yield cluster
 
 
 def test_a_launch_keeps_its_lanes_name(fleet):
@@ -46,57 +42,31 @@ def test_metrics_keep_their_names_and_labels(fleet):
     assert lost(released("metrics.txt"), observe.metrics(fleet.front)) == []
 
 
-def test_workers_register_where_the_release_looks_for_them(fleet):
-    assert lost(released("endpoints.txt"), observe.endpoints(fleet)) == []
+def test_status_has_the_version_of_each_component(fleet):
+    def components():
+        return json.loads(observe.output_of("status", "--url", fleet.front.url, "--json"))["components"]
+
+    wait_for(lambda: len(components()) == 2, "the frontend and the router")
+    assert [(each["role"], each["version"]) for each in components()] == [
+        ("frontend", __version__),
+        ("router", __version__),
+    ]
+    workers = [*fleet.front.workers(), *fleet.front.prefill_workers()]
+    assert {worker["version"] for worker in workers} == {__version__}
+    assert re.search(
+        f"^router .* {__version__}$", observe.output_of("status", "--url", fleet.front.url), re.M
+    )
 
 
-async def test_messages_keep_their_subjects_and_keys(fleet):
-    def keys(wire):
-        """Of all lanes together, and without the lanes that a reply happens to have timed."""
-        lines = (shape(message, subject.rpartition("-")[0] or subject) for subject, message in wire.items())
-        return {line for line in set().union(*lines) if not line.startswith("reply.seconds.")}
-
-    old = released("wire.json")
-    missing = keys(old)
-    for _ in range(10):  # Some values are null until there has been enough traffic.
-        new = await observe.wire(fleet)
-        missing -= keys(new)
-        if not missing:
-            break
-    assert new.keys() == old.keys()
-    assert sorted(missing) == []
-
-
-async def test_the_messages_of_released_components_are_understood(cluster):
-    wire = released("wire.json")
-    reports = {subject: report for subject, report in wire.items() if "worker" in report}
-    front, router = cluster.frontend(), cluster.router()
-    wait_for(lambda: "Router ready" in router.log and "http://" in front.log, "frontend and router")
-
-    async with observe.bus(cluster) as bus, asyncio.timeout(60):
-        lanes, prefill = [], []
-        while len(lanes) + len(prefill) < len(reports):
-            for subject in (*reports, "draftlane.routed"):
-                await bus.publish(subject, json.dumps(wire[subject]).encode())
-            await asyncio.sleep(0.2)
-            lanes, prefill = front.lanes(), front.prefill_workers()
-        reply = await observe.pick(bus, wire["draftlane.picks"])
-
-    assert sorted(reply["lanes"]) == sorted(wire["reply"]["lanes"])
-    assert prefill[0]["lanes"] == wire["draftlane.prefill"]["lanes"]
-    (sent,) = (report for report in reports.values() if report.get("lane", {}).get("model") == "template")
-    (shown,) = next(lane["workers"] for lane in lanes if lane["model"] == "template")
-    assert shown["speculation"]["accepted"] == sum(sent["activity"]["tally"]["accepted_at"]) > 0
-    assert sent["activity"]["governor"].items() <= shown["governor"].items()
-    assert "Traceback" not in router.log + front.log
-
-
-def test_what_travels_inside_dynamos_messages_is_read_and_written_as_it_was():
-    annotation, engine_data = (released("enclosed.json")[name] for name in ("annotation", "engine_data"))
-    assert RequestOptions.from_annotations([annotation]).to_annotation() == annotation
-    again = json.loads(RequestReport.model_validate(engine_data).encode())
-    assert lost(shape(engine_data), shape(again)) == []
-    assert again["tally"]["accepted_at"] == engine_data["tally"]["accepted_at"]
+async def test_a_worker_of_an_earlier_release_gets_an_alert_and_no_requests(fleet):
+    report = {"worker": "old", "engine": "sim", "lane": {"model": "old", "name": "a", "context_length": 9}}
+    async with await nats.connect(fleet.env["NATS_SERVER"]) as bus, asyncio.timeout(60):
+        status = {"alerts": []}
+        while not any("0.2.0 or earlier" in alert for alert in status["alerts"]):
+            await bus.publish("draftlane.reports.draftlane-0", json.dumps(report).encode())
+            await bus.flush()
+            status = json.loads(http("GET", f"{fleet.front.url}/draftlane/status")[2])
+    assert "old" not in [lane["model"] for lane in status["lanes"]]
 
 
 def test_tune_keeps_its_fields_and_columns(tmp_path):

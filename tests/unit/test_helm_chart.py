@@ -5,13 +5,14 @@ import json
 import re
 import shutil
 import subprocess
+import tomllib
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import yaml
 
+from draftlane import __version__
 from draftlane.speculation.methods import Method
 
 ROOT = Path(__file__).parents[2]
@@ -110,7 +111,9 @@ def test_the_chart_passes_the_linter(values):
 
 
 def test_the_chart_has_the_projects_version_and_servers(defaults):
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("draftlane")
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    project = tomllib.loads((CHART.parents[2] / "pyproject.toml").read_text())["project"]
+    assert chart["version"] == chart["appVersion"] == project["version"] == __version__
     etcd = defaults["StatefulSet", "etcd"]["spec"]["template"]["spec"]["containers"][0]
     for server in (etcd, container(defaults, "nats")):
         assert f"FROM {server['image']} AS" in (ROOT / "container/Dockerfile").read_text()

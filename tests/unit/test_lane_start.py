@@ -57,7 +57,7 @@ def test_a_difference_keeps_the_lanes_name_and_gets_a_warning(changes, named, ca
     assert named in caplog.text
 
 
-def test_what_a_worker_of_the_release_does_not_report_is_no_difference(caplog):
+def test_what_a_worker_does_not_report_is_no_difference(caplog):
     check_against_peers(MODEL, [WorkerReport(worker="w", engine="vllm", lane=MODEL.lane()), report_of(MODEL)])
     assert not caplog.text
 

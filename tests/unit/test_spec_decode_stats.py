@@ -14,8 +14,3 @@ def test_what_the_ngram_drafter_did_not_propose_is_the_engines():
 
 def test_a_summary_round_trips():
     assert SpecDecodeStats.from_summary(json.loads(json.dumps(MIXED.summary()))) == MIXED
-
-
-def test_a_summary_without_sources_is_all_the_engines():
-    older = {name: value for name, value in MIXED.summary().items() if name != "by_source"}
-    assert SpecDecodeStats.from_summary(older) == SpecDecodeStats(steps=7, drafted=20, accepted_at=(5, 3, 1))

@@ -99,7 +99,7 @@ def test_a_missing_engine_is_named_before_anything_starts(tmp_path):
     [
         ((), {}, "add --endpoint"),
         (("--endpoint", "http://a:1"), {}, "write it as dyn://"),
-        (("--endpoint", "dyn://draftlane-1.worker.generate"), {}, "are our lanes'"),
+        (("--endpoint", "dyn://v3-draftlane-1.worker.generate"), {}, "are our lanes'"),
         ((*ENDPOINT, "--endpoint-timeout", "-1"), {}, "--endpoint-timeout"),
         ((*ENDPOINT, "--max-model-len", "9"), {}, "--max-model-len has no effect"),
         ((*ENDPOINT, "--lora-modules", "a=b"), {}, "--lora-modules has no effect"),

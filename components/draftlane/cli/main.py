@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from draftlane import __version__
 from draftlane.cli import logs, secrets
 from draftlane.engines.vllm.command_line.config_file import with_config_file
 from draftlane.engines.vllm.command_line.flag_table import all_flags
@@ -79,7 +80,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         description="LLM serving that makes speculative decoding pay without hand tuning.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=_version() if "--version" in argv else "")
+    parser.add_argument("--version", action="version", version=f"draftlane {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -100,9 +101,3 @@ def _as_vllm_reads(words: list[str], name: str, parser: argparse.ArgumentParser)
     if name in TAKE_VLLM_FLAGS:
         words = spelt_out(words, own)
     return model_first(words, own, is_optional=name == "selftest") if name in TAKE_ENGINE_FLAGS else words
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return f"draftlane {version('draftlane')}"

@@ -19,11 +19,11 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.cluster.bus import connect_nats
-    from draftlane.router.service import start_router
+    from draftlane.router.service import run_router
 
     @asynccontextmanager
     async def router() -> AsyncIterator[probes.Component]:
-        async with connect_nats(Servers.from_environment()) as bus:
-            yield await start_router(bus)
+        async with connect_nats(Servers.from_environment()) as bus, run_router(bus) as running:
+            yield running
 
     run_until_stopped(router(), state)

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     from draftlane.cli.api_servers import Launch, run_api_servers
     from draftlane.cli.lifecycle import run_until_stopped
     from draftlane.frontend.service import import_vllm
-    from draftlane.router.service import start_router
+    from draftlane.router.service import run_router
     from draftlane.worker.service import run_worker
 
     import_vllm(runs_engine=engine.name == "vllm")
@@ -42,8 +42,7 @@ def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
     async def everything() -> AsyncIterator[probes.Component]:
         async with run_api_servers(Launch(args, listener, access, limits, servers=None)) as api_servers:
             cluster, front = api_servers.cluster, api_servers.first
-            await start_router(cluster.bus)
-            async with run_worker(cluster, engine, config, worker_config):
+            async with run_router(cluster.bus), run_worker(cluster, engine, config, worker_config):
                 await front.until_ready()
                 url, model = listener.url, worker_config.served_name
                 curl = example_request(url, model, needs_key=access.needs_key)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+from dataclasses import astuple
 
 from draftlane.cli import remote
 from draftlane.cli.table import table
@@ -18,7 +19,7 @@ from draftlane.cluster.status import (
 
 _LOAD_COLUMNS = ("running", "waiting", "KV")
 _WINDOW_COLUMNS = ("tokens/s", "per step", "speedup")
-_COLUMNS = ("worker", "host", "engine", *_LOAD_COLUMNS, *_WINDOW_COLUMNS, "depth", "mode")
+_COLUMNS = ("worker", "host", "version", "engine", *_LOAD_COLUMNS, *_WINDOW_COLUMNS, "depth", "mode")
 _POSITIONS_SHOWN = 12
 
 
@@ -32,8 +33,10 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
         print(json.dumps(answer, indent=2))
     else:
         sections = [*map(_lane, status.lanes), *map(_prefill_worker, status.prefill_workers)]
-        sections += [f"ALERT: {alert}" for alert in status.alerts]
-        print("\n\n".join(sections) or "The frontend is up, but no worker is ready.")
+        sections = sections or ["The frontend is up, but no worker is ready."]
+        if status.components:
+            sections.append(table([("component", "host", "version"), *map(astuple, status.components)]))
+        print(*sections, *(f"ALERT: {alert}" for alert in status.alerts), sep="\n\n")
     return 0 if status.ready else 1
 
 
@@ -122,7 +125,7 @@ def _prefill_worker(worker: PrefillWorkerStatus) -> str:
     lines = [
         f"{worker.model}, prefill worker {worker.id}: {worker.prompt_tokens} prompt tokens, "
         f"KV {worker.kv_usage:.0%}, paired with {', '.join(worker.lanes) or 'no lane'}",
-        f"  Runs {_engine(worker)} on {worker.host or 'an unknown host'}.",
+        f"  Runs {_engine(worker)} on {worker.host}, with Draftlane {worker.version}.",
     ]
     lines += [f"  Not with {lane}. {'; '.join(fields)}" for lane, fields in worker.unpaired.items()]
     return "\n".join(lines)
@@ -141,7 +144,18 @@ def _worker(worker: WorkerStatus) -> tuple[object, ...]:
     if worker.withdrawn:
         mode = "WITHDRAWN"
     load = (worker.running, worker.waiting, f"{worker.kv_usage:.0%}")
-    return (worker.id, worker.host, _engine(worker), *load, rate, per_step, speedup, depth, mode)
+    return (
+        worker.id,
+        worker.host,
+        worker.version,
+        _engine(worker),
+        *load,
+        rate,
+        per_step,
+        speedup,
+        depth,
+        mode,
+    )
 
 
 def _depth(governor: GovernorStatus) -> str:

@@ -133,10 +133,10 @@ def validate_membership(args: argparse.Namespace) -> None:
         )
     if args.shared_namespace and args.role != "agg":
         raise UsageError("--shared-namespace would pair any prefill worker with any decode worker. Drop it.")
-    if args.shared_namespace and not re.fullmatch(r"(?!draftlane)[a-z0-9_-]+", args.shared_namespace):
-        raise UsageError(
-            "--shared-namespace takes lower-case letters, digits, - and _, and not `draftlane` first."
-        )
+    if args.shared_namespace and not re.fullmatch(r"[a-z0-9_-]+", args.shared_namespace):
+        raise UsageError("--shared-namespace takes lower-case letters, digits, - and _.")
+    if args.shared_namespace and re.match(r"(v\d+-)?draftlane", args.shared_namespace):
+        raise UsageError("--shared-namespace begins like the namespaces of our lanes. Choose another.")
 
 
 def run_headless(args: argparse.Namespace, flags: list[str]) -> NoReturn:

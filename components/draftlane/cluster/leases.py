@@ -44,7 +44,7 @@ class Leases:
 
     async def evict(self, lease: int) -> bool:
         """Hides all that a worker has registered. False if that is done already, or etcd is away."""
-        # A full etcd cannot store the keys, and a worker of release 0.1 would not put them back.
+        # A full etcd cannot store the keys, and a worker that has just started would not put them back.
         with suppress(DraftlaneError):
             async with self._etcd.client() as client:
                 keys = set((await client.get_lease_info(lease)).keys)

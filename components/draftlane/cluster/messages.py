@@ -1,15 +1,16 @@
 """Everything that one component says to another.
 
-Receivers ignore fields that they do not know, so neighbouring versions can share a cluster.
+Receivers ignore fields that they do not know. Any other change needs a new `NAMESPACE_PREFIX`.
 """
 
 import hashlib
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
+from draftlane import __version__
 from draftlane.cluster.health import Health
 from draftlane.cluster.inputs import ImageSupport
 from draftlane.cluster.latency import LatencyModel
@@ -22,12 +23,15 @@ from draftlane.speculation.stats import SpecDecodeStats
 
 Json = Mapping[str, Any]
 
-NAMESPACE_PREFIX = "draftlane"
+NAMESPACE_PREFIX = "v3-draftlane"
+"""It begins every NATS subject and Dynamo namespace, and so keeps apart releases that cannot work together.
+Dynamo finds namespaces by their beginning, so no release's prefix may begin with another's."""
 
-ALL_REPORTS = "draftlane.reports.*"
-PREFILL_REPORTS = "draftlane.prefill"
-PICKS = "draftlane.picks"
-ROUTED = "draftlane.routed"
+ALL_REPORTS = f"{NAMESPACE_PREFIX}.reports.*"
+PREFILL_REPORTS = f"{NAMESPACE_PREFIX}.prefill"
+PICKS = f"{NAMESPACE_PREFIX}.picks"
+ROUTED = f"{NAMESPACE_PREFIX}.routed"
+COMPONENTS = f"{NAMESPACE_PREFIX}.components"
 REPORT_SECONDS = 0.5
 
 CONTEXT_EXCEEDED = "This model's maximum context length is"
@@ -56,16 +60,11 @@ OPT_OUT = "speculation.enabled"
 _ANNOTATION = "draftlane:"
 
 
-def _wire_key(key: str) -> Any:
-    """For a field whose JSON key, which other versions read, is not its name."""
-    return Field(validation_alias=key, serialization_alias=key)
-
-
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, populate_by_name=True)
+    model_config = ConfigDict(frozen=True)
 
     def encode(self) -> bytes:
-        return self.model_dump_json(by_alias=True).encode()
+        return self.model_dump_json().encode()
 
 
 class Lane(Message):
@@ -135,7 +134,7 @@ class EngineStats(Message):
     generated_tokens: int = 0
     drafts: int = 0
     """The decode steps that verified a draft."""
-    spec_decode: Annotated[SpecDecodeStats, _wire_key("tally")] = SpecDecodeStats()
+    spec_decode: SpecDecodeStats = SpecDecodeStats()
     governor: GovernorState | None = None
     preemptions: int | None = None
     requests: RequestStats | None = None
@@ -149,16 +148,25 @@ class EngineStats(Message):
         return self.drafts, sum(self.spec_decode.accepted_at[:1])
 
 
+class Announcement(Message):
+    """Frontends and routers publish it on `COMPONENTS`."""
+
+    role: str
+    host: str
+    version: str
+
+
 class Heartbeat(Message):
     """Every worker publishes one each `REPORT_SECONDS`."""
 
     worker: str
     lease: int = 0
     """In etcd. It changes when the worker has to register again."""
+    version: str = __version__
     engine: str
     engine_version: str = ""
     host: str = ""
-    stats: Annotated[EngineStats, _wire_key("activity")] = EngineStats()
+    stats: EngineStats = EngineStats()
     leaving: bool = False
 
     @property
@@ -174,7 +182,7 @@ class WorkerReport(Heartbeat):
     """The depth that the engine was built for."""
     max_batch_size: int = 1
     policy: DepthPolicy = DepthPolicy()
-    latency: Annotated[LatencyModel, _wire_key("pace")] = LatencyModel()
+    latency: LatencyModel = LatencyModel()
     health: Health = Health()
     setup: EngineSetup | None = None
     identity: dict[str, str] = {}
@@ -222,8 +230,8 @@ class RoutingFeatures(Message):
 class PickRequest(Message):
     """Sent on `PICKS`, and answered with a `Pick`."""
 
-    features: Annotated[RoutingFeatures, _wire_key("needs")]
-    candidates: Annotated[tuple[Lane, ...], _wire_key("among")]
+    features: RoutingFeatures
+    candidates: tuple[Lane, ...]
     """The eligible lanes that the asking frontend can reach."""
 
 
@@ -250,7 +258,7 @@ class Pick(Message):
 class Routed(Message):
     """Published on `ROUTED` by the frontend, so that all routers know of each other's picks."""
 
-    features: Annotated[RoutingFeatures, _wire_key("needs")]
+    features: RoutingFeatures
     lane: str
 
 
@@ -291,14 +299,14 @@ class RequestOptions(Message):
 class RequestReport(Message):
     """What speculation did for one request. It travels as the `engine_data` of a choice's last chunk."""
 
-    spec_decode: Annotated[SpecDecodeStats, _wire_key("tally")]
+    spec_decode: SpecDecodeStats
     transferred_prompt_tokens: int = 0
     accepted_prediction_tokens: int = 0
     rejected_prediction_tokens: int = 0
 
     @classmethod
     def from_engine_data(cls, engine_data: Json) -> Self | None:
-        return cls.model_validate(engine_data) if "tally" in engine_data else None
+        return cls.model_validate(engine_data) if "spec_decode" in engine_data else None
 
 
 class WorkerTrace(Message):

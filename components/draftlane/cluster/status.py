@@ -25,8 +25,7 @@ class SpeculationStatus:
     mean_accepted_length: float
     per_position: list[float]
     """For each draft position, the share of steps in which it was accepted."""
-    by_source: dict[str, SourceStatus] = field(default_factory=dict)
-    """Empty from an older frontend."""
+    by_source: dict[str, SourceStatus]
 
 
 @dataclass(frozen=True)
@@ -106,18 +105,20 @@ class WorkerStatus:
     """Since the worker started."""
     policy: WorkerPolicyStatus
     withdrawn: bool
-    host: str | None = None
-    engine_version: str | None = None
-    """This and `host` are None where the worker or the frontend is of release 0.1."""
+    host: str
+    engine_version: str | None
+    """None where another engine does not say."""
+    version: str | None = None
+    """Draftlane's."""
     window: WindowStatus | None = None
-    """None until two reports have arrived, and from an older frontend."""
+    """None until two reports have arrived."""
     speedup: float | None = None
     """Decode speed in the window, over that of the baseline at the same load."""
     speedup_baseline: Baseline | None = None
     speedup_unknown: str | None = None
     """Why `speedup` is None, as a sentence for an operator."""
     setup: EngineSetup | None = None
-    """None from another engine than vLLM, and from an older worker."""
+    """None from another engine than vLLM."""
 
 
 @dataclass(frozen=True)
@@ -156,8 +157,9 @@ class PrefillWorkerStatus:
     lanes: list[str]
     unpaired: dict[str, list[str]]
     """For each decode lane that it cannot join, the settings that differ."""
-    host: str | None = None
-    engine_version: str | None = None
+    host: str
+    engine_version: str | None
+    version: str | None = None
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,15 @@ class LostWorkerStatus:
     silent_seconds: int
 
 
+@dataclass(frozen=True, order=True)
+class ComponentStatus:
+    """The frontends or the routers of one machine and one version of Draftlane."""
+
+    role: str
+    host: str
+    version: str
+
+
 @dataclass(frozen=True)
 class Status:
     ready: bool
@@ -181,6 +192,9 @@ class Status:
     """While it is false, an empty list of workers means "unknown"."""
     alerts: list[str] = field(default_factory=list)
     """Those that concern no one lane."""
+    version: str | None = None
+    """That of the frontend that answers."""
+    components: list[ComponentStatus] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

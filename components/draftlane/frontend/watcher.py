@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from draftlane.cluster.bus import Bus
 from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, PrefillReport, WorkerReport
+from draftlane.cluster.releases import Roster, announce
+from draftlane.cluster.tasks import background
 from draftlane.frontend.alerts import lane_alerts
 from draftlane.frontend.lost_workers import LostWorkers
 from draftlane.frontend.readiness import Readiness
@@ -28,6 +30,7 @@ class ClusterWatcher:
         self.alerts: dict[str, str] = {}
         """By lane address."""
         self.lost_workers = LostWorkers()
+        self.roster = Roster()
         self.is_draining = False
 
     @property
@@ -45,6 +48,11 @@ class ClusterWatcher:
     async def run(self, reachable_lanes: Callable[[], Awaitable[set[str]]]) -> None:
         await self._bus.subscribe(ALL_REPORTS, self._on_report)
         await self._bus.subscribe(PREFILL_REPORTS, self._on_prefill_report)
+        await self.roster.listen(self._bus)
+        async with background(announce(self._bus, "frontend")):
+            await self._poll(reachable_lanes)
+
+    async def _poll(self, reachable_lanes: Callable[[], Awaitable[set[str]]]) -> None:
         while True:
             self._update_lanes(await reachable_lanes())
             self._readiness.update(time.monotonic(), self._bus.connected)

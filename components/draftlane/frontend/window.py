@@ -92,7 +92,7 @@ def _window(reports: Sequence[tuple[float, EngineStats]]) -> Window:
 
 
 def _latency(stats: EngineStats, name: str) -> Mean:
-    if stats.requests is None:  # An older worker.
+    if stats.requests is None:
         return Mean()
     histogram = stats.requests.histograms[f"{name}_seconds"]
     return Mean(histogram.total, sum(histogram.counts.values()))

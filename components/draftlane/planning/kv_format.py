@@ -48,7 +48,7 @@ class KvFormat:
     sharded: bool = True
     """False where no rank holds more than one KV head, or each holds the whole latent cache."""
     drafter_digest: str | None = None
-    """Of its files. None where it is not known, as in a report from release 0.1."""
+    """Of its files. None where they are not on the worker's machine."""
 
     def mismatches(self, decode: "KvFormat") -> list[str]:
         """Each field that keeps this prefill worker from serving `decode`, with both values."""

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from random import Random
 
@@ -9,6 +11,8 @@ from prometheus_client import PROCESS_COLLECTOR, Counter, generate_latest
 
 from draftlane.cluster.bus import Bus
 from draftlane.cluster.messages import ALL_REPORTS, PICKS, ROUTED, PickRequest, Routed, WorkerReport
+from draftlane.cluster.releases import announce
+from draftlane.cluster.tasks import background
 from draftlane.router.pick import Picker
 
 log = logging.getLogger(__name__)
@@ -26,8 +30,9 @@ class Router:
         return generate_latest(self._picks) + generate_latest(PROCESS_COLLECTOR)
 
 
-async def start_router(bus: Bus) -> Router:
-    """It serves while the bus is open. Every router is told where each request went, so any can answer."""
+@asynccontextmanager
+async def run_router(bus: Bus) -> AsyncIterator[Router]:
+    """Every router is told where each request went, so any can answer."""
     picker = Picker(Random())
     labels = ["model_name", "lane", "reason"]
     picks = Counter("draftlane_router_picks", "Lanes that this router chose", labels, registry=None)
@@ -49,4 +54,5 @@ async def start_router(bus: Bus) -> Router:
     await bus.subscribe(ROUTED, on_routed)
     await bus.reply(PICKS, pick)
     log.info("Router ready")
-    return Router(bus, picks)
+    async with background(announce(bus, "router")):
+        yield Router(bus, picks)

@@ -55,6 +55,6 @@ class GovernorState:
     """For each position, the chance that the draft is accepted at least that far."""
     estimates: tuple[DepthEstimate, ...] = ()
     totals: StepTotals | None = None
-    """None where a step without drafts cannot be timed alone, and from an older worker."""
+    """None where a step without drafts cannot be timed alone."""
     chains: tuple[int, int] | None = None
     """Where drafts are fused: how many the model drafter has made, and how many of those began right."""

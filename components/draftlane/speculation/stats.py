@@ -32,7 +32,7 @@ class SpecDecodeStats:
     @classmethod
     def from_summary(cls, summary: Mapping[str, Any]) -> Self:
         steps = summary["steps"]
-        ngram = summary.get("by_source", {}).get("ngram", {})  # An older frontend sends none.
+        ngram = summary["by_source"].get("ngram", {})
         return cls(
             steps=steps,
             drafted=summary["drafted"],

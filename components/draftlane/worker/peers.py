@@ -60,7 +60,7 @@ def check_against_peers(model: ModelRegistration, peers: Sequence[WorkerReport])
 
 
 def differences(ours: Mapping[str, str], peers: Iterable[Mapping[str, str]]) -> list[str]:
-    """A value that is missing or empty is not known, as from an older worker, and so is no difference."""
+    """A value that is missing or empty is not known, and so is no difference."""
     peers = list(peers)
     found = []
     for name, value in ours.items():

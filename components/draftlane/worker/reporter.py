@@ -37,7 +37,7 @@ class Reporter:
             self._stats += output.spec_decode
             if self._request.report or self._prediction.tokens:
                 report = await self._report(output)
-                data = report.model_dump(mode="json", by_alias=True)
+                data = report.model_dump(mode="json")
         if self._request.log_id and (is_first or output.finish_reason):
             data |= self._trace(output).to_engine_data()
         return data

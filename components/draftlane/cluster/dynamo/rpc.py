@@ -7,9 +7,9 @@ from typing import Self
 from dynamo.runtime import Client
 
 from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
-from draftlane.cluster.messages import Json
+from draftlane.cluster.messages import NAMESPACE_PREFIX, Json
 
-_ENDPOINT = "draftlane.cluster.questions"
+_ENDPOINT = f"{NAMESPACE_PREFIX}.cluster.questions"
 
 
 async def serve_rpc(session: Session, handle: Callable[[Json], Json] = lambda _: {}) -> None:

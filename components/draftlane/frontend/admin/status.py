@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from draftlane import __version__
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
 from draftlane.cluster.status import (
     DepthEstimateStatus,
@@ -69,7 +70,9 @@ def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
         prefill_workers=[_prefill_worker(each, lanes) for each in prefill],
         lost_workers=lost,
         nats_connected=watcher.bus_connected,
-        alerts=fleet_alerts(watcher.bus_connected, lost),
+        alerts=[*fleet_alerts(watcher.bus_connected, lost), *watcher.roster.alerts()],
+        version=__version__,
+        components=watcher.roster.components(),
     )
 
 
@@ -98,7 +101,8 @@ def _worker(report: WorkerReport, live_fields: dict[str, Any]) -> WorkerStatus:
         policy=WorkerPolicyStatus(depth=report.policy.depth, max_depth=report.policy.max_depth),
         withdrawn=report.health.withdrawn,
         setup=report.setup,
-        host=report.host or None,
+        host=report.host,
+        version=report.version,
         engine_version=report.engine_version or None,
         **live_fields,
     )
@@ -162,6 +166,7 @@ def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> PrefillWorkerSt
         prompt_tokens=report.stats.prompt_tokens,
         lanes=[name for name in report.lanes if name in mismatches],
         unpaired={name: fields for name, fields in mismatches.items() if fields and name not in report.lanes},
-        host=report.host or None,
+        host=report.host,
+        version=report.version,
         engine_version=report.engine_version or None,
     )

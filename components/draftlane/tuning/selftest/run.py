@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from typing import Any
 
+from draftlane import __version__
 from draftlane.client import connect
 from draftlane.errors import UsageError
 from draftlane.tuning.child_server import refuse_frontend_flags
@@ -39,7 +39,7 @@ class Report:
         fields = asdict(self)
         checks = [{"name": check, **result} for check, result in fields.pop("results").items()]
         verdict = Status.FAIL if self.has_failed else Status.PASS
-        return {"result": verdict, "draftlane": version("draftlane"), **fields, "checks": checks}
+        return {"result": verdict, "draftlane": __version__, **fields, "checks": checks}
 
 
 async def selftest(args: SelftestArgs) -> Report:
