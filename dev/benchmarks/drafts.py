@@ -1,11 +1,11 @@
 """Compares our n-gram drafter with vLLM's and with Arctic's suffix decoding, by replaying transcripts.
 
-    python dev/benchmarks/drafts.py FILE... [--only drafts|costs] [--json]
+    python dev/benchmarks/drafts.py FILE... [--json]
     python dev/benchmarks/drafts.py --recorded FILE... [--json]
 
 No model runs, so the speeds are simulated: a step costs 1, plus a price for each verified token. A drafter
 starts each file with an empty memory. A peer gets its best setting for each file and price, and ours gets
-only the price. Those figures repeat exactly. The costs are timings, so they want a quiet machine.
+only the price. Those figures repeat exactly.
 
 --recorded replays runs of EAGLE-3 instead, and compares it with the drafts that are fused with it.
 """
@@ -18,7 +18,6 @@ from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 
-from draft_costs import measure_costs
 from draft_edits import edits
 from draft_peers import replay_ngram, replay_suffix
 from draft_recorded import compare_recorded
@@ -70,12 +69,9 @@ def render(result: dict) -> str:
     columns = ("ours", "ngram", "suffix", "vs_ngram", "vs_suffix")
     rows = [
         (row["file"], f"{row['price']:.0%}", *(f"{row[name]:.2f}" for name in columns))
-        for row in result.get("files", []) + result.get("edits", [])
+        for row in result["files"] + result["edits"]
     ]
-    figures = result | result.get("costs", {})
-    text = table([(name, f"{value:.3f}") for name, value in figures.items() if isinstance(value, float)])
-    if not rows:
-        return text
+    text = table([(name, f"{value:.3f}") for name, value in result.items() if isinstance(value, float)])
     return f"Simulated speed over plain decoding\n{table([('file', 'price', *columns), *rows])}\n\n{text}"
 
 
@@ -96,7 +92,6 @@ def main() -> None:
     parser.add_argument("--recorded", nargs="+", type=Path, metavar="FILE", help="from SpecDecode-Bench")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for its tokenizer")
     parser.add_argument("--edits", type=int, default=60, metavar="N", help="from git; default: %(default)s")
-    parser.add_argument("--only", choices=("drafts", "costs"))
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if bool(args.files) == bool(args.recorded):
@@ -110,15 +105,10 @@ def main() -> None:
     def tokenize(conversations) -> list[Turn]:
         return [turn for conversation in conversations for turn in tokenizer.turns(conversation)]
 
-    files = {path: tokenize(read_transcripts(path)) for path in args.files}
-    result = {}
-    if args.only != "drafts":
-        result["costs"] = measure_costs([turn for turns in files.values() for turn in turns])
-    if args.only != "costs":
-        rows = [row for path, turns in files.items() for row in compare(path.stem, turns)]
-        edited = tokenize(islice(edits(), args.edits))
-        result |= {"simulated": True, **summarize(rows), "files": rows}
-        result["edits"] = compare_edits(edited) if edited else []
+    rows = [row for path in args.files for row in compare(path.stem, tokenize(read_transcripts(path)))]
+    edited = tokenize(islice(edits(), args.edits))
+    result = {"simulated": True, **summarize(rows), "files": rows}
+    result["edits"] = compare_edits(edited) if edited else []
     print(json.dumps(result, indent=2) if args.json else render(result))
 
 

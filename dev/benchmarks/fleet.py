@@ -8,24 +8,16 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
 
-from tests.support import upstream
 from tests.support.processes import SMALL_MODEL, Cluster, Process, free_port, http, wait_for
 from tests.support.traffic import Traffic
 
-__all__ = ["SMALL_MODEL", "Traffic", "bare_pipeline", "cluster", "http", "mocker"]
+__all__ = ["SMALL_MODEL", "Traffic", "bare_pipeline", "cluster", "http"]
 
 
 @contextmanager
 def cluster() -> Iterator[Cluster]:
     with redirect_stdout(io.StringIO()), Cluster() as running:  # Its processes print their logs on leaving.
         yield running
-
-
-def mocker(running: Cluster, namespace: str, folder: Path, *flags: object) -> str:
-    """Starts upstream's mocker, and returns its endpoint."""
-    command = upstream.mocker_command(namespace, folder, *flags)
-    running.enter_context(Process(*command, env=upstream.environment(running)))
-    return upstream.endpoint(namespace)
 
 
 def bare_pipeline(running: Cluster, *namespace_prefix: str) -> tuple[Process, str]:

@@ -1,4 +1,4 @@
-"""The last release's components and ours on one NATS and etcd, as in the changelog. It needs git's history."""
+"""The last release's components and ours on one NATS and etcd, as in an upgrade. It needs git's history."""
 
 import subprocess
 from unittest.mock import patch
