@@ -109,13 +109,14 @@ take_command() {
     done
 }
 
-# As in vLLM, --api-key takes several. If `serve` or `check` has no model yet, the last of those words is that.
+# As in vLLM, --api-key takes several. The last is the model if it has a slash, and the model is not named first.
 take_api_keys() {
     take_value "$@"
     if [[ $1 != *=* ]]; then
         local words=("$@") line=" ${COMMAND[*]} $* "
         while [[ ${words[WORDS]:--} != -* ]]; do WORDS=$((WORDS + 1)); done
-        if ((WORDS > 2)) && [[ $line == *\ @(serve|check)\ -* && $line != *\ --model[\ =]* ]]; then
+        if ((WORDS > 2)) && [[ ${words[WORDS - 1]} == */* && $line == *\ @(serve|check)\ -* && $line != *\ --model[\ =]* ]]; then
+            ((WORDS == $#)) || die "MODEL cannot be told from the values of --api-key; put it first"
             WORDS=$((WORDS - 1))
         fi
         VALUE=$(printf '%s\n' "${words[@]:1:WORDS-1}")

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.tuning.child_server import serving
@@ -34,7 +35,7 @@ async def test_rounds_run_governed_then_pinned(monkeypatch, caplog):
     others = set(psutil.Process().children())
 
     flags = ("--sim-step-ms", "1", "--sim-accepted", "1", "--max-model-len", "128")
-    engine = EngineArgs(SMALL_MODEL, "sim", flags, speculate="ngram", max_depth=3)
+    engine = EngineArgs(SMALL_MODEL, "sim", read_flags(flags), speculate="ngram", max_depth=3)
     verdict = await verify(VerifyArgs(engine, prompts, max_tokens=21, concurrency=16))
 
     assert "Skipping 1 of 4 prompts" in caplog.text and "context of 128: line 4" in caplog.text

@@ -1,6 +1,5 @@
 """`draftlane check` restates conditions from vLLM's source. This holds it to what vLLM really does."""
 
-import argparse
 import json
 import shlex
 import shutil
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.cli import engine_options
+from draftlane.cli import engine_options, main
 from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.engines.vllm.command_line.speculative_config import (
     from_vllm_config,
@@ -122,13 +121,11 @@ def checked(tmp_path_factory):
     for subfolder in ("head", "eagle3"):
         shutil.copytree(folders["eagle3"], root / "nested" / subfolder)
 
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    engine_options.add_arguments(parser)
     # The variants' configs no longer match their weights, which vLLM does not read at this stage.
     common = ["--hardware", "cpu", "--load-format", "dummy"]
     return {
         line: VllmBackend().inspect(
-            engine_options.engine_args(*parser.parse_known_args(shlex.split(line.format(**folders)) + common))
+            engine_options.engine_args(*main.parse(["check", *shlex.split(line.format(**folders)), *common]))
         )
         for line in ACCEPTED + REFUSED + OVERRULED
     }
@@ -138,7 +135,7 @@ def checked(tmp_path_factory):
 def vllm(checked, tmp_path_factory):
     def argv(plan):
         drafter = ["-sc", json.dumps(to_vllm_config(plan.speculation))] if plan.speculation else []
-        return ["--model", plan.model, *plan.engine_flags, *drafter]
+        return ["--model", plan.model, *plan.engine_flags.argv, *drafter]
 
     launches = {line: argv(result.config) for line, (result, _) in checked.items()}
     flags = [[*target.flags, *target.rocm_flags] for target in recipes.targets()]

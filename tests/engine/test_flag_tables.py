@@ -10,10 +10,9 @@ import pytest
 from dev.flag_table import TABLES
 from draftlane.cli import check, main
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.config_file import with_config_file
 from draftlane.engines.vllm.command_line.flag_problems import parser_problems
 from draftlane.engines.vllm.command_line.flag_table import table_of
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import UsageError
 from tests.support import runner_v2
@@ -37,13 +36,13 @@ def trials(version):
 
 def fallback_line(words, hardware):
     with redirect_stdout(StringIO()) as output:
-        check.run(*main.parse(["check", *with_config_file([*words, "--hardware", hardware, "--json"])]))
+        check.run(*main.parse(["check", *words, "--hardware", hardware, "--json"]))
     return shlex.split(json.loads(output.getvalue())["vllm_command"].partition("vllm serve ")[2])
 
 
 def is_refused(words, version):
     try:
-        return any(parser_problems(VllmFlags.parse(words), table_of(version)))
+        return any(parser_problems(read_flags(words), table_of(version)))
     except UsageError:
         return True
 

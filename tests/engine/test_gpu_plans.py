@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
 from draftlane.engines.vllm.plan.capabilities import RELEASES
 from draftlane.planning.args import EngineArgs
@@ -76,7 +77,7 @@ def edit_config(folder, changes):
 def check(model, devices, *flags, speculate="off"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("draftlane.engines.vllm.backend.find_devices", lambda _: devices)
-        return VllmBackend().check(EngineArgs(model, engine_flags=flags, speculate=speculate))
+        return VllmBackend().check(EngineArgs(model, engine_flags=read_flags(flags), speculate=speculate))
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,7 @@ def plans(tmp_path_factory):
 def vllm(plans, tmp_path_factory):
     def argv(config):
         drafter = ["-sc", json.dumps(to_vllm_config(config.speculation))] if config.speculation else []
-        return ["--model", config.model, *config.engine_flags, *drafter, "--skip-tokenizer-init"]
+        return ["--model", config.model, *config.engine_flags.argv, *drafter, "--skip-tokenizer-init"]
 
     question = {"drafters": {name: argv(plans[name].config) for name in DRAFTERS | UNLOADABLE}, "cards": {}}
     for name, (size, share, _) in CARDS.items():

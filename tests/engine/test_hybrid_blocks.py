@@ -5,7 +5,8 @@ from unittest.mock import patch
 
 import pytest
 
-from draftlane.engines.vllm.plan.capabilities import former_hybrid_block_sizes, installed
+from draftlane.engines.vllm.plan.capabilities import V0_32, installed
+from draftlane.worker.former_names import former_block_sizes
 
 ON_0_32 = {(2, 32): 1056, (4, 48): 784}
 """By KV heads and linear value heads, which are those of Qwen3.5-35B-A3B and 27B, without a drafter."""
@@ -52,5 +53,5 @@ def block_size_on_a_gpu(kv_heads, value_heads):
 @pytest.mark.parametrize("heads", ON_0_32, ids=str)
 def test_the_former_block_size_is_among_those_that_are_tried(heads):
     former, size = ON_0_32[heads], block_size_on_a_gpu(*heads)
-    assert size == former + -former % installed().hybrid_block_alignment
-    assert former in (size, *former_hybrid_block_sizes(size))
+    assert size == former + -former % (16 if installed() is V0_32 else 64)
+    assert former in (size, *former_block_sizes(size))

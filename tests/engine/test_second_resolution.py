@@ -13,6 +13,7 @@ import pytest
 
 from draftlane.engines.vllm import environment
 from draftlane.engines.vllm.backend import VllmBackend
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import GIB, Devices, Hardware
@@ -65,7 +66,9 @@ async def as_the_worker_sends_it(target, speculate, engine_flags=(), **options):
     from draftlane.engines.vllm.driver.engine import VllmEngine
 
     engine_flags += ("--dtype", "bfloat16")
-    plan = VllmBackend().check(EngineArgs(target, speculate=speculate, engine_flags=engine_flags, **options))
+    plan = VllmBackend().check(
+        EngineArgs(target, speculate=speculate, engine_flags=read_flags(engine_flags), **options)
+    )
     assert plan.errors == []
     engine = VllmEngine(plan.config)
     try:

@@ -8,7 +8,6 @@ from unittest.mock import MagicMock, patch
 import pytest
 
 from draftlane.engines.vllm import environment
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.engines.vllm.plan.transfer_flags import STATE_LAYOUT
 from tests.support.checkpoints import write_pair
@@ -75,7 +74,7 @@ def test_deepseek_v4_takes_the_kv_type_that_is_planned_on_rocm(tmp_path, role):
     family = {"architectures": ["DeepseekV4ForCausalLM"], "model_type": "deepseek_v4"}
     target = specimens.write(tmp_path / "v4", specimens.deepseek(**family))
     planned = plan(target, "--role", role, "--hardware", "mi355x", "--speculate", "mtp", "--skip-check")
-    flags = VllmFlags.parse(planned.engine_flags)
+    flags = planned.engine_flags
     assert _resolve_dsv4_kv_cache_dtype(True, flags.text("kv-cache-dtype"), None)[0] == "fp8_ds_mla"
     assert "attention-backend" not in flags  # It has one of its own, and so has its drafter.
     assert "attention_backend" not in planned.speculation.options

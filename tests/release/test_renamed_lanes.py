@@ -5,17 +5,18 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
+from draftlane.cli import engine_options, main
 from draftlane.engines.base import EngineInfo
-from draftlane.engines.vllm.plan import capabilities
+from draftlane.engines.sim.backend import SimBackend
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.hardware import GIB, Devices, Hardware
 from draftlane.planning.kv_format import Connector, describe_kv
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
+from draftlane.worker.former_names import former_names
 from draftlane.worker.registration import ModelRegistration, WorkerConfig
 from tests.release import observe, released
 from tests.release.launches import GPU_CONTEXT, ON_GPUS
@@ -55,14 +56,12 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
         tool_call_parser=launch.get("tool_call_parser"),
         drafter_context=context.drafter_context,
         full_context=context.max_model_len,
-        former_drafter=context.former_drafter,
+        auto_candidates=context.auto_candidates,
     )
     length, kv = fitted, None
-    block_size, former_block_sizes = launch.get("block_size", 16), ()
-    if "block_size" in launch:  # tests/engine/test_hybrid_blocks.py holds this to vLLM.
-        with patch.object(capabilities, "installed_build", lambda: capabilities.Build(version, False)):
-            block_size += -block_size % capabilities.installed().hybrid_block_alignment
-            former_block_sizes = capabilities.former_hybrid_block_sizes(block_size)
+    block_size = launch.get("block_size", 16)
+    if "block_size" in launch and version != "0.32.0":
+        block_size += -block_size % 64  # tests/engine/test_hybrid_blocks.py holds this to vLLM.
     if "kv" in launch:
         facts = launch["kv"] | {"engine": f"vllm {version}", "model": plan.model}
         facts["context_length"] = plan.nominal_context(length)
@@ -71,7 +70,6 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
         )
     engine = EngineInfo(
         *(Path(), min(length, plan.drafter_context or length), block_size, 1, 1, version),
-        former_block_sizes=former_block_sizes,
         weights="None torch.bfloat16 None",
         target_context_length=length,
         kv=kv,
@@ -85,11 +83,11 @@ def launched_today(name, version, fitted=GPU_CONTEXT, lane=None):
 def test_a_launch_keeps_its_name_or_knows_the_one_it_had(name, version, fitted):
     model = launched_today(name, version, fitted)
     has_new_kv = not {"kv", "block_size"}.isdisjoint(ON_GPUS[name])
-    if fitted == GPU_CONTEXT and not has_new_kv and model.plan.former_drafter is None:
+    if fitted == GPU_CONTEXT and not has_new_kv and model.lane().method == ON_GPUS[name]["method"]:
         assert model.lane().name == NAMES[name]
     else:
         assert model.lane().name != NAMES[name]
-        assert NAMES[name] in model.former_names()
+        assert NAMES[name] in former_names(model)
 
 
 @pytest.mark.parametrize("name", ["llama-split", "hybrid-split"])
@@ -98,14 +96,14 @@ def test_policy_that_was_set_between_two_upgrades_comes_first(name):
         launched_today(name, version, 50_000) for version in ("0.32.0", "0.35.0", "0.36.0")
     )
     stored = [before.lane().name, oldest.lane().name, NAMES[name]]
-    assert [each for each in after.former_names() if each in stored] == stored
+    assert [each for each in former_names(after) if each in stored] == stored
 
 
 @pytest.mark.parametrize("name", ["llama", "llama-split", "short-drafter"])
 @pytest.mark.parametrize(("before", "after"), [(66_000, 65_000), (65_000, 66_000), (130_000, GPU_CONTEXT)])
 def test_policy_follows_when_the_new_vllm_leaves_room_for_another_context(name, before, after):
     former = launched_today(name, "0.35.0", before).lane().name
-    assert former in launched_today(name, "0.36.0", after).former_names()
+    assert former in former_names(launched_today(name, "0.36.0", after))
 
 
 @pytest.mark.parametrize("name", ["llama", "llama-split"])
@@ -149,8 +147,27 @@ def test_a_lane_offers_the_context_that_all_its_workers_have():
         assert open_ended["usage"]["total_tokens"] == 7500
 
 
+@pytest.mark.parametrize(
+    ("flags", "in_0_2"),
+    [
+        (["--tool-call-parser", "llama4_pythonic"], "ngram-c5b2"),
+        (["--hf-overrides", '{"rope_theta": 1}'], "ngram-47a6"),
+        (["--tokenizer-mode", "slow", "--tool-call-parser", "llama4_pythonic"], "ngram-c5b2"),
+    ],
+)
+def test_a_lane_that_is_told_apart_since_0_3_knows_the_name_that_it_shared(flags, in_0_2):
+    plan = SimBackend().plan(engine_options.engine_args(*main.parse(["worker", "org/m", *flags])))
+    model = ModelRegistration(plan, WorkerConfig("m"), EngineInfo(Path(), 8192, 16, 1, 1, "0.36.0"))
+    assert former_names(model) == [in_0_2]
+
+
+def test_a_drafter_that_the_operator_chose_does_not_take_the_policy_of_the_one_that_auto_had():
+    model = launched_today("oss", "0.36.0")
+    assert NAMES["oss"] not in former_names(replace(model, plan=replace(model.plan, auto_candidates=())))
+
+
 def test_a_named_canary_does_not_take_the_policy_of_the_lane_beside_it():
-    assert launched_today("llama-split", "0.35.0", lane="canary").former_names() == []
+    assert former_names(launched_today("llama-split", "0.35.0", lane="canary")) == []
 
 
 def test_a_drained_lane_stays_drained_under_its_new_name():

@@ -19,7 +19,10 @@ RENAMED = ("--speculate", "ngram", "--tool-call-parser", "llama4_pythonic")
 @pytest.fixture
 def release(tmp_path):
     try:
-        return {"PYTHONPATH": unpack(tmp_path, LAST_RELEASE), "DRAFTLANE_API_LAYER": "dynamo"}
+        return {
+            "PYTHONPATH": unpack(tmp_path, LAST_RELEASE),
+            "DRAFTLANE_API_LAYER": "dynamo",
+        }
     except (OSError, subprocess.CalledProcessError):
         pytest.skip(f"git does not have {LAST_RELEASE} here")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlane.cli import secrets
+from draftlane.cli import main, secrets
 from draftlane.engines.vllm.plan.capabilities import V0_36
 
 ROOT = Path(__file__).parents[2]
@@ -181,7 +181,8 @@ def test_secrets_reach_the_container_by_name_only(host):
     "command",
     [
         "serve M --api-key a b --depth 3",
-        "serve --api-key a b M",
+        "serve --api-key a b org/M",
+        "serve --api-key a b --max-model-len 8192 org/M",
         "serve --api-key a --depth 3 M",
         "serve --api-key a b --model M",
         "serve --api-key=a M",
@@ -190,8 +191,9 @@ def test_secrets_reach_the_container_by_name_only(host):
 )
 def test_several_api_keys_are_read_as_draftlane_reads_them(host, command):
     words, env = json.loads(host.call(f"run.sh -- draftlane {command}").stdout)
-    kept, moved = secrets.split(command.split())
-    assert (words[words.index("draftlane") + 1 :], env["DRAFTLANE_API_KEY"]) == (kept, *moved.values())
+    kept, moved = secrets.split(command.split()[0], main.read(command.split())[1])
+    inside = main.read(words[words.index("draftlane") + 1 :])[1]
+    assert (inside.argv, env["DRAFTLANE_API_KEY"]) == (kept[1:], *moved.values())
 
 
 def test_a_key_that_was_set_for_vllm_guards_the_container_too(host):

@@ -1,15 +1,23 @@
 """What a worker decides before it joins a lane: the lane's name, its first policy, and how it differs."""
 
+import re
+import shlex
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from draftlane.cli import engine_options, main
+from draftlane.cluster.dynamo import parsers
 from draftlane.cluster.lane_identity import check_lane_name
 from draftlane.cluster.messages import Lane, WorkerReport
 from draftlane.cluster.policy import LanePolicy, MemoryPolicyStore
 from draftlane.engines.base import EngineInfo
+from draftlane.engines.sim.backend import SimBackend
+from draftlane.engines.vllm.command_line import parser_names
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.frontend.registry import LaneRegistry
 from draftlane.planning.checkpoints.digest import checkpoint_digest
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.hardware import Hardware
@@ -57,6 +65,65 @@ def test_a_difference_keeps_the_lanes_name_and_gets_a_warning(changes, named, ca
     assert named in caplog.text
 
 
+def started_with(flags):
+    plan = SimBackend().plan(
+        engine_options.engine_args(*main.parse(["worker", "org/m", *shlex.split(flags)]))
+    )
+    return ModelRegistration(plan, WorkerConfig("m"), INFO)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("--tool-call-parser pythonic", "--tool-call-parser llama4_pythonic"),
+        ("", "--hf-overrides.rope_theta 1"),
+        ("--hf-overrides.rope_theta 2", "--hf-overrides.rope_theta 1"),
+        ("", "--tokenizer org/other"),
+        ("", "--tokenizer-mode mistral"),
+    ],
+)
+def test_workers_that_read_or_write_other_text_form_other_lanes(one, other):
+    assert started_with(one).lane().name != started_with(other).lane().name
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("--tool-call-parser qwen3_xml", "--tool-call-parser qwen3_coder"),
+        ("""--hf_overrides '{"b": 2,"a":1}'""", "--hf-overrides.a 1 --hf-overrides.b=2"),
+        ("", "--tokenizer-mode auto --hf-overrides {} --no-interleave-mm-strings"),
+    ],
+)
+def test_other_spellings_share_a_lane_without_a_warning(one, other, caplog):
+    assert started_with(one).lane().name == started_with(other).lane().name
+    check_against_peers(started_with(one), [report_of(started_with(other))])
+    assert not caplog.text
+
+
+@pytest.mark.skipif(find_spec("vllm") is None, reason="it reads the source of vLLM")
+def test_parsers_that_share_a_lanes_name_are_one_class_in_vllm():
+    source = (Path(find_spec("vllm").origin).with_name("tool_parsers") / "__init__.py").read_text()
+    classes = dict(re.findall(r'"([\w-]+)": \(.*\s+"\w+",.*\s+"(\w+)"', source))
+    assert len(classes) > 40
+    for name, parser in classes.items():
+        assert classes[parser_names.tool_call_parser(parsers.tool_call_parser(name, classes))] == parser, name
+
+
+@pytest.mark.parametrize(
+    "flags", ["--override-generation-config.temperature 0", "--max-logprobs 5", "--max-log-len 9"]
+)
+def test_a_lane_whose_workers_differ_gets_a_warning_and_does_not_change_with_each_report(flags, caplog):
+    first, second = started_with(""), started_with(flags)
+    check_against_peers(second, [report_of(first)])
+    assert re.split("[. ]", flags)[0] in caplog.text
+
+    registry, seen = LaneRegistry(lambda: 0), []
+    for worker, model in [("a", first), ("b", second)] * 2:
+        registry.on_report(report_of(model).model_copy(update={"worker": worker}))
+        seen += registry.known_lanes()
+    assert seen == [first.lane()] * 4
+
+
 def test_what_a_worker_does_not_report_is_no_difference(caplog):
     check_against_peers(MODEL, [WorkerReport(worker="w", engine="vllm", lane=MODEL.lane()), report_of(MODEL)])
     assert not caplog.text
@@ -85,7 +152,7 @@ async def test_only_a_lanes_first_worker_gives_it_a_policy(stored, is_running, w
     for name, policy in stored.items():
         await store.update(lane(name), lambda _, policy=policy: policy)
     follower = PolicyFollower(store, lane("new"), None, DepthPolicy())
-    await (follower.join_lane(0.05) if is_running else follower.start_lane(0.05, ["older", "old"]))
+    await (follower.join_lane(0.05) if is_running else follower.start_lane(0.05, stored.get("old")))
     assert follower.weight == (await store.get(lane("new"))).weight == weight
     assert ("--weight 5% is ignored" in caplog.text) == is_ignored
 

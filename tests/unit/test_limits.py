@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from draftlane.cli.main import read
 from draftlane.cli.secrets import split
 from draftlane.cluster.settings import Login, Servers
 from draftlane.frontend.http.body import parse_object, parse_without_stalling
@@ -64,7 +65,7 @@ def test_the_limiter_gives_back_what_a_request_held():
 
 def test_secrets_leave_the_arguments():
     argv = ["serve", "m", "--api-key", "a", "--admin-key=b=c", "--hf-token", "--depth", "2"]
-    assert split(argv) == (
+    assert split("serve", read(argv)[1]) == (
         ["serve", "m", "--hf-token", "--depth", "2"],
         {"DRAFTLANE_API_KEY": "a", "DRAFTLANE_ADMIN_KEY": "b=c"},
     )

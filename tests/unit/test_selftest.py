@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from draftlane.cluster.status import EngineSetup
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.planning.config import EngineConfig, PreflightResult
 from draftlane.planning.finding import error
 from draftlane.planning.hardware import GIB, Hardware
@@ -132,7 +133,7 @@ def test_no_secret_gets_into_a_report():
     flags += ["--model-loader-extra-config", '{"access": "s3cret-of-the-store"}', "--x.password", "s3cret-2"]
     flags += ["--speculate", "eagle3:https://me:s3cret-3@host/d?signature=s3cret-4"]
     env = {"HF_TOKEN": "s3cret-5", "DRAFTLANE_API_KEY": "s3cret-6\ns3cret-7", "HOME": "/home/s3cret-user"}
-    redactor = Redactor(flags, env, ["s3cret-8"])
+    redactor = Redactor(read_flags(flags), env, ["s3cret-8"])
 
     reasons = [f"refused s3cret-{end}" for end in ("1", "2", "5", "7", "8", "of-the-store")]
     reasons += ["nats://s3cret-9@host", "/home/s3cret-user/m", "hf_s3cret" + "a" * 30]

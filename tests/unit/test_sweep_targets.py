@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from draftlane.engines.sim.backend import SimBackend
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import PreflightResult
@@ -49,6 +50,8 @@ def test_a_model_drafter_is_mixed_by_default_but_not_when_it_is_named(sweep, mon
 
 def test_mixing_that_was_asked_for_and_cannot_be_done_is_an_error(sweep, tmp_path):
     pair = write_pair("eagle3", tmp_path)
-    engine = EngineArgs(str(pair.target), engine_flags=("--worker-cls", "my.Worker"), mix_ngram=True)
+    engine = EngineArgs(
+        str(pair.target), engine_flags=read_flags(["--worker-cls", "my.Worker"]), mix_ngram=True
+    )
     with pytest.raises(UsageError, match="--mix-ngram cannot be used with --worker-cls"):
         sweep(engine, pair.speculate)

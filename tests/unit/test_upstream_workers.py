@@ -13,6 +13,7 @@ from draftlane.engines.dynamo import wire
 from draftlane.engines.dynamo.backend import DynamoBackend
 from draftlane.engines.dynamo.card import ModelCard
 from draftlane.engines.dynamo.choice import StepCounter
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.command_line.speculative_config import parse_speculate
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.request.features import routing_features
@@ -109,7 +110,7 @@ def test_a_missing_engine_is_named_before_anything_starts(tmp_path):
 )
 def test_a_workers_wrong_flag_is_named(flags, fields, named):
     with pytest.raises(UsageError, match=named):
-        DynamoBackend().check(EngineArgs("m", "dynamo", flags, **fields))
+        DynamoBackend().check(EngineArgs("m", "dynamo", read_flags(flags), **fields))
 
 
 @pytest.mark.parametrize(

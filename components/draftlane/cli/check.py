@@ -12,6 +12,7 @@ from draftlane.engines.vllm.command_line.speculative_config import to_vllm_confi
 from draftlane.engines.vllm.plan.command import printable_flags, serve_command
 from draftlane.errors import UsageError
 from draftlane.planning.config import EngineConfig, PreflightResult
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import GIB, format_size
 from draftlane.speculation.methods import Method
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
+def run(args: argparse.Namespace, engine_flags: Flags) -> int:
     if args.skip_check:
         raise UsageError("--skip-check leaves `draftlane check` nothing to do; drop it")
     worker.validate(args, engine_flags)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from draftlane import files
 from draftlane.cli import options
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.planning.args import EngineArgs
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
 
@@ -95,7 +95,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(engine=None)
 
 
-def engine_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs:
+def engine_args(args: argparse.Namespace, engine_flags: Flags) -> EngineArgs:
     """For a parser that was given `add_arguments`."""
     return replace(
         target_args(args, engine_flags),
@@ -108,17 +108,15 @@ def engine_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs
     )
 
 
-def target_args(args: argparse.Namespace, engine_flags: list[str]) -> EngineArgs:
+def target_args(args: argparse.Namespace, engine_flags: Flags) -> EngineArgs:
     """For a parser that was given `add_target_arguments` and a MODEL. The drafter is left at `auto`."""
     engine = args.engine
     if engine is None:  # A command that starts servers takes `--engine` among the flags for them.
-        flags = VllmFlags.parse(engine_flags)
-        engine = flags.text("engine") or "vllm"
-        engine_flags = list(flags.without("engine").argv)
+        engine, engine_flags = engine_flags.text("engine") or "vllm", engine_flags.without("engine")
     return EngineArgs(
         model=args.model,
         engine=engine,
-        engine_flags=tuple(engine_flags),
+        engine_flags=engine_flags,
         hardware=Hardware(args.hardware) if args.hardware else None,
         chat_template=args.chat_template,
         tool_call_parser=args.tool_call_parser,

@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import NoReturn
 
@@ -11,9 +12,9 @@ from draftlane import __version__
 from draftlane.cli import logs, secrets
 from draftlane.engines.vllm.command_line.config_file import with_config_file
 from draftlane.engines.vllm.command_line.flag_table import all_flags
-from draftlane.engines.vllm.command_line.flags import split_spelling
-from draftlane.engines.vllm.command_line.launch_line import model_first, spelt_out
+from draftlane.engines.vllm.command_line.launch_line import CommandLine, read_launch_line, read_line
 from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.flags import Flag, Flags
 
 COMMANDS = {
     "serve": "Serve a model: frontend, router and worker in one process",
@@ -31,7 +32,6 @@ COMMANDS = {
     "report": "Draw a sweep as one offline page",
 }
 TAKE_ENGINE_FLAGS = {"serve", "worker", "check", "verify", "selftest", "tune", "train"}
-TAKE_VLLM_FLAGS = {*TAKE_ENGINE_FLAGS, "frontend"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,10 +43,12 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may not hold a model's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        argv = _with_config_file(sys.argv[1:])
-        secrets.hide(argv)
         logs.configure()
-        return _dispatch(argv)
+        parser, line = read(sys.argv[1:])
+        secrets.hide(sys.argv[1], line)
+        args, engine_flags = divide(sys.argv[1], parser, line)
+        status: int = import_module(f"draftlane.cli.{args.command}").run(args, engine_flags)
+        return status
     except DraftlaneError as error:
         return report(error)
     except KeyboardInterrupt:
@@ -61,20 +63,8 @@ def report(error: DraftlaneError) -> int:
     return 2 if isinstance(error, UsageError) else 1
 
 
-def _with_config_file(argv: list[str]) -> list[str]:
-    if argv and argv[0] in TAKE_VLLM_FLAGS:
-        return [argv[0], *with_config_file(argv[1:])]
-    return argv
-
-
-def _dispatch(argv: list[str]) -> int:
-    args, rest = parse(argv)
-    status: int = import_module(f"draftlane.cli.{args.command}").run(args, rest)
-    return status
-
-
-def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The command's own flags, and those that are left for its engine."""
+def read(argv: list[str]) -> tuple[argparse.ArgumentParser, CommandLine]:
+    """The command's parser, and the one reading of what follows the command's name."""
     parser = _Parser(
         prog="draftlane",
         description="LLM serving that makes speculative decoding pay without hand tuning.",
@@ -83,21 +73,45 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--version", action="version", version=f"draftlane {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if argv[:1] == [name]:
-            import_module(f"draftlane.cli.{name}").add_arguments(command)
-            argv = [name, *_as_vllm_reads(argv[1:], name, command)]
-    args, rest = parser.parse_known_args(argv)
-    if rest and args.command not in TAKE_ENGINE_FLAGS:
-        fix = f"See `draftlane {args.command} --help`"
-        if args.command == "frontend" and split_spelling(rest[0])[0] in all_flags().by_spelling:
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    name, words = parser.parse_args(argv[:1]).command, argv[1:]
+    command = commands.choices[name]
+    import_module(f"draftlane.cli.{name}").add_arguments(command)
+
+    own = {flag: action.nargs for action in command._actions for flag in action.option_strings}
+    own |= secrets.key_flags(name)
+    if name in TAKE_ENGINE_FLAGS:
+        return command, read_launch_line(words, own)
+    line = read_line(words, own)
+    if name == "frontend":
+        line = replace(line, flags=with_config_file(line.flags, own))
+    return command, line
+
+
+def divide(name: str, parser: argparse.ArgumentParser, line: CommandLine) -> tuple[argparse.Namespace, Flags]:
+    """The command's own flags, and those that are left for its engine."""
+    words, rest = list(line.positionals), []
+    for flag in line.flags:
+        if flag.spelling in parser._option_string_actions and not flag.keys:
+            words += _for_argparse(flag)
+        else:
+            rest.append(flag)
+    args = parser.parse_args(words, argparse.Namespace(command=name))
+    if rest and name not in TAKE_ENGINE_FLAGS:
+        fix = f"See `draftlane {name} --help`"
+        if name == "frontend" and rest[0].spelling in all_flags().by_spelling:
             fix = "That flag concerns a model, so give it to `draftlane worker`"
-        raise UsageError(f"unrecognized arguments: {' '.join(rest)}. {fix}.")
-    return args, rest
+        raise UsageError(f"unrecognized arguments: {rest[0].spelling}. {fix}.")
+    return args, Flags(tuple(rest))
 
 
-def _as_vllm_reads(words: list[str], name: str, parser: argparse.ArgumentParser) -> list[str]:
-    own = {flag: action.nargs for action in parser._actions for flag in action.option_strings}
-    if name in TAKE_VLLM_FLAGS:
-        words = spelt_out(words, own)
-    return model_first(words, own, is_optional=name == "selftest") if name in TAKE_ENGINE_FLAGS else words
+def parse(argv: list[str]) -> tuple[argparse.Namespace, Flags]:
+    """Both steps, for a caller that has no secrets to hide."""
+    return divide(argv[0], *read(argv))
+
+
+def _for_argparse(flag: Flag) -> list[str]:
+    """Joined to its flag, a value may begin with a dash."""
+    if len(flag.values) == 1:
+        return [f"{flag.spelling}={flag.text}"]
+    return [flag.spelling, *flag.values]

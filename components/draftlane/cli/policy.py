@@ -9,6 +9,7 @@ from draftlane.cli import options, remote
 from draftlane.cli.table import table
 from draftlane.cluster.status import PolicyStatus
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     remote.add_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     policies = asyncio.run(_show_or_change(args))
     if args.json:
         print(json.dumps({"lanes": [asdict(policy) for policy in policies]}, indent=2))

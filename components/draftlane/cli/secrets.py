@@ -1,67 +1,44 @@
-"""Anyone on a machine can read a process's arguments. So a key given as a flag moves to the environment."""
+"""Which of each command's flags are secrets, and how they leave its arguments."""
 
 import os
 import sys
+from dataclasses import replace
 
-_HUB = {"--hf-token": "HF_TOKEN"}
-_API_KEY = "DRAFTLANE_API_KEY"
-_KEYS = {
-    "--api-key": _API_KEY,
-    "--admin-key": "DRAFTLANE_ADMIN_KEY",
-    "--metrics-key": "DRAFTLANE_METRICS_KEY",
-}
+from draftlane.engines.vllm.command_line.launch_line import CommandLine
+from draftlane.engines.vllm.command_line.secrets import API_KEY, HUB_TOKEN, KEYS, split_secrets
+
 # A client prefers this variable, and a key given as a flag must win.
-_CLIENT = dict.fromkeys(("--api-key", "--admin-key"), "DRAFTLANE_ADMIN_KEY")
+_CLIENT = dict.fromkeys(("api-key", "admin-key"), "DRAFTLANE_ADMIN_KEY")
 _BY_COMMAND = {
-    "serve": _KEYS | _HUB,
-    "frontend": _KEYS,
-    "worker": _HUB,
+    "serve": KEYS | HUB_TOKEN,
+    "frontend": KEYS,
+    "worker": HUB_TOKEN,
     "status": _CLIENT,
     "policy": _CLIENT,
-    "check": _KEYS | _HUB,
-    "verify": _HUB,
-    "selftest": _CLIENT | _HUB,
-    "estimate": _HUB,
-    "tune": _CLIENT | _HUB,
-    "train": _HUB,
+    "check": KEYS | HUB_TOKEN,
+    "verify": HUB_TOKEN,
+    "selftest": _CLIENT | HUB_TOKEN,
+    "estimate": HUB_TOKEN,
+    "tune": _CLIENT | HUB_TOKEN,
+    "train": HUB_TOKEN,
 }
 
 
-def split(argv: list[str]) -> tuple[list[str], dict[str, str]]:
+def key_flags(command: str) -> dict[str, str | None]:
+    """With their `nargs`. Argparse never sees them, so the command's parser need not know."""
+    keys = {name: variable for name, variable in _BY_COMMAND.get(command, {}).items() if name in KEYS}
+    return {f"--{name}": "+" if variable == API_KEY else None for name, variable in keys.items()}
+
+
+def split(command: str, line: CommandLine) -> tuple[list[str], dict[str, str]]:
     """The arguments that may stay, and the variables that stand for the rest."""
-    flags = _BY_COMMAND.get(argv[0], {}) if argv else {}
-    kept, moved, rest = [], {}, argv[::-1]
-    while rest:
-        word = rest.pop()
-        flag, joined, value = word.partition("=")
-        flag = flag.replace("_", "-")
-        if flag in flags and (joined or (rest and not rest[-1].startswith("--"))):
-            values = [value if joined else rest.pop()]
-            if flags[flag] == _API_KEY and not joined:
-                values += _more_keys(rest, needs_model=argv[0] != "frontend" and not _names_model(argv))
-            moved[flags[flag]] = "\n".join(values)
-        else:
-            kept.append(word)
-    return kept, moved
+    kept, moved = split_secrets(line.flags, _BY_COMMAND.get(command, {}))
+    return [command, *replace(line, flags=kept).argv], moved
 
 
-def _names_model(argv: list[str]) -> bool:
-    return not argv[1].startswith("-") or any(word.partition("=")[0] == "--model" for word in argv)
-
-
-def _more_keys(rest: list[str], needs_model: bool) -> list[str]:
-    """As in vLLM, `--api-key` takes several. The last of those words can also be the model."""
-    keys = []
-    while rest and not rest[-1].startswith("-"):
-        keys.append(rest.pop())
-    if keys and needs_model:
-        rest.append(keys.pop())
-    return keys
-
-
-def hide(argv: list[str]) -> None:
+def hide(command: str, line: CommandLine) -> None:
     """Replaces this process with the same command, if its arguments hold a secret."""
-    kept, moved = split(argv)
+    kept, moved = split(command, line)
     if moved:
         program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
         os.execve(sys.executable, [sys.executable, *program, *kept], os.environ | moved)

@@ -8,6 +8,7 @@ from collections import Counter
 
 from draftlane.cli import engine_options, options, remote, workload
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flags
 from draftlane.planning.kv_format import Connector
 from draftlane.tuning.progress import duration
 from draftlane.tuning.prompts import read_prompts
@@ -56,7 +57,7 @@ def _checks(text: str) -> list[Check]:
     return [Check(name) for name in names]
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     if args.role != "agg":
         raise UsageError("--role is not needed: with --connector, a worker of each role is started. Drop it.")
     connector = Connector[args.connector.upper()] if args.connector else None

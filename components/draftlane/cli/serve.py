@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from draftlane.cli import frontend, probes, stderr_filter, worker
 from draftlane.errors import UsageError
 from draftlane.launcher.output import example_request
+from draftlane.planning.flags import Flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     probes.add_arguments(parser)
 
 
-def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
+def run(args: argparse.Namespace, engine_flags: Flags) -> int:
     if args.role != "agg":
         raise UsageError(f"--role {args.role} needs a cluster. See launch/disagg_spec_decoding.sh.")
     if args.engine == "dynamo":

@@ -16,6 +16,7 @@ from draftlane.cluster.status import (
     WindowStatus,
     WorkerStatus,
 )
+from draftlane.planning.flags import Flags
 
 _LOAD_COLUMNS = ("running", "waiting", "KV")
 _WINDOW_COLUMNS = ("tokens/s", "per step", "speedup")
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     remote.add_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     answer, status = asyncio.run(_fetch(args.url, args.api_key))
     if args.json:
         print(json.dumps(answer, indent=2))

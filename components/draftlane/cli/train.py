@@ -8,6 +8,7 @@ from pathlib import Path
 
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
+from draftlane.planning.flags import Flags
 from draftlane.speculation.methods import Method
 from draftlane.training import card, plan
 from draftlane.training.preflight import TrainArgs
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_options.add_target_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     train_args = TrainArgs(
         engine=engine_options.target_args(args, vllm_flags),
         prompts=workload.prompt_file(args),

@@ -17,6 +17,7 @@ from draftlane.cli.table import table
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.devices import detect
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.tuning.prompts import read_prompts, spread
 from draftlane.tuning.sweep.advice import advise
@@ -79,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_options.add_target_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     output = args.output or files.unused("sweep", ".csv")
     tune_args = TuneArgs(_server(args, vllm_flags), args.speculate, _sweep_config(args), output)
     try:
@@ -92,7 +93,7 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     return 0
 
 
-def _server(args: argparse.Namespace, vllm_flags: list[str]) -> EngineArgs | Deployment:
+def _server(args: argparse.Namespace, vllm_flags: Flags) -> EngineArgs | Deployment:
     if not (args.model or args.url):
         raise UsageError("Name a MODEL, or a running deployment with --url.")
     engine = replace(

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
+from draftlane.planning.flags import Flags
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Outcome
 from draftlane.tuning.prompts import read_prompts, spread
 from draftlane.tuning.verdict import Difference, Round, Verdict
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_options.add_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     verify_args = VerifyArgs(
         engine=engine_options.engine_args(args, vllm_flags),
         prompts=spread(read_prompts(workload.prompt_file(args)), args.num_prompts),

@@ -13,9 +13,9 @@ from draftlane.cli import engine_options, options, probes, stderr_filter
 from draftlane.cluster.lane_identity import check_lane_name
 from draftlane.cluster.settings import Servers
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.planning.config import EngineConfig
+from draftlane.planning.flags import Flags
 
 if TYPE_CHECKING:
     from draftlane.engines.base import Engine
@@ -83,7 +83,7 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def prepare(args: argparse.Namespace, flags: list[str]) -> tuple["Engine", EngineConfig, "WorkerConfig"]:
+def prepare(args: argparse.Namespace, flags: Flags) -> tuple["Engine", EngineConfig, "WorkerConfig"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
     backend = get_backend(args.engine)
     config = backend.plan(engine_options.engine_args(args, flags))
@@ -110,18 +110,17 @@ def served_names(args: argparse.Namespace, config: EngineConfig) -> list[str]:
     return names
 
 
-def validate(args: argparse.Namespace, flags: list[str]) -> None:
+def validate(args: argparse.Namespace, flags: Flags) -> None:
     """Refuses what is wrong with a worker's own flags."""
     if args.lane is not None:
         check_lane_name(args.lane)
-    vllm_flags = VllmFlags.parse(flags)
-    has_replicas = (vllm_flags.count("data-parallel-size") or 1) > 1
-    if args.headless and not ((vllm_flags.spans_nodes or has_replicas) and args.engine == "vllm"):
+    has_replicas = (flags.count("data-parallel-size") or 1) > 1
+    if args.headless and not ((flags.spans_nodes or has_replicas) and args.engine == "vllm"):
         raise UsageError(
             "--headless joins a vLLM engine that another node leads. Give it that node's flags, "
             "with --nnodes or --data-parallel-size."
         )
-    if vllm_flags.number("node-rank") and not (args.headless or has_replicas):
+    if flags.number("node-rank") and not (args.headless or has_replicas):
         raise UsageError("Only the node with --node-rank 0 takes requests. Add --headless on the others.")
 
 
@@ -139,7 +138,7 @@ def validate_membership(args: argparse.Namespace) -> None:
         raise UsageError("--shared-namespace begins like the namespaces of our lanes. Choose another.")
 
 
-def run_headless(args: argparse.Namespace, flags: list[str]) -> NoReturn:
+def run_headless(args: argparse.Namespace, flags: Flags) -> NoReturn:
     probes.listen(args)
     engine, _, _ = prepare(args, flags)
     log.info("Headless: this node serves no HTTP, and works for the engine's first node")
@@ -147,7 +146,7 @@ def run_headless(args: argparse.Namespace, flags: list[str]) -> NoReturn:
     sys.exit(0)
 
 
-def run(args: argparse.Namespace, engine_flags: list[str]) -> int:
+def run(args: argparse.Namespace, engine_flags: Flags) -> int:
     stderr_filter.mute()
     validate(args, engine_flags)
     validate_membership(args)

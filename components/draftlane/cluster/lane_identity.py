@@ -1,6 +1,6 @@
 """A lane's name. Workers that can stand in for each other arrive at the same one, with no one to assign it.
 
-Policy is stored under that name, so what enters its digest must not change between releases.
+Policy is stored under that name, so `worker/former_names.py` must know of each change to its digest.
 """
 
 import hashlib
@@ -55,13 +55,15 @@ class LaneIdentity:
     """Those that shape answers. Like `adapters`, they leave the name of a launch without them as it was."""
     adapters: tuple[str, ...] = ()
     """Each as NAME=PATH."""
+    model_flags: tuple[str, ...] = ()
+    """The engine's flags that make it another model, or give it other tokens."""
 
     @property
     def name(self) -> str:
         parts = [self.model, self.weights, self.drafter, self.drafter_revision]
         settings = [self.block_size, self.context_length]
         rendering = [self.tool_call_parser, self.reasoning_parser, self.chat_template]
-        additions = [*self.api_flags, *self.adapters]
+        additions = [*self.api_flags, *self.adapters, *self.model_flags]
         digest = _sha256(repr((*parts, *settings, *rendering, *self._kv_fields().values(), *additions)))
         return f"{self.method or PLAIN}-{digest[:4]}"
 

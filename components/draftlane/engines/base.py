@@ -44,8 +44,6 @@ class EngineInfo:
     version: str = ""
     weights: str = ""
     """What tells two loads of one model apart: revision, precision and quantisation."""
-    former_block_sizes: tuple[int, ...] = ()
-    """Others that an older version of the engine may have chosen for this launch."""
     target_context_length: int | None = None
     """What `context_length` would be without a drafter. None if the engine does not say."""
     can_limit_thinking: bool = False

@@ -4,25 +4,14 @@ import logging
 from typing import Any
 
 from draftlane.engines.vllm.command_line import parser_names, server_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.command_line.lora_modules import read_adapters
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
+from draftlane.planning.flags import Flags
 from draftlane.planning.recipes import Target
 from draftlane.speculation.methods import Speculation
 
 log = logging.getLogger(__name__)
-
-_READ_BY_THE_RENDERER = (
-    "tokenizer-mode",
-    "trust-remote-code",
-    "hf-overrides",
-    "max-logprobs",
-    "override-generation-config",
-    "reasoning-parser-plugin",
-    "interleave-mm-strings",
-    "enable-log-requests",
-)
 
 
 def build_config(
@@ -31,7 +20,7 @@ def build_config(
     why: str,
     published: Target | None = None,
     *,
-    engine_flags: tuple[str, ...] = (),
+    flags: Flags,
     **settled: Any,
 ) -> EngineConfig:
     """`settled` has the fields that only the backend knows. A parser's flag replaces the recipe's parser."""
@@ -39,11 +28,6 @@ def build_config(
 
     tool_call_parser = published.tool_call_parser if published else None
     reasoning_parser = published.reasoning_parser if published else None
-    # As typed: vLLM tells apart some parsers that Dynamo does not.
-    parser_flags = parser_names.flags(
-        args.tool_call_parser or tool_call_parser, args.reasoning_parser or reasoning_parser
-    )
-    flags = VllmFlags.parse(engine_flags)
     if args.tool_call_parser is not None:
         others = _in_vllm("tool_parsers", args.tool_call_parser, "tool-parser-plugin" in flags)
         tool_call_parser = parsers.tool_call_parser(args.tool_call_parser, others)
@@ -54,15 +38,14 @@ def build_config(
         log.warning("--enable-auto-tool-choice has no effect without a parser; add --tool-call-parser")
     server_flags.refuse_unserved(flags)
     return EngineConfig(
-        engine_flags=server_flags.for_engine(flags).argv,
-        api_flags=server_flags.for_api(flags),
+        engine_flags=server_flags.for_engine(flags),
+        api_flags=flags.only(*server_flags.API),
         adapters=read_adapters(flags),
         speculation=speculation,
         why=why,
         depth=args.depth if speculation else None,
         tool_call_parser=tool_call_parser,
         reasoning_parser=reasoning_parser,
-        model_flags=(*parser_flags, *flags.only(*_READ_BY_THE_RENDERER).argv),
         role=args.role,
         connector=args.connector,
         **settled,

@@ -1,7 +1,6 @@
 """The lanes and workers that a frontend knows of. Pure: the caller supplies the clock."""
 
 from collections.abc import Callable, Sequence, Set
-from operator import attrgetter
 
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
 from draftlane.cluster.registry import WorkerRegistry, by_lane
@@ -26,9 +25,8 @@ class LaneRegistry:
     def on_report(self, report: WorkerReport) -> None:
         self._workers.on_report(report, self._clock())
         lane = report.lane
-        known = self._lanes.get(lane.address, lane)
-        if _offer(known) != _offer(lane):
-            lane = _with_all_offers(lane, self.reports().get(lane.address, ()))
+        if self._lanes.get(lane.address, lane) != lane:
+            lane = _as_all_offer_it(lane, self.reports().get(lane.address, ()))
         self._lanes[lane.address] = lane
         self._models_seen.update(lane.model_names)
 
@@ -92,20 +90,21 @@ class LaneRegistry:
         return any(model in lane.model_names for lane in self.reporting_lanes())
 
 
-_offer = attrgetter("aliases", "images", "context_length")
+def _as_all_offer_it(latest: Lane, workers: Sequence[WorkerReport]) -> Lane:
+    """A lane's name does not cover all of it, and the rest must not depend on who reported last.
 
-
-def _with_all_offers(lane: Lane, workers: Sequence[WorkerReport]) -> Lane:
-    """A lane's name does not cover these. Any worker can answer to an alias, and images go by their taint.
-
-    Each worker serves the context that fits its GPU, and a request may go to any of them.
+    Any worker can answer to an alias, and images go by their taint. But a request may go to any worker, so it
+    must fit them all. The first worker settles what is left, such as the flags for the API server.
     """
-    lanes = [
-        worker.lane for worker in sorted(workers, key=lambda worker: worker.worker) if not worker.leaving
-    ]
-    aliases = tuple(dict.fromkeys(alias for each in lanes for alias in each.aliases))
-    images = max(
-        (each.images for each in lanes if each.images), key=lambda images: images.limit, default=None
-    )
-    context_length = min((each.context_length for each in lanes), default=lane.context_length)
-    return lane.model_copy(update={"aliases": aliases, "images": images, "context_length": context_length})
+    lanes = [worker.lane for worker in sorted(workers, key=lambda worker: worker.worker)] or [latest]
+    images = [lane.images for lane in lanes if lane.images]
+    combined = {
+        "weight": latest.weight,
+        "aliases": tuple(dict.fromkeys(alias for lane in lanes for alias in lane.aliases)),
+        "images": max(images, key=lambda support: support.limit, default=None),
+        "uses_prediction": any(lane.uses_prediction for lane in lanes),
+        "context_length": min(lane.context_length for lane in lanes),
+        "refuses": frozenset(field for lane in lanes for field in lane.refuses),
+        "undrafted": frozenset(field for lane in lanes for field in lane.undrafted),
+    }
+    return lanes[0].model_copy(update=combined)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.plan import parallelism
 from draftlane.errors import UsageError
 from draftlane.launcher.options import Options
@@ -16,14 +15,7 @@ from draftlane.planning.hardware import Hardware
 _USUAL_GPUS = 8
 """For a dry run, or a simulation, of hardware that this machine does not have."""
 _HALF_A_GPU = ("--gpu-memory-utilization", "0.42")
-_PARALLELISM = (
-    "--tensor-parallel-size",
-    "--pipeline-parallel-size",
-    "--data-parallel-size",
-    "-tp",
-    "-pp",
-    "-dp",
-)
+_PARALLELISM = ("--tensor-parallel-size", "--pipeline-parallel-size", "--data-parallel-size")
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ def halves(options: Options) -> tuple[Share, Share]:
 
 
 def _refuse_more_than(gpus: int, options: Options, reason: str) -> None:
-    sizes = parallelism.local_parallelism(VllmFlags.parse(options.worker_flags()))
+    sizes = parallelism.local_parallelism(options.flags)
     needed = math.prod(sizes.values())
     if needed > gpus:
         raise UsageError(

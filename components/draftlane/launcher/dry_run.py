@@ -6,20 +6,19 @@ from pathlib import Path
 
 from draftlane.engines.vllm.command_line import server_flags
 from draftlane.engines.vllm.command_line.flag_problems import flag_problems
-from draftlane.engines.vllm.command_line.flag_table import all_flags, table_of
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.flag_table import table_of
 from draftlane.engines.vllm.command_line.lora_modules import read_adapters
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.launcher.nats_etcd import KINDS
-from draftlane.launcher.options import OUR_FLAGS, SECRET_FLAGS, Options
+from draftlane.launcher.options import NARGS, SECRETS, Options
 from draftlane.launcher.output import quote, say, show_command
 from draftlane.launcher.plan import Plan
 from draftlane.planning import recipes
 from draftlane.planning.finding import raise_errors
 
 _SECRETS = (
-    *SECRET_FLAGS.values(),
+    *SECRETS.values(),
     "HUGGING_FACE_HUB_TOKEN",
     "NATS_AUTH_TOKEN",
     "NATS_AUTH_USERNAME",
@@ -37,9 +36,7 @@ def check_flags(options: Options) -> None:
     if options.value("--engine") not in ("", "vllm") or options.framework != "vllm":
         return
     table = table_of(capabilities.planned_for(options.hardware).version)
-    ours = (OUR_FLAGS | {"--dry-run"}) - all_flags().by_spelling.keys()
-    flags = VllmFlags.parse(word for each in options.arguments for word in each.words)
-    flags = flags.without(*(flag.removeprefix("--") for flag in ours))
+    flags = options.flags.without(*(flag.removeprefix("--") for flag in NARGS))
     server_flags.refuse_unserved(flags.without(*server_flags.FRONTEND))
     read_adapters(flags)
     if not options.given(["--skip-check"]):

@@ -2,17 +2,15 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
 from dataclasses import replace
 from secrets import token_hex
 
 from draftlane.cluster.settings import DYNAMO_LISTENERS, node_address
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flag_table import spellings_of
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import devices
 from draftlane.launcher.frameworks import FRAMEWORKS, drafter_flags, read_speculate
-from draftlane.launcher.options import SPECULATION_FLAGS, WORKER_FLAGS, Options
+from draftlane.launcher.options import SPECULATION_FLAGS, WORKER_FLAGS, Options, long_name
 from draftlane.launcher.output import say
 from draftlane.launcher.plan import Component, fill
 from draftlane.launcher.script import Script
@@ -23,9 +21,10 @@ _PYTHON = "DRAFTLANE_FRAMEWORK_PYTHON"
 _FOR_OUR_WORKER = {
     *WORKER_FLAGS,
     *("--hardware", "--served-model-name", "--lane", "--weight"),
-    *spellings_of("chat-template", "tool-call-parser", "reasoning-parser", *server_flags.API),
-    *spellings_of(*server_flags.ALREADY_SO),
+    *("--chat-template", "--tool-call-parser", "--reasoning-parser"),
+    *(f"--{name}" for name in (*server_flags.API, *server_flags.ALREADY_SO)),
 }
+_FOR_BOTH = ("--revision", "--trust-remote-code")
 _FIND_VERSION = """
 import importlib.metadata, importlib.util, sys
 assert importlib.util.find_spec(f"dynamo.{sys.argv[1]}")
@@ -89,9 +88,7 @@ def _python(script: Script) -> str:
 def _requested(options: Options) -> SpeculativeArgs:
     """It is `auto` where the engine's own flags choose the drafter."""
     name, speculate = options.framework, options.value("--speculate")
-    own = [
-        each.name for each in options.arguments if each.name.startswith(FRAMEWORKS[name].own_drafter_flags)
-    ]
+    own = [flag.spelling for flag in options.given(FRAMEWORKS[name].own_drafter_flags)]
     if own:
         if speculate != "off":
             options.refuse(["--speculate", "--depth"], f"cannot go with {own[0]}; choose the drafter there")
@@ -102,17 +99,14 @@ def _requested(options: Options) -> SpeculativeArgs:
 
 
 def _divide(options: Options) -> tuple[list[str], list[str]]:
-    """The words for our worker, and those for upstream's. A value goes where its flag went."""
+    """The words for our worker, and those for upstream's, which does not share vLLM's abbreviations."""
     ours: list[str] = []
     theirs: list[str] = []
-    owners: Sequence[list[str]] = ()
-    for argument in options.worker_arguments(without=SPECULATION_FLAGS):
-        if argument.name in ("--revision", "--trust-remote-code"):
-            owners = (ours, theirs)
-        elif argument.name.startswith("--"):
-            owners = (ours,) if argument.name.partition(".")[0] in _FOR_OUR_WORKER else (theirs,)
-        for words in owners or (theirs,):
-            words += argument.words
+    for flag in options.for_worker(without=SPECULATION_FLAGS):
+        if long_name(flag) in (*_FOR_OUR_WORKER, *_FOR_BOTH):
+            ours += flag.tokens
+        if long_name(flag) not in _FOR_OUR_WORKER:
+            theirs += flag.tokens
     return ours, theirs
 
 

@@ -79,7 +79,7 @@ FRAMEWORKS = {
         "tensorrt_llm",
         _TRTLLM_METHODS,
         _trtllm_flags,
-        ("--override-engine-args", "--extra-engine-args", "--trtllm."),
+        ("--override-engine-args", "--extra-engine-args", "--trtllm"),
     ),
 }
 

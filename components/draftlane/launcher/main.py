@@ -8,12 +8,22 @@ from pathlib import Path
 from secrets import token_hex
 
 from draftlane.engines.vllm.command_line.config_file import with_config_file
+from draftlane.engines.vllm.command_line.secrets import split_secrets
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import dry_run
-from draftlane.launcher.options import NODE_FLAGS, Options, choose_hardware, parse_options, split_secrets
+from draftlane.launcher.options import (
+    NARGS,
+    NODE_FLAGS,
+    SECRETS,
+    Options,
+    choose_hardware,
+    parse_options,
+    read_words,
+)
 from draftlane.launcher.output import say
 from draftlane.launcher.script import Script
 from draftlane.launcher.topologies import TOPOLOGIES
+from draftlane.planning.flags import Flags
 
 
 def main(checkout: Path) -> int:
@@ -33,9 +43,9 @@ def main(checkout: Path) -> int:
 
 
 def _launch(topology: str, script: Script, words: list[str]) -> int:
-    words = _with_config_file(words)
-    _hide_secrets(words)
-    options = parse_options(words)
+    flags = _with_config_file(read_words(words))
+    _hide_secrets(flags)
+    options = parse_options(flags)
     if topology != "disaggregated":
         options.refuse(NODE_FLAGS, "is for disagg_spec_decoding.sh")
     if topology != "speculating" and options.framework != "vllm":
@@ -64,17 +74,17 @@ def _ensure_own_key(options: Options) -> None:
         os.environ["DRAFTLANE_API_KEY"] = key
 
 
-def _with_config_file(words: list[str]) -> list[str]:
+def _with_config_file(flags: Flags) -> Flags:
     """Without PyYAML the file has to wait: a real run starts over on the Python that setup makes."""
-    if find_spec("yaml") is None and any(word.partition("=")[0] == "--config" for word in words):
+    if find_spec("yaml") is None and "config" in flags:
         say(f"{sys.executable} has no PyYAML, so --config is read only after setup")
-        return words
-    return with_config_file(words)
+        return flags
+    return with_config_file(flags, NARGS)
 
 
-def _hide_secrets(words: list[str]) -> None:
-    """Anyone on the machine can read a process's arguments. So one that holds a secret is replaced."""
-    kept, secrets = split_secrets(words)
+def _hide_secrets(flags: Flags) -> None:
+    """Replaces this process with the same command, if its arguments hold a secret."""
+    kept, secrets = split_secrets(flags, SECRETS)
     if secrets:
         launcher = sys.argv[:3]
-        os.execve(sys.executable, [sys.executable, *launcher, *kept], os.environ | secrets)
+        os.execve(sys.executable, [sys.executable, *launcher, *kept.argv], os.environ | secrets)

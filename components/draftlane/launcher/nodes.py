@@ -11,7 +11,7 @@ from pathlib import Path
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher.nats_etcd import KINDS, NATS
-from draftlane.launcher.options import FRONTEND_FLAGS, HTTP_FLAGS, NODE_FLAGS, Options
+from draftlane.launcher.options import FRONTEND_FLAGS, HTTP_FLAGS, NODE_FLAGS, Options, long_name
 from draftlane.planning.hardware import Hardware
 
 _HEAD_FLAGS = (
@@ -34,7 +34,7 @@ def check_role(options: Options) -> str:
     if not role:
         options.refuse(NODE_FLAGS, "is for a cluster of nodes; add --role head, prefill or decode")
     elif role == "head":
-        flags = {argument.name for argument in options.arguments if argument.name.startswith("-")}
+        flags = set(map(long_name, options.flags))
         options.refuse(flags - _HEAD_FLAGS, "is for --role prefill or decode; a head runs no model")
         if not options.value("--interface"):
             raise UsageError(

@@ -1,39 +1,33 @@
 """The command line that all launch scripts share. Its help is in launch/lib/launch.sh.
 
-argparse cannot do this: flags that we do not know must reach the worker as typed, and in their order.
+Flags that are not the launcher's or the frontend's reach the worker as typed, and in their order.
 """
 
 import os
 import re
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from draftlane.cluster.settings import LOOPBACK
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flag_table import all_flags, spellings_of
-from draftlane.engines.vllm.command_line.launch_line import spelt_out
+from draftlane.engines.vllm.command_line.flag_table import all_flags
+from draftlane.engines.vllm.command_line.reader import read_flags
+from draftlane.engines.vllm.command_line.secrets import HUB_TOKEN, KEYS
 from draftlane.errors import UsageError
 from draftlane.launcher.frameworks import FRAMEWORKS
 from draftlane.planning.devices import detect
+from draftlane.planning.flags import Flag, Flags
 from draftlane.planning.hardware import Hardware
 
 _CPU_DEFAULTS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "ngram")
 _GPU_DEFAULTS = ("meta-llama/Meta-Llama-3.1-8B-Instruct", "eagle3:yuhuili/EAGLE3-LLaMA3.1-Instruct-8B")
 
-SECRET_FLAGS = {
-    "--api-key": "DRAFTLANE_API_KEY",
-    "--admin-key": "DRAFTLANE_ADMIN_KEY",
-    "--metrics-key": "DRAFTLANE_METRICS_KEY",
-    "--hf-token": "HF_TOKEN",
-}
+SECRETS = KEYS | HUB_TOKEN
 _SAME_FLAGS = {"--host": "--http-host", "--port": "--http-port", "--ssl-certfile": "--tls-cert-path"}
 HTTP_FLAGS = {"--http-host", "--http-port"}
 NODE_FLAGS = {"--role", "--head", "--interface", "--rdma-devices"}
 FRONTEND_FLAGS = {
     "--api-keys-file",
-    "--api-server-count",
-    "-asc",
     "--tls-cert-path",
     "--tls-key-path",
     "--max-body-bytes",
@@ -50,15 +44,17 @@ FRONTEND_FLAGS = {
     "--max-requests",
     "--client-timeout",
     "--drain-delay",
-    *spellings_of(*server_flags.FRONTEND),
+    *(f"--{name}" for name in (*server_flags.FRONTEND, *KEYS)),
 }
-DRAFTER_FLAGS = {"--speculate", *spellings_of(*server_flags.DRAFTER)}
+DRAFTER_FLAGS = {"--speculate", *(f"--{name}" for name in server_flags.DRAFTER)}
 """Each of these chooses a drafter. A prefill worker needs them too, because a drafter's KV travels."""
 DRAFTING_FLAGS = {"--ngram-memory", "--mix-ngram", "--no-mix-ngram"}
 """Only a worker that drafts has a use for these."""
 SPECULATION_FLAGS = DRAFTER_FLAGS | DRAFTING_FLAGS | {"--depth", "--max-depth"}
 
-_LAUNCHER_FLAGS = HTTP_FLAGS | NODE_FLAGS | {"--model", "--request-plane", "--gpus", "--framework"}
+_LAUNCHER_FLAGS = (
+    HTTP_FLAGS | NODE_FLAGS | {"--model", "--request-plane", "--gpus", "--framework", "--dry-run"}
+)
 _SHARED_WITH_WORKER = {"--hardware", "--engine", "--served-model-name", "--lane", "--weight"}
 WORKER_FLAGS = {
     "--acceptance-window",
@@ -70,28 +66,14 @@ WORKER_FLAGS = {
 }
 """The rest of the worker's own. Whatever is left after them must be vLLM's."""
 OUR_FLAGS = _LAUNCHER_FLAGS | FRONTEND_FLAGS | SPECULATION_FLAGS | _SHARED_WITH_WORKER | WORKER_FLAGS
-_SWITCHES = {"--mix-ngram", "--no-mix-ngram", "--skip-check", *all_flags().switches}
-_TAKE_A_VALUE = OUR_FLAGS - _SWITCHES
-
-
-@dataclass(frozen=True)
-class Argument:
-    """A flag that we know, with its value; or else a single word."""
-
-    name: str
-    """With hyphens for underscores, and without a value."""
-    value: str
-    words: tuple[str, ...]
-    """As typed."""
-
-    def is_among(self, flags: Collection[str]) -> bool:
-        """vLLM also takes one field at a time, as in `--speculative-config.method`."""
-        return self.name in flags or self.name.partition(".")[0] in DRAFTER_FLAGS.intersection(flags)
+_SWITCHES = {"--dry-run", "--mix-ngram", "--no-mix-ngram", "--skip-check"}
+NARGS = {flag: 0 if flag in _SWITCHES else None for flag in OUR_FLAGS - all_flags().by_spelling.keys()}
+"""Of the flags that vLLM does not have."""
 
 
 @dataclass(frozen=True)
 class Options:
-    arguments: Sequence[Argument]
+    flags: Flags
     framework: str
     model: str
     default_drafter: str | None
@@ -105,27 +87,27 @@ class Options:
 
     def value(self, flag: str) -> str:
         """The last one given, or the empty string."""
-        return _values(self.arguments).get(flag, "")
+        return _values(self.flags).get(flag, "")
 
-    def given(self, flags: Collection[str]) -> list[Argument]:
-        return [argument for argument in self.arguments if argument.is_among(flags)]
+    def given(self, flags: Collection[str]) -> list[Flag]:
+        return [flag for flag in self.flags if long_name(flag) in flags]
 
     def refuse(self, flags: Collection[str], reason: str) -> None:
         if given := self.given(flags):
-            raise UsageError(f"{given[0].name} {reason}")
+            raise UsageError(f"{given[0].spelling} {reason}")
 
     def frontend_flags(self) -> list[str]:
-        return [word for each in self.given(FRONTEND_FLAGS) for word in (each.name, each.value) if word]
+        return [word for flag in self.given(FRONTEND_FLAGS) for word in flag.argv]
 
-    def worker_arguments(self, without: Collection[str] = ()) -> list[Argument]:
-        withheld = {*_LAUNCHER_FLAGS, *FRONTEND_FLAGS, "--dry-run", *without}
-        return [argument for argument in self.arguments if not argument.is_among(withheld)]
+    def for_worker(self, without: Collection[str] = ()) -> list[Flag]:
+        withheld = {*_LAUNCHER_FLAGS, *FRONTEND_FLAGS, *without}
+        return [flag for flag in self.flags if long_name(flag) not in withheld]
 
     def worker_flags(self, without: Collection[str] = ()) -> list[str]:
-        flags = [word for argument in self.worker_arguments(without) for word in argument.words]
+        words = [word for flag in self.for_worker(without) for word in flag.argv]
         if self.default_drafter and "--speculate" not in without and not self.given(DRAFTER_FLAGS):
-            flags += ["--speculate", self.default_drafter]
-        return flags
+            words += ["--speculate", self.default_drafter]
+        return words
 
     @property
     def served_name(self) -> str:
@@ -144,16 +126,30 @@ class Options:
         return f"{scheme}://{host}:{self.http_port}"
 
 
-def parse_options(words: Sequence[str]) -> Options:
-    if words and not words[0].startswith("-"):
-        raise UsageError(f"'{words[0]}' is not a flag; to serve that model, say --model {words[0]}")
-    framework = _values(list(_scan(words, ["--framework"]))).get("--framework", "vllm").lower()
+def read_words(words: Sequence[str]) -> Flags:
+    flags = read_flags(words, NARGS)
+    for flag in flags:
+        name = long_name(flag)
+        takes_a_value = flag.spelling in NARGS and name not in _SWITCHES
+        if (takes_a_value or name in _LAUNCHER_FLAGS - _SWITCHES) and not any(flag.values):
+            raise UsageError(f"{flag.spelling} needs a value")
+        if name in _LAUNCHER_FLAGS and len(flag.values) > (0 if name in _SWITCHES else 1):
+            stray = flag.values[-1]
+            raise UsageError(f"'{stray}' is not a flag; to serve that model, say --model {stray}")
+    return flags
+
+
+def long_name(flag: Flag) -> str:
+    """The one spelling that stands for it in the sets above."""
+    name = f"--{flag.name}"
+    return _SAME_FLAGS.get(name, name)
+
+
+def parse_options(flags: Flags) -> Options:
+    values = _values(flags)
+    framework = values.get("--framework", "vllm").lower()
     if framework not in ("vllm", *FRAMEWORKS):
         raise UsageError(f"--framework is '{framework}'; use one of vllm, {', '.join(FRAMEWORKS)}")
-    if framework == "vllm":  # The drafter's flags stay as they were typed, and so do another engine's.
-        words = spelt_out(words, dict.fromkeys(OUR_FLAGS - DRAFTER_FLAGS))
-    arguments = list(_scan(words, _TAKE_A_VALUE))
-    values = _values(arguments)
 
     port = values.get("--http-port") or os.environ.get("DYN_HTTP_PORT") or "8000"
     if not re.fullmatch(r"[1-9][0-9]{0,4}", port) or int(port) > 65535:
@@ -165,7 +161,7 @@ def parse_options(words: Sequence[str]) -> Options:
     default_model, default_drafter = _CPU_DEFAULTS if hardware is Hardware.CPU else _GPU_DEFAULTS
     model = values.get("--model") or os.environ.get("DRAFTLANE_MODEL") or default_model
     return Options(
-        arguments=arguments,
+        flags=flags,
         framework=framework,
         model=model,
         default_drafter=default_drafter if model == default_model else None,
@@ -178,23 +174,6 @@ def parse_options(words: Sequence[str]) -> Options:
     )
 
 
-def split_secrets(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The words that may stay, and the variables that stand for the rest."""
-    kept: list[str] = []
-    secrets = {}
-    flag = ""
-    for argument in _scan(words, SECRET_FLAGS):
-        if argument.name.startswith("-"):
-            flag = argument.name
-        if argument.name in SECRET_FLAGS:
-            secrets[SECRET_FLAGS[flag]] = argument.value
-        elif flag == "--api-key":  # As in vLLM, it takes several.
-            secrets[SECRET_FLAGS[flag]] += f"\n{argument.words[0]}"
-        else:
-            kept += argument.words
-    return kept, secrets
-
-
 def choose_hardware(named: str | None = None) -> Hardware:
     if not named:
         return detect()
@@ -203,24 +182,8 @@ def choose_hardware(named: str | None = None) -> Hardware:
     return Hardware(named)
 
 
-def _scan(words: Sequence[str], take_a_value: Collection[str]) -> Iterator[Argument]:
-    rest = deque(words)
-    while rest:
-        word = rest.popleft()
-        flag, equals, value = word.partition("=")
-        name = flag.replace("_", "-")
-        argument = Argument(_SAME_FLAGS.get(name, name), value, (word,))
-        if argument.is_among(take_a_value):
-            if not equals and rest:
-                value = rest.popleft()
-                argument = Argument(argument.name, value, (word, value))
-            if not value or value.startswith("--"):
-                raise UsageError(f"{flag} needs a value")
-        yield argument
-
-
-def _values(arguments: Sequence[Argument]) -> dict[str, str]:
-    return {argument.name: argument.value for argument in arguments}
+def _values(flags: Flags) -> dict[str, str]:
+    return {long_name(flag): flag.values[0] if flag.values else "" for flag in flags}
 
 
 def _parse_gpus(listed: str | None, hardware: Hardware) -> list[str]:

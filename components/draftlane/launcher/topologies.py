@@ -26,8 +26,7 @@ With curl -i, the headers x-draftlane-lane and x-draftlane-route say where a req
 
 def plain(script: Script, options: Options) -> Plan:
     if drafters := options.given(DRAFTER_FLAGS):
-        flag = drafters[-1].words[0].partition("=")[0]
-        raise UsageError(f"{flag} is for agg_spec_decoding.sh; agg.sh never speculates")
+        raise UsageError(f"{drafters[-1].spelling} is for agg_spec_decoding.sh; agg.sh never speculates")
     return aggregated(script, replace(options, default_drafter=None))
 
 
@@ -47,7 +46,7 @@ def aggregated(script: Script, options: Options) -> Plan:
 
 
 def lanes(script: Script, options: Options) -> Plan:
-    if any(argument.value == "off" for argument in options.given(["--speculate"])):
+    if options.value("--speculate") == "off":
         raise UsageError("--speculate off would make both lanes plain; name a drafter, or use agg.sh")
     plan = _two_workers(script, options, "speculating worker", "plain worker")
     return replace(plan, goal=Goal.BOTH_LANES, hint=_LANES_HINT)
@@ -122,8 +121,8 @@ def _worker_node(script: Script, options: Options, role: str) -> Plan:
         options.refuse(
             ["--weight"], "is a lane's, and a prefill worker has none; give it to the decode workers"
         )
-        for argument in options.given(DRAFTING_FLAGS):
-            say(f"A prefill worker does not draft, so it goes without {argument.name}")
+        for flag in options.given(DRAFTING_FLAGS):
+            say(f"A prefill worker does not draft, so it goes without {flag.spelling}")
     variables = {"DRAFTLANE_NODE_ADDRESS": link.address, **nodes.network_variables(link, options)}
     return Plan(components(script, options, {f"{role} worker": devices.whole(options)}, **variables))
 

@@ -1,10 +1,11 @@
 """The input of planning: what the operator asked for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flag, Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
 
@@ -15,8 +16,8 @@ class EngineArgs:
 
     model: str
     engine: str = "vllm"
-    engine_flags: tuple[str, ...] = ()
-    """The flags that Draftlane does not list, as typed. The backend reads them."""
+    engine_flags: Flags = field(default_factory=Flags)
+    """The flags that Draftlane does not list. They are the backend's."""
 
     speculate: str | None = None
     speculative_config: str | None = None
@@ -54,6 +55,10 @@ class EngineArgs:
 
     def to_flags(self) -> list[str]:
         """What follows `draftlane serve MODEL` to start the same engine in another process."""
+        return list(self.flags.argv)
+
+    @property
+    def flags(self) -> Flags:
         flags = _flags(
             speculate=self.speculate,
             speculative_config=self.speculative_config,
@@ -71,15 +76,15 @@ class EngineArgs:
             tool_call_parser=self.tool_call_parser,
             engine=None if self.engine == "vllm" else self.engine,
         )
-        return [*flags, *self.engine_flags]
+        return flags + self.engine_flags
 
 
-def _flags(**values: object) -> list[str]:
+def _flags(**values: object) -> Flags:
     flags = []
     for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
+        name = name.replace("_", "-")
         if value is True:
-            flags.append(flag)
+            flags.append(Flag.of(name))
         elif value is not None and value is not False:
-            flags += [flag, str(value)]
-    return flags
+            flags.append(Flag.of(name, str(value)))
+    return Flags(tuple(flags))

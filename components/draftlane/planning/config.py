@@ -6,9 +6,9 @@ from typing import Any
 
 from draftlane.planning.adapters import Adapter
 from draftlane.planning.finding import Finding, errors_in
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Connector, Role
-from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Speculation
 
 
@@ -22,12 +22,10 @@ class EngineConfig:
     """Which drafter was chosen and why, as a sentence for the log."""
     depth: int | None = None
     """The depth that `--depth N` pinned. None is auto."""
-    engine_flags: tuple[str, ...] = ()
+    engine_flags: Flags = field(default_factory=Flags)
     """For the engine's parser: defaults, then the operator's. Neither the model nor the drafter is here."""
-    api_flags: tuple[str, ...] = ()
+    api_flags: Flags = field(default_factory=Flags)
     """The flags of vLLM's server that say how requests are rendered and answered. They go to the frontend."""
-    model_flags: tuple[str, ...] = ()
-    """For that server too: the parsers in vLLM's spelling, and the engine flags that its renderer reads."""
     adapters: tuple[Adapter, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     """Defaults for the engine's environment. A variable that is already set wins."""
@@ -40,8 +38,8 @@ class EngineConfig:
     """Keys that the engine needs in the drafter's config.json, and does not find there."""
     full_context: int | None = None
     """The model's own context, where the engine will shorten it if it does not fit the GPU."""
-    former_drafter: SpeculativeArgs | None = None
-    """What `auto` chose before the recipe that it now follows was added. That lane's policy carries over."""
+    auto_candidates: Sequence[str] = ()
+    """The drafters that `auto` chose among, as values of `--speculate`. Empty if the operator chose."""
     role: Role = Role.AGG
     connector: Connector | None = None
     """The one that `--connector` named."""

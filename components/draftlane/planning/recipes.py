@@ -23,8 +23,6 @@ class Recipe:
     rocm_attention: str | None = None
     """The attention backend of both target and drafter."""
     rocm_options: Mapping[str, str] = field(default_factory=dict)
-    is_recent: bool = False
-    """It was added after the first release, in which `auto` chose something else."""
 
     @property
     def always_paid(self) -> bool:
@@ -65,7 +63,7 @@ def targets() -> tuple[Target, ...]:
         for recipe in entry["recipes"]:
             source = recipe.get("source", entry["source"])
             settled = {"method": Method(recipe["method"]), "source": book["sources"][source]}
-            recipes.append(Recipe(**recipe | settled, is_recent=source == "vllm"))
+            recipes.append(Recipe(**recipe | settled))
         recipes.sort(key=lambda recipe: list(recipe.speedup or ()), reverse=True)
         origin = {"source": book["sources"][entry["source"]], "ran_on_rocm": entry["source"] == "amd"}
         found.append(Target(**entry | origin | {"recipes": recipes}))

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from draftlane.engines.vllm.backend import VllmBackend
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.plan.checks import check
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.errors import DraftlaneError, UsageError
@@ -92,7 +91,7 @@ def _refuse_unusable_engine(engine: EngineArgs) -> None:
     if engine.engine != "vllm":
         raise UsageError("Training needs the hidden states of a real model; drop --engine.")
     for name in ("kv-transfer-config", "scheduler-cls", "worker-extension-cls"):
-        if name in VllmFlags.parse(engine.engine_flags):
+        if name in engine.engine_flags:
             raise UsageError(f"Collecting hidden states takes its own --{name}; drop yours until you serve.")
     refuse_unshared_flags(engine)
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from draftlane.client import Client, connect
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher.supervisor import Supervisor
+from draftlane.planning.flags import Flags
 
 STOP_SECONDS = 20
 
@@ -26,7 +26,7 @@ _ERROR_PREFIX = "draftlane: error: "
 _EXCEPTION = re.compile(r"^[\w.]+Error: .+", re.MULTILINE)
 
 
-def refuse_frontend_flags(engine_flags: Sequence[str]) -> None:
+def refuse_frontend_flags(engine_flags: Flags) -> None:
     ours = (
         "http-host",
         "http-port",
@@ -36,7 +36,7 @@ def refuse_frontend_flags(engine_flags: Sequence[str]) -> None:
         "served-model-name",
         "headless",
     )
-    for flag in VllmFlags.parse(engine_flags).flags:
+    for flag in engine_flags:
         if flag.name in (*ours, *server_flags.FRONTEND):
             raise UsageError(f"This command runs its own private servers; drop {flag.spelling}.")
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from draftlane.engines.backends import get_backend
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
@@ -90,7 +89,7 @@ def server_args(
 
 
 def default_tolerance(config: EngineConfig) -> float:
-    if VllmFlags.parse(config.engine_flags).text("dtype") in ("float32", "float"):
+    if config.engine_flags.text("dtype") in ("float32", "float"):
         return FLOAT32_TOLERANCE
     return HALF_TOLERANCE
 

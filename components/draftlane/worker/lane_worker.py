@@ -19,6 +19,7 @@ from draftlane.speculation.depth import DepthPolicy
 from draftlane.worker.base import Worker
 from draftlane.worker.dynamo.membership import join_namespace
 from draftlane.worker.dynamo.standby_prefill import join_as_standby
+from draftlane.worker.former_names import former_policy
 from draftlane.worker.kv_handoff import HandoffRedeemer
 from draftlane.worker.peers import check_against_peers, find_peers
 from draftlane.worker.policy_follower import PolicyFollower
@@ -68,7 +69,7 @@ class LaneWorker(Worker):
             if peers:
                 await self._policy.join_lane(weight)
             else:
-                await self._policy.start_lane(weight, model.former_names())
+                await self._policy.start_lane(weight, await former_policy(self._cluster.policies, model))
         except UnreadablePolicy:  # Following it gives a warning.
             if weight is not None:
                 raise

@@ -1,7 +1,6 @@
 """Gives a new lane its first policy, and applies a lane's stored policy to this worker's engine."""
 
 import logging
-from collections.abc import Sequence
 
 from draftlane.cluster.messages import Lane
 from draftlane.cluster.policy import LanePolicy, PolicyStore
@@ -18,11 +17,11 @@ class PolicyFollower:
         self.weight: float | None = None
         """It goes on in reports, so routers need no etcd, and frontends keep it without NATS."""
 
-    async def start_lane(self, weight: float | None, former_names: Sequence[str]) -> None:
+    async def start_lane(self, weight: float | None, inherited: LanePolicy | None) -> None:
         """For a lane's first worker. Call it before joining, so that no request comes in ahead of it."""
         record = await self._store.get(self._lane)
         if not record.is_stored:
-            first = await self._former_policy(former_names)
+            first = inherited
             if first is None and weight is not None:
                 first = LanePolicy(weight=weight)
             if first is not None:
@@ -47,14 +46,6 @@ class PolicyFollower:
                 log.info("Policy: depth %s, ceiling %s", depth, ceiling)
                 self._engine.set_policy(policy)
                 self.depth = policy
-
-    async def _former_policy(self, former_names: Sequence[str]) -> LanePolicy | None:
-        for name in former_names:
-            record = await self._store.get(self._lane.model_copy(update={"name": name}))
-            if record.is_stored:
-                log.info("Lane %s was called %s before, and starts with its policy", self._lane.name, name)
-                return record
-        return None
 
     async def _store_unless_present(self, policy: LanePolicy) -> LanePolicy:
         return await self._store.update(self._lane, lambda present: present if present.is_stored else policy)

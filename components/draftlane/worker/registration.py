@@ -9,9 +9,8 @@ from draftlane.cluster.lane_identity import LaneIdentity
 from draftlane.cluster.messages import Lane
 from draftlane.engines.base import EngineInfo
 from draftlane.engines.tokenizer import speaks_harmony
-from draftlane.engines.vllm.command_line.server_flags import shaping_answers
+from draftlane.engines.vllm.command_line import parser_names, server_flags
 from draftlane.planning.config import EngineConfig
-from draftlane.worker.former_names import former_names
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,10 @@ class ModelRegistration:
     drafter_digest: str | None = None
 
     def lane(self) -> Lane:
-        identity = self.identity
+        identity, plan = self.identity, self.plan
+        parsers = parser_names.flags(plan.tool_call_parser, plan.reasoning_parser)
         refuses = set(self.engine.refuses)
-        if self.plan.tool_call_parser is None and not speaks_harmony(self.engine.tokenizer_folder):
+        if plan.tool_call_parser is None and not speaks_harmony(self.engine.tokenizer_folder):
             refuses.add("tools")
         return Lane(
             model=self.config.served_name,
@@ -58,14 +58,19 @@ class ModelRegistration:
             aliases=self.config.aliases,
             adapters=self.engine.adapters,
             images=self.engine.images,
-            api_flags=self.plan.api_flags,
-            model_flags=self.plan.model_flags,
+            api_flags=server_flags.canonical(plan.api_flags),
+            model_flags=(*parsers, *plan.engine_flags.only(*server_flags.READ_BY_THE_RENDERER).argv),
         )
 
     def settings(self) -> dict[str, str]:
         """What can differ between the workers of one lane, though it seldom should."""
         plan, speculation = self.plan, self.plan.speculation
-        settings = {"engine version": self.engine.version, "API flags": " ".join(plan.api_flags) or "none"}
+        shared = plan.engine_flags.only(*server_flags.SHAPE_SAMPLING, *server_flags.READ_BY_THE_RENDERER)
+        settings = {
+            "engine version": self.engine.version,
+            "engine flags": " ".join(server_flags.settings(shared)) or "none",
+            "API flags": " ".join(server_flags.settings(plan.api_flags)) or "none",
+        }
         if speculation is not None:
             settings |= {
                 "drafter files": self.drafter_digest or "",
@@ -75,12 +80,6 @@ class ModelRegistration:
                 "n-gram memory": str(speculation.ngram.memory_bytes) if speculation.ngram else "none",
             }
         return settings
-
-    def former_names(self) -> list[str]:
-        """The names whose policy a new lane starts with, the likeliest first. A named lane starts afresh."""
-        if self.config.lane is not None:
-            return []
-        return former_names(self.identity, self.plan, self.engine)
 
     @cached_property
     def identity(self) -> LaneIdentity:
@@ -98,6 +97,7 @@ class ModelRegistration:
             reasoning_parser=plan.reasoning_parser,
             chat_template=template.read_text("utf-8") if template else None,
             kv=engine.kv,
-            api_flags=shaping_answers(plan.api_flags),
+            api_flags=server_flags.canonical(plan.api_flags.only(*server_flags.SHAPE_ANSWERS)),
+            model_flags=server_flags.settings(plan.engine_flags.only(*server_flags.SHAPE_THE_MODEL)),
             adapters=tuple(sorted(f"{adapter.name}={adapter.path}" for adapter in plan.adapters)),
         )

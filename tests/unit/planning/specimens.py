@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan.capabilities import V0_32
 from draftlane.engines.vllm.plan.context import CheckContext, Software
 from draftlane.engines.vllm.plan.resolve import resolve
@@ -158,7 +158,7 @@ def chosen(
 
     if on.hardware is Hardware.CPU:
         software = replace(software, vllm=V0_32)
-    plain = CheckContext(target, on, VllmFlags.parse(flags.split()), env, software)
+    plain = CheckContext(target, on, read_flags(flags.split()), env, software)
     return Choice(*resolve(requested, plain, read))
 
 

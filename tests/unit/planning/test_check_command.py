@@ -1,6 +1,5 @@
 """`draftlane check` and the launch's own check, on folders."""
 
-import argparse
 import json
 import logging
 import os
@@ -20,7 +19,7 @@ from tests.support.checkpoints import METHODS, write_pair
 from tests.unit.planning.specimens import dflash, model, small_model, speculator, tensor, write
 
 
-def parse(*argv: str) -> tuple[argparse.Namespace, list[str]]:
+def parse(*argv: str):
     return main.parse(["check", *argv])
 
 
@@ -111,7 +110,7 @@ def test_a_launch_logs_warnings_and_passes_on_the_drafters_limit(root, target, c
 )
 def test_vllms_other_spellings_of_the_drafter_are_consumed(target, flags):
     result = plan(target, "--hardware", "cuda", *flags, "--enable-auto-tool-choice", "--seed", "1")
-    assert (result.speculation.max_depth, result.engine_flags) == (
+    assert (result.speculation.max_depth, result.engine_flags.argv) == (
         3,
         ("--max-model-len", "auto", "--seed", "1"),
     )

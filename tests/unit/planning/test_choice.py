@@ -87,12 +87,13 @@ def test_auto_does_not_claim_that_no_drafter_exists():
     assert "Draftlane knows no drafter" in chosen(model(), SpeculativeArgs(), []).why
 
 
-def test_a_new_recipe_remembers_what_auto_chose_before_it():
+def test_only_auto_has_candidates():
     target, head = model("openai/gpt-oss-120b"), eagle3("nvidia/gpt-oss-120b-Eagle3-v3")
-    context = chosen(target, SpeculativeArgs(), [head]).context
-    assert (context.speculation.drafter, context.former_drafter.method) == (head.name, Method.NGRAM)
-    assert chosen(target, SpeculativeArgs(Method.EAGLE3, head.name), [head]).context.former_drafter is None
-    assert chosen(QWEN, SpeculativeArgs(), [DSPARK]).context.former_drafter is None
+    assert chosen(target, SpeculativeArgs(), [head]).context.auto_candidates == (
+        f"eagle3:{head.name}",
+        "ngram",
+    )
+    assert chosen(target, SpeculativeArgs(Method.EAGLE3, head.name), [head]).context.auto_candidates == ()
 
 
 @pytest.mark.parametrize("drafter", [eagle3(), dflash(), dspark(), speculator("eagle3")])

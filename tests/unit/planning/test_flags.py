@@ -1,6 +1,5 @@
 """Every spelling of a flag means the same, and a wrong one is refused with its fix."""
 
-import argparse
 import json
 import shlex
 
@@ -8,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.cli import engine_options
+from draftlane.cli import engine_options, main
 from draftlane.cluster.dynamo import parsers
 from draftlane.engines.sim.backend import SimBackend
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
 from draftlane.errors import UsageError
 from draftlane.planning import recipes
@@ -19,10 +18,8 @@ from draftlane.speculation.methods import Method
 
 
 def speculation_from(line: str):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    engine_options.add_arguments(parser)
-    args = parser.parse_args(["acme/target", *shlex.split(line)])
-    config = SimBackend().plan(engine_options.engine_args(args, []))
+    parsed = main.parse(["check", "acme/target", *shlex.split(line)])
+    config = SimBackend().plan(engine_options.engine_args(*parsed))
     return config.speculation, config.depth
 
 
@@ -37,12 +34,12 @@ def speculation_from(line: str):
     ],
 )
 def test_spellings_of_a_number(line):
-    assert VllmFlags.parse(line.split()).count("tensor-parallel-size") == 4
+    assert read_flags(line.split()).count("tensor-parallel-size") == 4
 
 
 @pytest.mark.parametrize(("text", "count"), [("8k", 8000), ("8K", 8192), ("1.5m", 1_500_000), ("2G", 2**31)])
 def test_sizes(text, count):
-    assert VllmFlags.parse(["--size", text]).count("size") == count
+    assert read_flags(["--size", text]).count("size") == count
 
 
 @pytest.mark.parametrize(
@@ -50,11 +47,11 @@ def test_sizes(text, count):
 )
 def test_what_is_no_count_is_a_wrong_call(tokens):
     with pytest.raises(UsageError, match="--size"):
-        VllmFlags.parse(tokens).count("size")
+        read_flags(tokens).count("size")
 
 
 def test_dotted_keys_merge():
-    flags = VllmFlags.parse(shlex.split("--hf_overrides.rope.factor 4.0 --hf-overrides.rope.type=yarn"))
+    flags = read_flags(shlex.split("--hf_overrides.rope.factor 4.0 --hf-overrides.rope.type=yarn"))
     assert flags.mapping("hf-overrides") == {"rope": {"factor": 4.0, "type": "yarn"}}
 
 
@@ -66,11 +63,11 @@ LINES = st.lists(st.builds(str.format, SPELLINGS, NAMES | NAMES.map(lambda name:
 @settings(max_examples=150, derandomize=True, database=None)
 @given(own=LINES, defaults=LINES)
 def test_defaults_come_first_and_never_touch_the_operators_flags(own, defaults):
-    operator = VllmFlags.parse(" ".join(own).split())
-    merged = operator.over(" ".join(defaults).split())
+    operator = read_flags(" ".join(own).split())
+    merged = operator.over(read_flags(" ".join(defaults).split()))
     added = merged.flags[: len(merged.flags) - len(operator.flags)]
     assert merged.flags[len(added) :] == operator.flags
-    expected = {flag.name for flag in VllmFlags.parse(" ".join(defaults).split()).flags}
+    expected = {flag.name for flag in read_flags(" ".join(defaults).split()).flags}
     assert {flag.name for flag in added} == expected - {flag.name for flag in operator.flags}
 
 

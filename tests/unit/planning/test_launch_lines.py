@@ -14,8 +14,8 @@ from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.engines.vllm.command_line import server_flags
 from draftlane.engines.vllm.command_line.config_file import with_config_file
 from draftlane.engines.vllm.command_line.flag_table import all_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags
-from draftlane.engines.vllm.command_line.launch_line import spelt_out
+from draftlane.engines.vllm.command_line.reader import read_flags
+from draftlane.engines.vllm.command_line.secrets import split_secrets
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher import dry_run, options
@@ -40,7 +40,7 @@ def version(request, monkeypatch):
 
 
 def parse(command, words):
-    return main.parse([command, *with_config_file([*words, *ON_GPUS])])
+    return main.parse([command, *words, *ON_GPUS])
 
 
 def planned(command, words):
@@ -50,8 +50,8 @@ def planned(command, words):
 def dry_run_of(words):
     if not words[0].startswith("-"):
         words = ["--model", *words]
-    kept, _ = options.split_secrets(with_config_file([*words, *ON_GPUS]))
-    chosen = options.parse_options(kept)
+    flags = with_config_file(options.read_words([*words, *ON_GPUS]), options.NARGS)
+    chosen = options.parse_options(split_secrets(flags, options.SECRETS)[0])
     dry_run.check_flags(chosen)
     return chosen
 
@@ -72,7 +72,7 @@ def test_a_real_line_is_accepted_everywhere_and_so_is_the_line_to_fall_back_to(l
 
     fallback = shlex.split(result["vllm_command"].partition("vllm serve ")[2])
     again = planned("serve", fallback)
-    assert (again.engine_flags, again.api_flags) == (config.engine_flags, config.api_flags)
+    assert (again.engine_flags + again.api_flags).argv == (config.engine_flags + config.api_flags).argv
     assert (again.adapters, again.tool_call_parser) == (config.adapters, config.tool_call_parser)
 
 
@@ -87,7 +87,7 @@ def test_a_refusal_is_the_same_everywhere_and_names_the_flag_and_the_fix(flags, 
         with pytest.raises(DraftlaneError) as refusal:
             attempt()
         assert fix in str(refusal.value)
-        assert VllmFlags.parse(words[1:]).flags[-1].spelling in str(refusal.value)
+        assert read_flags(words[1:]).flags[-1].spelling in str(refusal.value)
 
 
 def test_a_flag_of_one_release_is_refused_for_the_other(files, version):
@@ -96,7 +96,7 @@ def test_a_flag_of_one_release_is_refused_for_the_other(files, version):
         of_other = ["--enable-prefill-hold"]
     else:
         of_this = ["--enable-prefill-hold"]
-    assert planned("serve", [files["MODEL"], *of_this]).engine_flags[-1] == of_this[-1]
+    assert planned("serve", [files["MODEL"], *of_this]).engine_flags.argv[-1] == of_this[-1]
     with pytest.raises(DraftlaneError, match=f"{of_other[0]}: .* vLLM {version} .* drop it"):
         planned("serve", [files["MODEL"], *of_other])
 
@@ -122,8 +122,8 @@ def flags_of(command):
 
 def test_the_launcher_knows_the_flags_of_the_commands_that_it_starts():
     frontend = {*options.FRONTEND_FLAGS, *options.HTTP_FLAGS}
-    assert set(spelt_out(list(frontend), dict.fromkeys(flags_of("frontend")))) <= flags_of("frontend")
-    known = options.OUR_FLAGS | options.SECRET_FLAGS.keys() | all_flags().by_spelling.keys()
+    assert frontend <= flags_of("frontend")
+    known = options.OUR_FLAGS | all_flags().by_spelling.keys()
     assert flags_of("serve") | flags_of("worker") <= known
     assert flags_of("serve") | flags_of("worker") <= flags_of("check")
 
@@ -138,8 +138,10 @@ def test_each_flag_reaches_its_owner(files):
     config = planned("serve", words_of(line, files))
     assert (args.http_host, args.http_port, args.root_path) == ("0.0.0.0", 9000, "/api")
     assert (args.allowed_origins, worker.served_names(args, config)) == (("https://a.example",), ["a", "b"])
-    assert config.engine_flags[-3:] == ("--tensor-parallel-size", "2", "--enable-lora")
-    assert config.api_flags == ('--default-chat-template-kwargs={"enable_thinking": false}',)
+    assert config.engine_flags.argv[-3:] == ("--tensor-parallel-size", "2", "--enable-lora")
+    assert server_flags.canonical(config.api_flags) == (
+        '--default-chat-template-kwargs={"enable_thinking": false}',
+    )
     assert [adapter.name for adapter in config.adapters] == ["sql"]
 
 
@@ -147,7 +149,7 @@ def test_a_script_gives_each_flag_to_its_component(files):
     chosen = dry_run_of(
         words_of("{MODEL} --port 9000 --allow_credentials -tp 2 --root-path=/a --seed 1", files)
     )
-    assert (chosen.http_port, chosen.frontend_flags()) == (9000, ["--allow-credentials", "--root-path", "/a"])
+    assert (chosen.http_port, chosen.frontend_flags()) == (9000, ["--allow_credentials", "--root-path=/a"])
     assert chosen.worker_flags() == ["-tp", "2", "--seed", "1", *ON_GPUS]
 
 
@@ -195,8 +197,55 @@ def test_check_refuses_the_commands_own_flags_in_the_words_of_serve(flags, files
     assert len(messages) == 1
 
 
-def test_check_takes_several_keys(files):
-    assert secrets.split(["check", files["MODEL"], "--api-key", "a", "b"])[0] == ["check", files["MODEL"]]
+@pytest.mark.parametrize(
+    ("line", "kept", "keys"),
+    [
+        ("serve --api-key k1 k2 --max-model-len 8192 M", "serve M --max-model-len 8192", "k1 k2"),
+        ("serve --api-key k1 a/b --enforce-eager M", "serve M --enforce-eager", "k1 a/b"),
+        ("check M --api-key k1 k2", "check M", "k1 k2"),
+        ("serve --api-key k1 k2 org/m", "serve org/m", "k1 k2"),
+        ("serve --api-key k1 k2 --model M", "serve M", "k1 k2"),
+        ("serve --served-model-name a M --api-key k1 k2", "serve M --served-model-name a", "k1 k2"),
+        ("serve --api-key k1 org/m --served-model-name a b", "serve org/m --served-model-name a b", "k1"),
+        ("serve M --api_k k1 k2", "serve M", "k1 k2"),
+        ("serve --api-key=k1 M", "serve M", "k1"),
+        ("serve M --api-key -k1 -tp 2", "serve M -tp 2", "-k1"),
+        ("frontend --api-key k1 k2 --port 1", "frontend --port 1", "k1 k2"),
+        ("policy --admin-key k1 M --depth 2", "policy M --depth 2", "k1"),
+        ("tune --api-key k1 M -oout.csv", "tune M -oout.csv", "k1"),
+    ],
+)
+def test_keys_leave_the_arguments_and_the_model_stays(line, kept, keys):
+    words, moved = secrets.split(line.split()[0], main.read(line.split())[1])
+    assert (words, [value.split("\n") for value in moved.values()]) == (kept.split(), [keys.split()])
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("--api-key k1 sesame", "put it first"),
+        ("--api-key k1 a/sesame --served-model-name a org/m", "put it first"),
+        ("M --api-key=k1 sesame", "takes one value"),
+        ("M --admin-key k1 sesame", "takes one value"),
+        ("M --api-key ''", "needs a value"),
+        ("--model M sesame", "takes one value"),
+    ],
+)
+def test_a_line_that_is_unclear_is_refused_without_showing_a_key(line, fix):
+    with pytest.raises(UsageError, match=fix) as refusal:
+        secrets.split("serve", main.read(["serve", *shlex.split(line)])[1])
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_config_files_model_yields_to_one_anywhere_on_the_line_and_takes_no_key(files):
+    config = ("--config", files["FOLDER"] + "/serve.yaml")
+    assert main.parse(["serve", "--port", "1", "other", *config])[0].model == "other"
+    line = main.read(["serve", "--api-key", "k1", "a/b", *config])[1]
+    assert (line.positionals, line.flags.words("api-key")) == ((files["MODEL"],), ("k1", "a/b"))
+
+
+def test_a_short_flag_may_touch_its_value():
+    assert main.parse(["tune", "-oout.csv", "M"])[0].output == Path("out.csv")
 
 
 def test_a_name_before_the_model_is_still_one_name(files):
@@ -238,14 +287,17 @@ def test_an_adapter_that_vllm_would_not_load_is_refused(config, message, files, 
 
 
 def test_the_command_line_wins_over_the_config_file(files):
-    args, rest = parse(
+    args, flags = parse(
         "serve", ["other/model", "--port", "1", "--config", files["FOLDER"] + "/serve.yaml", "-tp=4"]
     )
-    flags = VllmFlags.parse(rest)
     assert (args.model, args.http_port, args.served_model_name) == ("other/model", 1, ["chat", "chat-v2"])
     assert (flags.count("tensor-parallel-size"), flags.switch("enable-prefix-caching")) == (4, False)
     assert flags.mapping("compilation-config") == {"cudagraph_mode": "FULL_DECODE_ONLY"}
     assert (args.allowed_origins, args.speculate) == (("https://a.example",), "off")
+
+
+def read_config(path):
+    return with_config_file(read_flags([f"--config={path}"]), {})
 
 
 SAVED_AS = {
@@ -262,7 +314,7 @@ def test_a_config_file_reads_the_same_however_it_was_saved(form, tmp_path):
     clean, saved = tmp_path / "clean.yaml", tmp_path / "saved.yaml"
     clean.write_text(CONFIG)
     saved.write_bytes(SAVED_AS[form](CONFIG))
-    assert with_config_file([f"--config={saved}"]) == with_config_file(["--config", str(clean)])
+    assert read_config(saved) == read_config(clean)
 
 
 @pytest.mark.parametrize(
@@ -283,7 +335,7 @@ def test_a_broken_config_file_is_named_with_the_cause(content, message, tmp_path
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(UsageError, match=message) as refusal:
-        with_config_file(["--config", str(path)])
+        read_config(path)
     assert str(path) in str(refusal.value) and "sesame" not in str(refusal.value)
 
 
@@ -295,4 +347,4 @@ FLAGS = (["-tp", "2"], ["--enforce-eager"], ["--seed=1"], ["--port", "9"], ["-O3
 def test_the_model_may_stand_anywhere(groups):
     args, rest = main.parse(["serve", *(word for group in groups for word in group)])
     assert (args.model, args.http_port) == ("a/b", 9)
-    assert sorted(rest) == sorted(["-tp", "2", "--enforce-eager", "--seed=1", "-O3"])
+    assert sorted(rest.argv) == sorted(["-tp", "2", "--enforce-eager", "--seed=1", "-O3"])

@@ -12,9 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlane.cli import check, engine_options, options
+from draftlane.cli import check, engine_options, main, options
 from draftlane.engines.backends import get_backend
 from draftlane.engines.base import EngineRequest
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.hardware import GIB, MIB, Hardware
@@ -41,11 +42,8 @@ def folders(tmp_path_factory):
     return {name: write(root / name, checkpoint) for name, checkpoint in checkpoints.items()}
 
 
-def parse(words):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    check.add_arguments(parser)
-    parser.set_defaults(engine=None)  # As for `verify`, which finds --engine among the engine's flags.
-    return parser.parse_known_args(words)
+def parse(words, command="check"):
+    return main.parse([command, *words])
 
 
 @pytest.fixture
@@ -257,7 +255,7 @@ def test_what_is_no_size_is_refused(text, message):
         EngineArgs,
         model=st.just("acme/target"),
         engine=st.sampled_from(["vllm", "sim"]),
-        engine_flags=st.sampled_from([(), ("-tp", "2", "--enforce-eager")]),
+        engine_flags=st.sampled_from([(), ("-tp", "2", "--enforce-eager")]).map(read_flags),
         speculate=st.sampled_from([None, "off", "eagle3:a b/c"]),
         speculative_config=st.sampled_from([None, '{"method": "ngram"}']),
         depth=st.none() | st.integers(0, 9),
@@ -274,7 +272,7 @@ def test_what_is_no_size_is_refused(text, message):
     )
 )
 def test_a_child_server_is_asked_for_the_same_engine(args):
-    assert engine_options.engine_args(*parse([args.model, *args.to_flags()])) == args
+    assert engine_options.engine_args(*parse([args.model, *args.to_flags()], "verify")) == args
 
 
 @pytest.mark.parametrize(
@@ -288,7 +286,9 @@ def test_a_child_server_is_asked_for_the_same_engine(args):
 def test_the_simulated_engine_counts_drafts_by_source(tmp_path, flags, uses_prediction, counts):
     target = write_pair("ngram", tmp_path).target
     backend = get_backend("sim")
-    args = EngineArgs(target, "sim", ("--sim-accepted", "2", "--sim-step-ms", "0"), depth=3, **flags)
+    args = EngineArgs(
+        target, "sim", read_flags(["--sim-accepted", "2", "--sim-step-ms", "0"]), depth=3, **flags
+    )
     engine = backend.create_engine(backend.plan(args))
 
     async def run():

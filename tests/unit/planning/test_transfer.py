@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan.checks import check
 from draftlane.engines.vllm.plan.transfer_flags import FLAG, with_transfer_config
 from draftlane.errors import UsageError
@@ -18,7 +18,7 @@ DENSE, CHUNKED = model(), model(attention_chunk_size=8192)
 
 
 def flags_for(role, connector, flags=""):
-    return with_transfer_config(VllmFlags.parse(flags.split()), role, connector)
+    return with_transfer_config(read_flags(flags.split()), role, connector)
 
 
 def context_of(flags="", target=DENSE, method="off", drafter=None, connector=Connector.MORIIO, on=MI300X):

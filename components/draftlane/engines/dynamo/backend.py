@@ -3,13 +3,13 @@
 from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
 from draftlane.engines.dynamo.settings import FLAGS, DynamoConfig, DynamoSettings
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.command_line.server_flags import ALREADY_SO, API
 from draftlane.engines.vllm.command_line.speculative_config import parse_speculate
 from draftlane.errors import UsageError
 from draftlane.planning import recipes
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig, PreflightResult
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.planning.kv_format import Role
 
@@ -17,7 +17,7 @@ from draftlane.planning.kv_format import Role
 class DynamoBackend(Backend):
     def check(self, args: EngineArgs) -> PreflightResult:
         """The rest is checked against the upstream worker's model card, when the engine starts."""
-        flags = VllmFlags.parse(args.engine_flags)
+        flags = args.engine_flags
         _refuse_unused(args, flags)
         settings = DynamoSettings.from_flags(flags)
         config = build_config(
@@ -27,7 +27,7 @@ class DynamoBackend(Backend):
             published=recipes.find(args.model),
             model=args.model,
             hardware=args.hardware or Hardware.CPU,
-            engine_flags=flags.without(*FLAGS).argv,
+            flags=flags.without(*FLAGS),
         )
         expected = parse_speculate(args.speculate or "auto")
         return PreflightResult(DynamoConfig(**vars(config), settings=settings, args=args, expected=expected))
@@ -39,7 +39,7 @@ class DynamoBackend(Backend):
         return DynamoEngine(config)
 
 
-def _refuse_unused(args: EngineArgs, flags: VllmFlags) -> None:
+def _refuse_unused(args: EngineArgs, flags: Flags) -> None:
     if args.role is not Role.AGG:
         raise UsageError(
             f"--role {args.role} cannot go with --engine dynamo, whose lanes are aggregated; drop it"
@@ -53,7 +53,7 @@ def _refuse_unused(args: EngineArgs, flags: VllmFlags) -> None:
         "--no-mix-ngram": args.mix_ngram is False,
     }
     unused = [flag for flag, is_given in given.items() if is_given]
-    unused += [flag.spelling for flag in flags.without(*FLAGS, "trust-remote-code", *API, *ALREADY_SO).flags]
+    unused += [flag.spelling for flag in flags.without(*FLAGS, "trust-remote-code", *API, *ALREADY_SO)]
     if unused:
         own = ", ".join(f"--{name}" for name in FLAGS)
         raise UsageError(

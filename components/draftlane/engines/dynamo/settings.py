@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from draftlane.cluster.messages import NAMESPACE_PREFIX
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
+from draftlane.planning.flags import Flags
 from draftlane.planning.speculative_args import SpeculativeArgs
 
 FLAGS = ("endpoint", "endpoint-timeout", "engine-version", "revision")
@@ -50,7 +50,7 @@ class DynamoSettings:
     """Of the tokenizer."""
 
     @classmethod
-    def from_flags(cls, flags: VllmFlags) -> Self:
+    def from_flags(cls, flags: Flags) -> Self:
         timeout = flags.number("endpoint-timeout")
         if timeout is None:
             timeout = _TIMEOUT_SECONDS

@@ -1,7 +1,5 @@
 """The flags of the simulated engine, which take the place of vLLM's."""
 
-import argparse
-from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -17,12 +15,9 @@ from pydantic import (
 
 from draftlane.cluster.inputs import ImageSupport
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flags
 
 _MAX_IMAGES = 8
-_READ_AS: dict[str, dict[str, Any]] = {
-    "sim_accepted": {"type": lambda text: text.split(",")},
-    "allowed_media_domains": {"nargs": "+"},
-}
 
 
 class SimSettings(BaseModel):
@@ -59,18 +54,18 @@ class SimSettings(BaseModel):
         )
 
     @classmethod
-    def from_flags(cls, flags: Sequence[str]) -> Self:
-        parser = argparse.ArgumentParser(
-            add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
-        )
-        for name in cls.model_fields:
-            parser.add_argument(_flag(name), **_READ_AS.get(name, {}))
-        given, unknown = parser.parse_known_args(flags)
-        if unknown:
-            known = ", ".join(map(_flag, cls.model_fields))
-            raise UsageError(f"The simulated engine does not take {unknown[0]}. It takes {known}.")
+    def from_flags(cls, flags: Flags) -> Self:
+        given: dict[str, Any] = {}
+        for flag in flags:
+            name = flag.name.replace("-", "_")
+            if name not in cls.model_fields:
+                known = ", ".join(map(_flag, cls.model_fields))
+                raise UsageError(f"The simulated engine does not take {flag.spelling}. It takes {known}.")
+            given[name] = flag.values if name == "allowed_media_domains" else flag.text
+        if "sim_accepted" in given:
+            given["sim_accepted"] = given["sim_accepted"].split(",")
         try:
-            return cls(**vars(given))
+            return cls(**given)
         except ValidationError as error:
             problem = error.errors()[0]
             raise UsageError(f"{_flag(str(problem['loc'][0]))}: {problem['msg']}.") from None

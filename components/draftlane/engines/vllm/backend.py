@@ -10,7 +10,6 @@ from draftlane.engines.base import Backend, Engine
 from draftlane.engines.config import build_config
 from draftlane.engines.vllm import environment
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.command_line.speculative_config import read_speculative_args
 from draftlane.engines.vllm.plan import capabilities, checks
 from draftlane.engines.vllm.plan.checks.loading import unread_drafters
@@ -56,12 +55,12 @@ class VllmBackend(Backend):
             why,
             model=context.target.name,
             hardware=context.hardware,
-            engine_flags=context.flags.argv,
+            flags=context.flags,
             env=default_env(context.hardware, published) | transfer_env(context),
             drafter_context=context.drafter_context,
             drafter_overrides=context.drafter_overrides,
             full_context=context.max_model_len if context.fits_context else None,
-            former_drafter=context.former_drafter,
+            auto_candidates=context.auto_candidates,
             published=published,
         )
         result = PreflightResult(
@@ -75,7 +74,7 @@ class VllmBackend(Backend):
 
     def create_engine(self, config: EngineConfig) -> Engine:
         # Draftlane keeps vLLM on loopback. Told no address, vLLM finds one that other nodes can reach.
-        host = {"VLLM_HOST_IP": ""} if VllmFlags.parse(config.engine_flags).spans_nodes else {}
+        host = {"VLLM_HOST_IP": ""} if config.engine_flags.spans_nodes else {}
         environment.prepare({**host, **config.env})
         capabilities.require_selected()
 
@@ -86,7 +85,7 @@ class VllmBackend(Backend):
 
 def _gather_and_resolve(args: EngineArgs) -> tuple[CheckContext, str]:
     """With `--skip-check`, only a model that is missing or withheld still stops the launch."""
-    flags = VllmFlags.parse(args.engine_flags)
+    flags = args.engine_flags
     server_flags.refuse_unserved(flags)
     requested = read_speculative_args(args, flags)
     flags = flags.without(*server_flags.DRAFTER)

@@ -16,9 +16,6 @@ class ModelCard:
     """Of those files."""
     chat_template: str | None
     """The text of `--chat-template`."""
-    tool_call_parser: str | None
-    """In Dynamo's spelling, like `reasoning_parser`."""
-    reasoning_parser: str | None
 
     @classmethod
     def read(cls, card: ModelDeploymentCard) -> Self:
@@ -35,6 +32,4 @@ class ModelCard:
             folder=Path(card.local_dir()),
             checksums=tuple(file["checksum"] for file in files),
             chat_template=chat_template,
-            tool_call_parser=card.runtime_config()["tool_call_parser"],
-            reasoning_parser=card.runtime_config()["reasoning_parser"],
         )

@@ -25,8 +25,6 @@ from vllm.entrypoints.serve.utils.sse_keep_alive import with_sse_keep_alive
 from vllm.renderers import renderer_from_config
 
 from draftlane.cluster.messages import Lane
-from draftlane.engines.vllm.command_line import parser_names
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.command_line.serve_parser import serve_parser
 from draftlane.engines.vllm.driver.adapters import lora_requests
 from draftlane.frontend.dynamo.card import ModelCard
@@ -55,7 +53,6 @@ class ServingSettings:
     context_length: int
     checksums: tuple[str, ...]
     chat_template: str | None
-    parser_flags: tuple[str, ...]
     model_flags: tuple[str, ...]
     api_flags: tuple[str, ...]
     adapters: tuple[Adapter, ...]
@@ -63,14 +60,11 @@ class ServingSettings:
 
     @classmethod
     def of(cls, lane: Lane, card: ModelCard) -> Self:
-        # Another engine's worker names its parsers only in the card.
-        parser_flags = parser_names.flags(card.tool_call_parser, card.reasoning_parser)
         return cls(
             lane.model,
             lane.context_length,
             card.checksums,
             card.chat_template,
-            parser_flags,
             lane.model_flags,
             lane.api_flags,
             lane.adapters,
@@ -152,11 +146,7 @@ class Serving:
 
 
 def _parse_args(settings: ServingSettings) -> Namespace:
-    flags = (
-        VllmFlags.parse([*settings.model_flags, *settings.api_flags])
-        .over([*_DEFAULTS, *settings.parser_flags])
-        .argv
-    )
+    flags = [*_DEFAULTS, *settings.model_flags, *settings.api_flags]  # The last of a name counts.
     args: Namespace = copy.deepcopy(_parser().parse_args(["--model", str(settings.folder), *flags]))
     args.served_model_name = [settings.model]
     # vLLM takes a template without any Jinja for the name of a file.

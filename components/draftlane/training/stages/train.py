@@ -16,7 +16,6 @@ from speculators.train import cli
 from speculators.train.config import TrainConfig
 from speculators.train.trainer import Trainer
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.errors import DraftlaneError
 from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
@@ -39,7 +38,7 @@ def run(args: StageArgs, deadline: float, progress: Progress) -> Trained:
     longest = max(len(sample.tokens) for sample in kept)
     settings = plan.trainer_settings(args.job.method, args.shape, args.scale, longest) | {
         "verifier_name_or_path": _target_folder(args),
-        "trust_remote_code": "trust-remote-code" in VllmFlags.parse(args.engine.engine_flags),
+        "trust_remote_code": "trust-remote-code" in args.engine.engine_flags,
         "data_path": str(work),
         "hidden_states_path": str(args.folder.states),
         "save_path": str(checkpoints),
@@ -137,7 +136,7 @@ def _target_folder(args: StageArgs) -> str:
     """Given a name, the trainer would read the embeddings of the main branch, whatever --revision says."""
     if Path(args.job.model).is_dir():
         return args.job.model
-    cache = VllmFlags.parse(args.engine.engine_flags).text("download-dir")
+    cache = args.engine.engine_flags.text("download-dir")
     small = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]  # vLLM has fetched the weights.
     return snapshot_download(
         args.job.model, revision=args.job.revision, cache_dir=cache, allow_patterns=small

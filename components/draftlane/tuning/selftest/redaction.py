@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from draftlane.engines.vllm.command_line.flags import Flag, VllmFlags
+from draftlane.planning.flags import Flag, Flags
 
 HIDDEN = "[hidden]"
 
@@ -23,8 +23,8 @@ _SHORTEST_UNKNOWN = 12
 
 
 class Redactor:
-    def __init__(self, flags: Sequence[str], env: Mapping[str, str], secrets: Sequence[str] = ()) -> None:
-        self._flags = VllmFlags.parse(flags).flags
+    def __init__(self, flags: Flags, env: Mapping[str, str], secrets: Sequence[str] = ()) -> None:
+        self._flags = flags
         values = [*secrets, *(value for name, value in env.items() if _SECRET_NAME.search(name))]
         for flag in self._flags:
             values += _secrets_in(flag)

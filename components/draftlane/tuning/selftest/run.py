@@ -60,7 +60,7 @@ async def selftest(args: SelftestArgs) -> Report:
     else:
         model, method, drafter = await _test_machine(args, machine, checklist)
 
-    redactor = Redactor(args.engine.to_flags(), os.environ, [args.api_key or ""])
+    redactor = Redactor(args.engine.flags, os.environ, [args.api_key or ""])
     results = {
         check: Result(result.status, redactor.text(result.reason), redactor.everywhere(result.figures))
         for check, result in checklist.results.items()

@@ -41,7 +41,7 @@ class SplitCluster:
     @classmethod
     def plan(cls, engine: EngineArgs, connector: Connector, hardware: Hardware) -> Self:
         """Raises what would stop it, so that this is known before any server starts."""
-        options = parse_options(["--hardware", hardware, "--engine", engine.engine, *engine.engine_flags])
+        options = parse_options(replace(engine, hardware=hardware).flags)
         path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent), "/usr/sbin"])
         programs = {kind: shutil.which(kind.program, path=path) or "" for kind in (NATS, ETCD)}
         if not all(programs.values()):

@@ -11,7 +11,6 @@ import psutil
 from draftlane.cluster.status import Depth
 from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.command_line.speculative_config import without_suffix_cache
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
@@ -62,8 +61,8 @@ def launched_targets(
 def refuse_unshared_flags(engine: EngineArgs) -> None:
     """Those that cannot go to every server."""
     refuse_frontend_flags(engine.engine_flags)
-    flags = VllmFlags.parse(engine.engine_flags)
-    for name in ("ngram-memory", "mix-ngram", "no-mix-ngram"):
+    flags = engine.engine_flags
+    for name in ("ngram-memory", "mix-ngram"):
         if name in flags:
             raise UsageError(f"This command does not measure --{name}; drop it until you serve.")
     for name in server_flags.DRAFTER:

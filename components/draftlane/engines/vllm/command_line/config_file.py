@@ -1,42 +1,27 @@
 """`--config FILE.yaml`, which holds flags in the form that `vllm serve` reads."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from draftlane.engines.vllm.command_line.flag_table import all_flags
+from draftlane.engines.vllm.command_line.reader import OwnFlags, read_flags
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flags
 
 _EXAMPLE = "write one flag to a line, as in `max-model-len: 8192`"
 
 
-def with_config_file(words: Sequence[str]) -> list[str]:
-    """Puts the file's flags first, so that the command line wins. `words` follow the command's name."""
-    path, rest = _take_path(words)
-    if path is None:
-        return rest
-    settings = _read(path)
-    model = []
-    if rest and not rest[0].startswith("-"):
-        model = [rest.pop(0)]
-        settings.pop("model", None)
-    return [*model, *(word for name, value in settings.items() for word in _flag(path, name, value)), *rest]
-
-
-def _take_path(words: Sequence[str]) -> tuple[Path | None, list[str]]:
-    paths, rest, remaining = [], [], iter(words)
-    for word in remaining:
-        flag, equals, value = word.partition("=")
-        if flag == "--config":
-            paths.append(value if equals else next(remaining, ""))
-        else:
-            rest.append(word)
-    if len(paths) > 1:
+def with_config_file(flags: Flags, own: OwnFlags) -> Flags:
+    """Puts the file's flags first, so that the command line wins."""
+    if len(flags.only("config")) > 1:
         raise UsageError("--config is given twice; merge the files")
-    if paths and (not paths[0] or paths[0].startswith("--")):
-        raise UsageError("--config needs a YAML file")
-    return (Path(paths[0]) if paths else None), rest
+    name = flags.text("config")
+    if name is None:
+        return flags
+    path = Path(name)
+    words = [word for key, value in _read(path).items() for word in _flag(path, key, value)]
+    return read_flags(words, own) + flags.without("config")
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from difflib import get_close_matches
 
 from draftlane.engines.vllm.command_line.flag_table import FlagSpec, FlagTable, all_flags
-from draftlane.engines.vllm.command_line.flags import Flag, VllmFlags, expand_sizes
 from draftlane.planning.finding import Finding, Findings, error, warning
+from draftlane.planning.flags import Flag, Flags, expand_sizes
 from draftlane.planning.spelling import suggest
 
 _OURS = (
@@ -68,23 +68,23 @@ _READERS: dict[str | None, tuple[Callable[[str], object], str]] = {
 }
 
 
-def flag_problems(flags: VllmFlags, table: FlagTable, is_exact: bool = True) -> Findings:
+def flag_problems(flags: Flags, table: FlagTable, is_exact: bool = True) -> Findings:
     """`is_exact` is False for a release without a table of its own, which may take more."""
     for finding in list(parser_problems(flags, table)) or _config_problems(flags, table):
         yield finding if is_exact else warning(finding.field, finding.problem, finding.fix)
 
 
-def parser_problems(flags: VllmFlags, table: FlagTable) -> Findings:
-    for flag in flags.flags:
+def parser_problems(flags: Flags, table: FlagTable) -> Findings:
+    for flag in flags:
         spec = table.by_spelling.get(flag.spelling)
         finding = _unknown(flag, table) if spec is None else _wrong_value(flag, spec, flags)
         if finding is not None:
             yield finding
 
 
-def _config_problems(flags: VllmFlags, table: FlagTable) -> Findings:
+def _config_problems(flags: Flags, table: FlagTable) -> Findings:
     """What vLLM refuses once the line is parsed."""
-    last = {flag.name: flag for flag in flags.flags if flag.values and not flag.keys}
+    last = {flag.name: flag for flag in flags if flag.values and not flag.keys}
     for flag in last.values():
         spec, value = table.by_spelling[flag.spelling], flag.values[0]
         if spec.nullable and value in ("", "None"):
@@ -115,7 +115,7 @@ def _unknown(flag: Flag, table: FlagTable) -> Finding:
     return error(spelling, f"neither Draftlane nor vLLM {table.version} has this flag", fix)
 
 
-def _wrong_value(flag: Flag, spec: FlagSpec, flags: VllmFlags) -> Finding | None:
+def _wrong_value(flag: Flag, spec: FlagSpec, flags: Flags) -> Finding | None:
     name, values = flag.spelling, flag.values
     if spec.type is None:
         if not values and not flag.keys:

@@ -55,10 +55,6 @@ class FlagTable:
     def by_spelling(self) -> dict[str, FlagSpec]:
         return {spelling: spec for spec in self.specs.values() for spelling in spec.spellings}
 
-    @property
-    def switches(self) -> set[str]:
-        return {spelling for spelling, spec in self.by_spelling.items() if spec.type is None}
-
     def complete(self, spelling: str) -> str:
         """As in vLLM, the start of a long flag stands for it if no other flag starts so."""
         if spelling in self.by_spelling or spelling in _OURS or not spelling.startswith("--"):
@@ -83,7 +79,3 @@ def all_flags() -> FlagTable:
             aliases, negations = {*older.aliases, *spec.aliases}, {*older.negations, *spec.negations}
             specs[name] = replace(spec, aliases=sorted(aliases), negations=sorted(negations))
     return FlagTable("any", specs)
-
-
-def spellings_of(*names: str) -> set[str]:
-    return {spelling for name in names for spelling in all_flags().specs[name].spellings}

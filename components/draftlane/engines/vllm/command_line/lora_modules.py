@@ -2,14 +2,14 @@
 
 import json
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags, json_object
 from draftlane.errors import UsageError
 from draftlane.planning.adapters import Adapter
+from draftlane.planning.flags import Flags, json_object
 
 _KEYS = ("name", "path", "base_model_name", "is_3d_lora_weight")
 
 
-def read_adapters(flags: VllmFlags) -> tuple[Adapter, ...]:
+def read_adapters(flags: Flags) -> tuple[Adapter, ...]:
     adapters = tuple(_adapter(word) for word in flags.words("lora-modules") if word not in ("", "None"))
     names = [adapter.name for adapter in adapters]
     for name in names:

@@ -56,12 +56,12 @@ def reasoning_parser(name: str) -> str:
 
 
 def flags(tool_calls: str | None, reasoning: str | None) -> tuple[str, ...]:
-    """For vLLM's server, given the parsers in either spelling."""
+    """For vLLM's server."""
     chosen = []
-    if tool_calls not in (None, "none"):
-        chosen.append(f"--tool-call-parser={tool_call_parser(str(tool_calls))}")
-    if reasoning not in (None, "none"):
-        chosen.append(f"--reasoning-parser={reasoning_parser(str(reasoning))}")
+    if tool_calls:
+        chosen.append(f"--tool-call-parser={tool_call_parser(tool_calls)}")
+    if reasoning:
+        chosen.append(f"--reasoning-parser={reasoning_parser(reasoning)}")
     return tuple(chosen)
 
 

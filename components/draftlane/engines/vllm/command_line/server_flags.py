@@ -6,8 +6,8 @@ The commands themselves read `FRONTEND` and `WORKER`. A test holds these lists t
 import json
 
 from draftlane.engines.vllm.command_line.flag_table import all_flags
-from draftlane.engines.vllm.command_line.flags import Flag, VllmFlags
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flag, Flags
 
 FRONTEND = (
     "allow-credentials",
@@ -62,6 +62,40 @@ API = (
 )
 """A worker's lane takes them to the frontend, where vLLM's API server reads them."""
 
+SHAPE_THE_MODEL = (
+    "code-revision",
+    "hf-config-path",
+    "hf-overrides",
+    "interleave-mm-strings",
+    "reasoning-parser-plugin",
+    "tokenizer",
+    "tokenizer-mode",
+    "tokenizer-revision",
+)
+"""The engine's flags that make it another model, or give it other tokens. They too enter a lane's name."""
+SHAPE_SAMPLING = (
+    "generation-config",
+    "kv-cache-dtype",
+    "logits-processors",
+    "logprobs-mode",
+    "max-logprobs",
+    "override-generation-config",
+    "reasoning-config",
+    "structured-outputs-config",
+)
+"""Workers that differ in these can take over each other's streams, but may answer differently."""
+READ_BY_THE_RENDERER = (
+    "enable-log-requests",
+    "hf-overrides",
+    "interleave-mm-strings",
+    "max-logprobs",
+    "override-generation-config",
+    "reasoning-parser-plugin",
+    "tokenizer-mode",
+    "trust-remote-code",
+)
+"""The engine's flags that vLLM's API server also reads."""
+
 ALREADY_SO = (
     "disable-fastapi-docs",
     "disable-log-stats",
@@ -105,12 +139,13 @@ REFUSED = {
     "uds": "the frontend listens on TCP only; use --host and --port",
 }
 _GENERATION_ONLY = {"runner": ("auto", "generate"), "convert": ("auto", "none")}
+_SAME_AS_NONE = (False, "", "None", "auto", "{}")
 _OUR_SPELLINGS = {"host": "--http-host", "port": "--http-port"}
 
 
-def refuse_unserved(flags: VllmFlags) -> None:
+def refuse_unserved(flags: Flags) -> None:
     """For the flags that a worker has left for its engine. `--skip-check` does not get past these."""
-    for flag in flags.flags:
+    for flag in flags:
         if flag.name in REFUSED and flag.value is not False:
             raise UsageError(f"{flag.spelling} is not supported: {REFUSED[flag.name]}")
         if flag.name in FRONTEND:
@@ -123,21 +158,30 @@ def refuse_unserved(flags: VllmFlags) -> None:
             )
 
 
-def for_engine(flags: VllmFlags) -> VllmFlags:
+def for_engine(flags: Flags) -> Flags:
     return flags.without(*API, *WORKER, *ALREADY_SO, *REFUSED)
 
 
-def for_api(flags: VllmFlags) -> tuple[str, ...]:
+def canonical(flags: Flags) -> tuple[str, ...]:
     """In one order and spelling, so that two workers that mean the same also say the same."""
-    last = {flag.name: flag for flag in flags.flags if flag.name in API}
+    last = {flag.name: flag for flag in flags}
     return tuple(_spelt_out(last[name], flags) for name in sorted(last))
 
 
-def shaping_answers(api_flags: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(word for word in api_flags if Flag.parse([word]).name in SHAPE_ANSWERS)
+def settings(flags: Flags) -> tuple[str, ...]:
+    """Likewise for comparing only: the keys of JSON are sorted, and a flag that sets nothing is left out."""
+    words = []
+    for name, flag in sorted({flag.name: flag for flag in flags}.items()):
+        if flag.value in _SAME_AS_NONE and not flag.keys:
+            continue
+        if flag.keys or str(flag.value).lstrip().startswith("{"):
+            words.append(f"--{name} {json.dumps(flags.mapping(name), sort_keys=True)}")
+        else:
+            words.append(" ".join([f"--{name}", *flag.values]))
+    return tuple(words)
 
 
-def _spelt_out(flag: Flag, flags: VllmFlags) -> str:
+def _spelt_out(flag: Flag, flags: Flags) -> str:
     if isinstance(flag.value, bool):
         return f"--{flag.name}" if flag.value else f"--no-{flag.name}"
     if all_flags().specs[flag.name].type == "json":

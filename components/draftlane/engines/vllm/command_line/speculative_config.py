@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.flags import VllmFlags, json_object
 from draftlane.engines.vllm.command_line.speculative_options import unknown, validated
 from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
+from draftlane.planning.flags import Flags, json_object
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.planning.spelling import suggest
 from draftlane.speculation.methods import PLUGIN_METHOD, Method, Speculation
@@ -45,7 +45,7 @@ def without_suffix_cache(args: EngineArgs) -> EngineArgs:
     return replace(args, speculate=None, speculative_config=json.dumps(config))
 
 
-def read_speculative_args(args: EngineArgs, flags: VllmFlags) -> SpeculativeArgs:
+def read_speculative_args(args: EngineArgs, flags: Flags) -> SpeculativeArgs:
     """vLLM has four spellings of its speculative config: JSON, `-sc`, dotted keys and `--spec-*`."""
     config = flags.mapping("speculative-config")
     config |= {key: flags.text(name) for name, key in _SHORTHANDS.items() if name in flags}

@@ -57,12 +57,12 @@ def needs_cpu_sampler_patch(config: EngineConfig) -> bool:
 def parse_server_flags(config: EngineConfig) -> Any:
     from draftlane.engines.vllm.command_line.serve_parser import serve_parser
 
-    return _parse(serve_parser(), ["--model", config.model, *config.engine_flags, *config.api_flags])
+    return _parse(serve_parser(), ["--model", config.model, *(config.engine_flags + config.api_flags).argv])
 
 
 def _parse_engine_flags(config: EngineConfig) -> Any:
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(add_help=False))
-    return _parse(parser, ["--model", config.model, *config.engine_flags])
+    return _parse(parser, ["--model", config.model, *config.engine_flags.argv])
 
 
 def _parse(parser: Any, words: list[str]) -> Any:

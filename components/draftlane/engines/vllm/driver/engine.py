@@ -43,7 +43,7 @@ from draftlane.engines.vllm.driver.stall import StallWatch, work_of_children
 from draftlane.engines.vllm.driver.start_watch import StartWatch
 from draftlane.engines.vllm.driver.stats import StatLogger
 from draftlane.engines.vllm.patches.install import Patches
-from draftlane.engines.vllm.plan.capabilities import former_hybrid_block_sizes, uses_runner_v2
+from draftlane.engines.vllm.plan.capabilities import uses_runner_v2
 from draftlane.errors import DraftlaneError
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.kv_format import Role
@@ -180,7 +180,6 @@ class VllmEngine:
             ),
             context_length=context_length,
             block_size=block_size,
-            former_block_sizes=former_hybrid_block_sizes(block_size) if model.is_hybrid else (),
             kv_blocks=vllm_config.cache_config.num_gpu_blocks or 0,
             max_batch_size=vllm_config.scheduler_config.max_num_seqs,
             version=vllm.__version__,

@@ -21,8 +21,6 @@ VERSION_VARIABLE = "DRAFTLANE_VLLM_VERSION"
 class Capabilities:
     version: str
     """Major and minor."""
-    hybrid_block_alignment: int
-    """On a GPU, the block size of a model with linear attention is rounded up to a multiple of this."""
     methods: frozenset[str]
     """Its drafting methods that are not among Draftlane's own. They are passed on unchecked."""
     has_runner_v1: bool
@@ -51,7 +49,6 @@ class Capabilities:
 
 V0_32 = Capabilities(
     version="0.32",
-    hybrid_block_alignment=16,
     methods=frozenset({"custom_class", "eagle", "extract_hidden_states", "medusa", "mlp_speculator"}),
     has_runner_v1=True,
     lookups_on_device=False,
@@ -69,7 +66,6 @@ V0_32 = Capabilities(
 )
 V0_35 = Capabilities(
     version="0.35",
-    hybrid_block_alignment=64,
     methods=frozenset({"dfly", "eagle", "extract_hidden_states"}),
     has_runner_v1=False,
     lookups_on_device=True,
@@ -169,12 +165,6 @@ def has_plugins() -> bool:
 def uses_runner_v2(vllm_config: Any) -> bool:
     """Which runner vLLM chose. It has the switch only while it has two."""
     return bool(getattr(vllm_config, "use_v2_model_runner", True))
-
-
-def former_hybrid_block_sizes(block_size: int) -> tuple[int, ...]:
-    """The smaller sizes of the oldest release that the installed one rounds up to this, the nearest first."""
-    former, present = RELEASES[0].hybrid_block_alignment, installed().hybrid_block_alignment
-    return tuple(range(block_size - former, block_size - present, -former))
 
 
 def build_for(hardware: Hardware) -> Build | None:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line import parser_names
 from draftlane.engines.vllm.command_line.lora_modules import lora_module
 from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
 from draftlane.engines.vllm.plan.sizing import NGRAM_DEFAULTS
@@ -17,10 +17,9 @@ _KEY = "VLLM_API_KEY=${VLLM_API_KEY:?}"
 
 
 def serve_command(config: EngineConfig, server_flags: Sequence[str] = (), needs_key: bool = False) -> str:
-    words = ["vllm", "serve", config.model, *server_flags, *config.api_flags, *printable_flags(config)]
-    parsers = VllmFlags.parse(config.model_flags).only("tool-call-parser", "reasoning-parser")
-    words += parsers.argv
-    if "tool-call-parser" in parsers:
+    words = ["vllm", "serve", config.model, *server_flags, *config.api_flags.argv, *printable_flags(config)]
+    words += parser_names.flags(config.tool_call_parser, config.reasoning_parser)
+    if config.tool_call_parser:
         words.append("--enable-auto-tool-choice")
     if config.adapters:
         words += ["--lora-modules", *map(lora_module, config.adapters)]
@@ -41,4 +40,4 @@ def _ungoverned(speculation: Speculation) -> Speculation:
 
 def printable_flags(config: EngineConfig) -> tuple[str, ...]:
     """Without the hub token, since the output gets pasted into bug reports."""
-    return VllmFlags.parse(config.engine_flags).without("hf-token").argv
+    return config.engine_flags.without("hf-token").argv

@@ -1,16 +1,16 @@
 """Everything that is known before an engine starts. The checks are functions of this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan.capabilities import RELEASES, Capabilities
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Devices, Hardware
 from draftlane.planning.model_pair import ModelPair
-from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
 
 
@@ -34,7 +34,7 @@ class Software:
 @dataclass(frozen=True)
 class CheckContext(ModelPair):
     devices: Devices
-    flags: VllmFlags = field(default_factory=VllmFlags)
+    flags: Flags = field(default_factory=Flags)
     env: Mapping[str, str] = field(default_factory=dict)
     software: Software = field(default_factory=Software)
     ngram_obstacle: str | None = None
@@ -43,8 +43,11 @@ class CheckContext(ModelPair):
     """Draftlane added `--max-model-len auto`, because the whole context may not fit the GPU."""
     unread_drafters: tuple[str, ...] = ()
     """Why `auto` could not read each of the drafters that it passed over for that reason."""
-    former_drafter: SpeculativeArgs | None = None
+    auto_candidates: tuple[str, ...] = ()
     """As in `EngineConfig`."""
+
+    def with_default_flags(self, *words: str) -> Self:
+        return replace(self, flags=self.flags.over(read_flags(words)))
 
     @property
     def served(self) -> Checkpoint:

@@ -37,7 +37,7 @@ def _with_fitted_context(context: CheckContext) -> CheckContext:
     """Only vLLM's profiling run knows what is left for KV. A context that fits stays whole under `auto`."""
     if "max-model-len" in context.flags or context_surely_fits(context):
         return context
-    return replace(context, flags=context.flags.over(["--max-model-len", "auto"]), fits_context=True)
+    return replace(context.with_default_flags("--max-model-len", "auto"), fits_context=True)
 
 
 def _with_recipe(context: CheckContext, published: Target, recipe: Recipe | None) -> CheckContext:
@@ -49,16 +49,16 @@ def _with_recipe(context: CheckContext, published: Target, recipe: Recipe | None
     tensor_parallel = _tensor_parallel(context, published)
     if tensor_parallel > 1:
         defaults += ["--tensor-parallel-size", str(tensor_parallel)]
-    flags, speculation = context.flags.over(defaults), context.speculation
+    context, speculation = context.with_default_flags(*defaults), context.speculation
     if context.hardware.is_rocm:
-        flags = flags.over(published.rocm_flags)
+        context = context.with_default_flags(*published.rocm_flags)
         if recipe and speculation:
             options = dict(recipe.rocm_options)
             if recipe.rocm_attention:
-                flags = flags.over(["--attention-backend", recipe.rocm_attention])
+                context = context.with_default_flags("--attention-backend", recipe.rocm_attention)
                 options["attention_backend"] = recipe.rocm_attention
             speculation = replace(speculation, options=options | dict(speculation.options))
-    return replace(context, flags=flags, speculation=speculation)
+    return replace(context, speculation=speculation)
 
 
 def _tensor_parallel(context: CheckContext, published: Target) -> int:
@@ -76,7 +76,7 @@ def _with_cpu_precision(context: CheckContext) -> CheckContext:
     """Emulated bfloat16 makes every token of a step cost as much as the first, so no draft or batch pays."""
     if context.devices.has_bfloat16 or context.target.quantization or "quantization" in context.flags:
         return context
-    widened = replace(context, flags=context.flags.over(["--dtype", "float32"]))
+    widened = context.with_default_flags("--dtype", "float32")
     weights = weights_per_device(widened)
     return widened if weights and weights <= (context.devices.memory or 0) // 3 else context
 
@@ -91,7 +91,7 @@ def _with_cpu_defaults(context: CheckContext) -> CheckContext:
         defaults += ["--gpu-memory-utilization", "0.1"]
         if "kv-cache-memory-bytes" not in context.flags and not context.env.get("VLLM_CPU_KVCACHE_SPACE"):
             defaults += _cpu_cache_flags(context)
-    return replace(context, flags=context.flags.over(defaults))
+    return context.with_default_flags(*defaults)
 
 
 def _cpu_cache_flags(context: CheckContext) -> list[str]:

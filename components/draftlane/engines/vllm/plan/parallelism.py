@@ -1,12 +1,12 @@
 """How many GPUs an engine takes."""
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
+from draftlane.planning.flags import Flags
 
 _SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 _RANKS_ELSEWHERE = ("data-parallel-rank", "data-parallel-size-local", "data-parallel-backend")
 
 
-def local_parallelism(flags: VllmFlags) -> dict[str, int]:
+def local_parallelism(flags: Flags) -> dict[str, int]:
     """The sizes above 1 whose product must be GPUs of this machine. Empty where it may span several."""
     spans_machines = flags.text("distributed-executor-backend") not in (None, "mp", "uni")
     if spans_machines or (flags.count("nnodes") or 1) > 1:

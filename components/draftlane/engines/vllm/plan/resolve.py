@@ -10,7 +10,7 @@ from draftlane.engines.vllm.plan.defaults import with_defaults
 from draftlane.engines.vllm.plan.sizing import size_drafter
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning import recipes
-from draftlane.planning.choice import Reader, choose_drafter, for_role
+from draftlane.planning.choice import Reader, candidates, choose_drafter, for_role
 from draftlane.planning.finding import errors_in
 from draftlane.planning.kv_format import Role
 from draftlane.planning.ngram import unused_flags, with_ngram
@@ -34,17 +34,14 @@ def resolve(
             return str(error).partition("; ")[0]  # the cause, without the fix
         return next((error.problem for error in errors if error.field not in broken_anyway), None)
 
-    def find_former_objection(candidate: SpeculativeArgs) -> str | None:
-        return "it is new" if _is_recent(candidate, plain) else find_objection(candidate)
-
     choice = choose_drafter(requested, plain.served, plain.hardware, read, find_objection)
     chosen, why = for_role(choice, role)
     context = _configure(chosen, plain, read)
     context = _add_ngram(chosen, context, is_automatic=requested.method == "auto")
     context = replace(context, unread_drafters=tuple(unread))
-    if requested.method == "auto" and requested.drafter is None and _is_recent(chosen, plain):
-        former, _ = choose_drafter(requested, plain.served, plain.hardware, read, find_former_objection)
-        context = replace(context, former_drafter=former)
+    if requested.method == "auto" and requested.drafter is None:
+        names = tuple(str(candidate) for candidate, _ in candidates(plain.served, plain.hardware))
+        context = replace(context, auto_candidates=names)
 
     if unused := unused_flags(requested, context.speculation):
         why += f" {unused}"
@@ -58,14 +55,6 @@ def resolve(
 
 def _fields_in_error(context: CheckContext) -> set[str]:
     return {error.field for error in errors_in(check(context))}
-
-
-def _is_recent(chosen: SpeculativeArgs, plain: CheckContext) -> bool:
-    published = recipes.find(plain.target.name)
-    if published is None or not isinstance(chosen.method, Method):
-        return False
-    recipe = published.recipe(chosen.method, chosen.drafter)
-    return recipe is not None and recipe.is_recent
 
 
 def _context_notice(context: CheckContext) -> str:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from draftlane.engines.vllm.command_line.flags import VllmFlags
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flag, Flags
 from draftlane.planning.kv_format import Connector, Role
 
 FLAG = "kv-transfer-config"
@@ -16,7 +16,7 @@ FP8_KV_MODELS = ("deepseek_v4", "deepseek_v41")
 _KV_ROLES = {Role.PREFILL: "kv_producer", Role.DECODE: "kv_consumer"}
 
 
-def with_transfer_config(flags: VllmFlags, role: Role, connector: Connector | None) -> VllmFlags:
+def with_transfer_config(flags: Flags, role: Role, connector: Connector | None) -> Flags:
     """The operator's own `--kv-transfer-config` adds to ours, but may not contradict the role."""
     given = flags.mapping(FLAG)
     if role is Role.AGG:
@@ -35,10 +35,10 @@ def with_transfer_config(flags: VllmFlags, role: Role, connector: Connector | No
         extra.setdefault("read_mode", True)
     else:
         config.setdefault("kv_load_failure_policy", "recompute")  # A lost prefill worker costs only time.
-    return VllmFlags.parse([*flags.without(FLAG).argv, f"--{FLAG}", json.dumps(config)])
+    return flags.without(FLAG) + Flags((Flag.of(FLAG, json.dumps(config)),))
 
 
-def is_disaggregated(flags: VllmFlags) -> bool:
+def is_disaggregated(flags: Flags) -> bool:
     return flags.mapping(FLAG).get("kv_role") in _KV_ROLES.values()
 
 
@@ -56,17 +56,15 @@ def with_pairable_defaults(context: CheckContext) -> CheckContext:
     if not (context.hardware.is_rocm and is_disaggregated(context.flags)):
         return context
     if context.served.model_type in FP8_KV_MODELS:  # So its prefill and decode need the same chip.
-        flags = context.flags.over(["--kv-cache-dtype", "fp8"])
+        context = context.with_default_flags("--kv-cache-dtype", "fp8")
     else:
-        backend = _backend(context.served.get)
-        flags = context.flags.over(
-            ["--kv-cache-dtype", _cache_dtype(context), "--attention-backend", backend]
-        )
+        dtype, backend = _cache_dtype(context), _backend(context.served.get)
+        context = context.with_default_flags("--kv-cache-dtype", dtype, "--attention-backend", backend)
     speculation, source = context.speculation, context.draft_source
     if speculation and source and source.model_type not in FP8_KV_MODELS:
         options = {"attention_backend": _backend(source.get), **speculation.options}
         speculation = replace(speculation, options=options)
-    return replace(context, flags=flags, speculation=speculation)
+    return replace(context, speculation=speculation)
 
 
 def _cache_dtype(context: CheckContext) -> str:

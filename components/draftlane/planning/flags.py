@@ -1,13 +1,12 @@
-"""vLLM's command line, read the way vLLM reads it, without importing vLLM."""
+"""A command line's flags once they have been read, with the meaning that vLLM gives to their values."""
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Self
 
-from draftlane.engines.vllm.command_line.flag_table import all_flags
 from draftlane.errors import UsageError
 
 _SAME_SETTING = {
@@ -16,7 +15,6 @@ _SAME_SETTING = {
 }
 """Flags that are shorthand for one key of a JSON flag."""
 
-_FLAG = re.compile(r"--?[A-Za-z]")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgtKMGT]?)")
 _STRING_OR_SIZE = re.compile(r'"(?:[^"\\]|\\.)*"|\b(\d+(?:\.\d+)?)([kmgtKMGT])\b')
 _UNITS = {"": 1} | {
@@ -24,10 +22,6 @@ _UNITS = {"": 1} | {
     for base, units in ((1000, "kmgt"), (1024, "KMGT"))
     for power, unit in enumerate(units, start=1)
 }
-
-
-def is_flag(word: str) -> bool:
-    return _FLAG.match(word) is not None
 
 
 def split_spelling(word: str) -> tuple[str, str]:
@@ -42,28 +36,23 @@ class Flag:
     """The long name, with dashes, less its `--` or `--no-`."""
     spelling: str
     """As typed, but written out, and with neither keys nor value."""
-    keys: tuple[str, ...]
-    """The path after the dot in `--flag.key.subkey VALUE`."""
-    values: tuple[str, ...]
-    is_negation: bool
     tokens: tuple[str, ...]
-    """As typed."""
+    """As typed, except that a command's own flag has hyphens for underscores."""
+    values: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    """The path after the dot in `--flag.key.subkey VALUE`."""
+    is_negation: bool = False
 
     @classmethod
-    def parse(cls, tokens: Sequence[str]) -> Self:
-        spelling, rest = split_spelling(tokens[0])
-        if spelling.startswith("-O"):  # -O3, -O=3 or -O 3
-            level = tokens[0][2:].removeprefix("=")
-            spelling, rest = "--optimization-level", f"={level}" if level else ""
-        spelling = all_flags().complete(spelling)
-        path, equals, inline = rest.partition("=")
-        values = (inline, *tokens[1:]) if equals else tuple(tokens[1:])
-        spec = all_flags().by_spelling.get(spelling)
-        if spec is None:
-            name, is_negation = spelling.lstrip("-").removeprefix("no-"), spelling.startswith("--no-")
-        else:
-            name, is_negation = spec.name, spelling in spec.negations
-        return cls(name, spelling, tuple(path.split(".")[1:]), values, is_negation, tuple(tokens))
+    def of(cls, name: str, *values: str) -> Self:
+        return cls(name, f"--{name}", (f"--{name}", *values), values)
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        """As typed, except that an abbreviation is written out."""
+        typed, rest = split_spelling(self.tokens[0])
+        is_abbreviated = typed != self.spelling and self.spelling.startswith(typed)
+        return (self.spelling + rest, *self.tokens[1:]) if is_abbreviated else self.tokens
 
     @property
     def value(self) -> str | bool:
@@ -72,32 +61,41 @@ class Flag:
 
     @property
     def is_joined(self) -> bool:
-        return "=" in self.tokens[0]
+        """Its first value is in the same word, as in `--seed=1` or `-O3`."""
+        return len(self.values) == len(self.tokens)
+
+    @property
+    def text(self) -> str:
+        """Its only value."""
+        if not self.values:
+            raise UsageError(f"{self.spelling} needs a value")
+        if len(self.values) > 1:
+            raise UsageError(f"{self.spelling} takes one value; quote one with spaces, and name MODEL once")
+        return self.values[0]
+
+    def first_values(self, count: int) -> Self:
+        dropped = len(self.values) - count
+        return replace(self, values=self.values[:count], tokens=self.tokens[: len(self.tokens) - dropped])
 
 
 @dataclass(frozen=True)
-class VllmFlags:
+class Flags:
     """Where a flag is given twice, the last one counts."""
 
     flags: tuple[Flag, ...] = ()
 
-    @classmethod
-    def parse(cls, argv: Iterable[str]) -> Self:
-        groups: list[list[str]] = []
-        for token in argv:
-            if is_flag(token):
-                groups.append([token])
-            elif groups:
-                groups[-1].append(token)
-            else:
-                raise UsageError(
-                    f"unexpected argument {token!r}: name one model, and put it before the flags"
-                )
-        return cls(tuple(Flag.parse(group) for group in groups))
+    def __iter__(self) -> Iterator[Flag]:
+        return iter(self.flags)
+
+    def __len__(self) -> int:
+        return len(self.flags)
+
+    def __add__(self, later: "Flags") -> Self:
+        return type(self)(self.flags + later.flags)
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return tuple(token for flag in self.flags for token in flag.tokens)
+        return tuple(word for flag in self for word in flag.argv)
 
     @property
     def spans_nodes(self) -> bool:
@@ -106,37 +104,45 @@ class VllmFlags:
         return (self.count("nnodes") or 1) > 1 or "data-parallel-address" in self or "ray" in backends
 
     def __contains__(self, name: str) -> bool:
-        return self._value(name) is not None
+        return self.last(name) is not None
 
     def has_value(self, name: str) -> bool:
-        return isinstance(self._value(name), str)
+        return bool(self.words(name))
 
     def without(self, *names: str) -> Self:
-        return type(self)(tuple(flag for flag in self.flags if flag.name not in names))
+        return type(self)(tuple(flag for flag in self if flag.name not in names))
 
     def only(self, *names: str) -> Self:
-        return type(self)(tuple(flag for flag in self.flags if flag.name in names))
+        return type(self)(tuple(flag for flag in self if flag.name in names))
 
-    def over(self, defaults: Iterable[str]) -> Self:
+    def over(self, defaults: Self) -> Self:
         """These flags, after those of the defaults that they do not set in any spelling."""
-        kept = tuple(flag for flag in self.parse(defaults).flags if flag.name not in self)
-        return type(self)(kept + self.flags)
+        return type(self)(tuple(flag for flag in defaults if flag.name not in self)) + self
+
+    def last(self, name: str) -> Flag | None:
+        for flag in reversed(self.flags):
+            if flag.name == name:
+                return flag
+        if name in _SAME_SETTING:
+            parent, key = _SAME_SETTING[name]
+            value = self.mapping(parent).get(key)
+            if value is not None:
+                return Flag.of(name, str(value))
+        return None
 
     def switch(self, name: str) -> bool | None:
         """True for `--name`, False for `--no-name`, None for neither."""
-        value = self._value(name)
-        return None if value is None else value is not False
+        flag = self.last(name)
+        return None if flag is None else flag.value is not False
 
     def text(self, name: str) -> str | None:
-        value = self._value(name)
-        if isinstance(value, bool):
-            raise UsageError(f"--{name} needs a value")
-        return value
+        flag = self.last(name)
+        return None if flag is None else flag.text
 
     def words(self, name: str) -> tuple[str, ...]:
         """The values of a flag that takes several."""
-        given = [flag for flag in self.flags if flag.name == name]
-        return given[-1].values if given else ()
+        flag = self.last(name)
+        return () if flag is None else flag.values
 
     def count(self, name: str) -> int | None:
         """A whole number from 1 up. As in vLLM, 8k is 8,000 and 8K is 8,192."""
@@ -158,11 +164,9 @@ class VllmFlags:
 
     def mapping(self, name: str) -> dict[str, Any]:
         """A JSON flag. As in vLLM, dotted keys merge with each other and replace a whole object."""
-        given = [flag for flag in self.flags if flag.name == name]
+        given = self.only(name)
         merged: dict[str, Any] = {}
         for flag in (flag for flag in given if flag.keys):
-            if isinstance(flag.value, bool):
-                raise UsageError(f"{flag.tokens[0]} needs a value")
             node = merged
             for key in flag.keys[:-1]:
                 if not isinstance(node.get(key), dict):
@@ -170,23 +174,12 @@ class VllmFlags:
                 node = node[key]
             key = flag.keys[-1].removesuffix("+")
             if key == flag.keys[-1]:
-                node[key] = _json_or_text(flag.value)
+                node[key] = _json_or_text(flag.text)
             else:
-                node[key] = [*node.get(key, ()), *flag.value.split(",")]
+                node[key] = [*node.get(key, ()), *flag.text.split(",")]
         if merged or not given:
             return merged
         return json_object(f"--{name}", expand_sizes(self.text(name) or ""))
-
-    def _value(self, name: str) -> str | bool | None:
-        for flag in reversed(self.flags):
-            if flag.name == name:
-                return flag.value
-        if name in _SAME_SETTING:
-            parent, key = _SAME_SETTING[name]
-            value = self.mapping(parent).get(key)
-            if value is not None:
-                return str(value)
-        return None
 
 
 def json_object(origin: str, text: str) -> dict[str, Any]:
