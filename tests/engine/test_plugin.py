@@ -46,8 +46,8 @@ def test_vllm_serve_drafts_an_earlier_answer_for_its_own_salt_alone(version, tmp
     [
         ({"model": "some/head"}, {}, 'the key "model"'),
         ({"num_speculative_tokens": 0}, {}, "a whole number from 1 up"),
-        ({}, {"pipeline_parallel_size": 2}, "--pipeline-parallel-size"),
-        ({}, {"data_parallel_size": 2}, "--data-parallel-size"),
+        ({}, {"pipeline_parallel_size": 2}, "pipeline parallelism"),
+        ({}, {"data_parallel_size": 2}, "data parallelism"),
         ({}, {"worker_cls": "my.Worker"}, "--worker-cls"),
     ],
 )

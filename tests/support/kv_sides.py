@@ -1,12 +1,11 @@
 """One side of a KV transfer, planned from a command line as a worker plans it, with no engine started."""
 
-import argparse
 import os
 from unittest.mock import patch
 
 import pytest
 
-from draftlane.cli import engine_options
+from draftlane.cli import engine_options, main
 from draftlane.engines.vllm import environment
 from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.engines.vllm.command_line.speculative_config import to_vllm_config
@@ -20,9 +19,7 @@ def vllm_environment():
 
 
 def plan(*words):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    engine_options.add_arguments(parser)
-    return VllmBackend().plan(engine_options.engine_args(*parser.parse_known_args(words)))
+    return VllmBackend().plan(engine_options.engine_args(*main.parse(["worker", *words])))
 
 
 def arguments_of(plan, folder):

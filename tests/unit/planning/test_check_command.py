@@ -203,6 +203,13 @@ def test_the_estimate_counts_every_expert_at_the_served_dtype(root, capsys):
     assert json.loads(capsys.readouterr().out)["weight_bytes_per_device"] == 12 * 64 * 64 * 2 // 2
 
 
+def test_a_sentence_transformers_folder_is_refused(target):
+    modules = [{"idx": 1, "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
+    Path(target, "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(DraftlaneError, match=r"is an embedding model.*`vllm serve`"):
+        plan(target)
+
+
 def test_files_that_vllm_ignores_are_ignored(target):
     Path(target, "._model.safetensors").write_bytes(b"\0\5\26\7")
     assert plan(target).model == target

@@ -67,14 +67,12 @@ def run(hub, tmp_path):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING", "VLLM_"))}
     own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "*"}
     script = """
-import argparse, sys
-from draftlane.cli import engine_options
+import sys
+from draftlane.cli import engine_options, main
 from draftlane.engines.vllm.backend import VllmBackend
 from draftlane.errors import DraftlaneError
-parser = argparse.ArgumentParser()
-engine_options.add_arguments(parser)
 try:
-    print(VllmBackend().plan(engine_options.engine_args(*parser.parse_known_args())).why)
+    print(VllmBackend().plan(engine_options.engine_args(*main.parse(["check", *sys.argv[1:]]))).why)
 except DraftlaneError as error:
     sys.exit(str(error))
 """

@@ -32,7 +32,7 @@ from tests.unit.planning.specimens import (
     tensor,
 )
 
-V1, V2 = {"VLLM_USE_V2_MODEL_RUNNER": "0"}, {"VLLM_USE_V2_MODEL_RUNNER": "1"}
+V1 = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
 ADAPTIVE = {"enable_adaptive_verification": True}
 TRITON = {"attention_backend": "TRITON_ATTN"}
 NO_MTP = {"mtp_num_hidden_layers": 0}
@@ -80,13 +80,12 @@ def quark(*exclude: str) -> Checkpoint:
 CLEAN = {
     "plain": Case("off"),
     "ngram": Case("ngram"),
+    "an embedding model that is told to generate": Case(
+        "off", target=replace(model(), pools=True), flags="--runner generate"
+    ),
     "suffix": Case("suffix"),
-    "suffix, which a GPU's vLLM has built in": Case("suffix", software=Software(has_suffix=False)),
     "NIXL with a hybrid's default layout": Case(
         "off", target=hybrid(), flags=NIXL, env={"VLLM_SSM_CONV_STATE_LAYOUT": "SD"}
-    ),
-    "a drafter's temperature": Case(
-        "eagle3", eagle3(), options={"draft_temperature_scale": 0.5, "draft_sample_method": "probabilistic"}
     ),
     "DSpine": Case("dflash", DSPINE),
     "NIXL with a hybrid": Case("off", target=hybrid(), flags=f"{NIXL} {UNCACHED}"),
@@ -132,9 +131,6 @@ CLEAN = {
         "draft", small_model(vocab_size=152_064), options={"use_heterogeneous_vocab": True}, on=CPU
     ),
     "KV heads copied over more GPUs": Case("off", target=model(num_key_value_heads=2), flags="-tp 8"),
-    "another name of the same format": Case(
-        "off", target=model(quantization_config={"quant_method": "awq"}), flags="-q awq_marlin"
-    ),
     "context by linear RoPE": Case(
         "off", target=model(rope_scaling={"type": "linear", "factor": 2}), flags="--max-model-len 80K"
     ),
@@ -281,11 +277,6 @@ FAULTY = {
         "mtp.layers.0.mlp.up_proj",
         '"re:mtp.*"',
     ),
-    "another format": (
-        Case("off", target=model(quantization_config={"quant_method": "gptq"}), flags="-q awq"),
-        "error --quantization",
-    ),
-    "no kernels on ROCm": (Case("off", flags="-q experts_int8", on=MI300X), "error quant_method"),
     "depth past a DSpark block": (
         Case("dspark", dspark(block_size=5), depth=7),
         "warning block_size",
@@ -293,14 +284,9 @@ FAULTY = {
         "7",
     ),
     "depth of a whole DFlash block": (Case("dflash", dflash(), depth=16), "warning block_size", "15"),
-    "depth against MTP layers": (Case("mtp", target=deepseek(3), depth=4), "error num_speculative_tokens"),
     "depth past the sampler": (Case("ngram", depth=129, on=CPU), "error num_speculative_tokens", "128"),
     "no slot left": (
         Case("dflash", dflash(), flags="--max-num-batched-tokens 15"),
-        "error --max-num-batched-tokens",
-    ),
-    "fewer tokens than requests": (
-        Case("off", flags="--max-num-batched-tokens 64 --max-num-seqs 128"),
         "error --max-num-batched-tokens",
     ),
     "a full batch does not fit": (
@@ -327,20 +313,12 @@ FAULTY = {
         "warning max_position_embeddings",
         "40,960",
     ),
-    "drafter told to go past its end": (
-        Case("draft", small_model(), options={"max_model_len": 50_000}),
-        "error max_model_len",
-    ),
     "target's heads": (Case("off", flags="-tp 3"), "error num_attention_heads", "1, 2, 4, 8"),
     "drafter's heads": (
         Case("draft", small_model(num_attention_heads=14, num_key_value_heads=2), flags="-tp 8"),
         "error drafter's num_attention_heads",
         "14",
         "are 1, 2",
-    ),
-    "draft TP of a third size": (
-        Case("eagle3", eagle3(), options={"draft_tensor_parallel_size": 2}, flags="-tp 4"),
-        "error draft_tensor_parallel_size",
     ),
     "draft TP that is ignored": (
         Case("eagle3", eagle3(), options={"draft_tensor_parallel_size": 1}, flags="-tp 4"),
@@ -367,18 +345,21 @@ FAULTY = {
         ),
         "error VLLM_USE_V2_MODEL_RUNNER",
     ),
-    "suffix with V2 turned on": (Case("suffix", env=V2, on=CPU), "error VLLM_USE_V2_MODEL_RUNNER"),
-    "suffix not installed": (
-        Case("suffix", software=Software(has_suffix=False), on=CPU),
-        "error --speculate",
-        "`suffix`",
-    ),
     "deep block drafter on a CPU": (Case("dflash", dflash(), on=CPU), "warning num_hidden_layers"),
     "unknown architecture": (
         Case("ngram", target=model(architectures=["NovelForCausalLM"]), software=INSTALLED),
         "warning architectures",
     ),
     "unreadable source": (Case("ngram", target=Checkpoint("s3://bucket/model")), "warning config.json"),
+    "an encoder": (Case("auto", target=model(architectures=["BertModel"])), "error MODEL", "cannot generate"),
+    "a classifier by override": (
+        Case("off", flags='--hf-overrides {"architectures":["Qwen3ForSequenceClassification"]}'),
+        "error MODEL",
+    ),
+    "an embedding model of a class that generates": (
+        Case("off", target=replace(model(), pools=True)),
+        "error MODEL",
+    ),
     "a drafter as the model": (Case("off", target=dflash()), "error MODEL", "dflash:acme/block"),
     "another method's drafter": (Case("eagle3", dflash()), "error --speculate", "dflash:acme/block"),
     "a whole model as a head": (Case("eagle3", model("acme/other")), "error --speculate", "draft:acme/other"),
@@ -416,8 +397,6 @@ FAULTY = {
         "error --logits-processors",
     ),
     "stages on V1": (Case("ngram", flags="-pp 2", on=CPU), "error --pipeline-parallel-size"),
-    "nodes without devices": (Case("off", flags="--nnodes 2"), "error --nnodes"),
-    "a node too many": (Case("off", flags="-tp 2 --nnodes 2 --node-rank 2"), "error --node-rank"),
     "adapters that would share a suffix tree": (
         Case("suffix", flags="--enable-lora --lora-modules a=acme/lora"),
         "error --lora-modules",
@@ -426,14 +405,9 @@ FAULTY = {
         Case("off", flags="--enable-lora --lora-modules a=/no/lora"),
         "error --lora-modules",
     ),
-    "another method's key": (Case("ngram", options={"dspark_draft_topk": 8}), "error dspark_draft_topk"),
     "an ignored key": (
         Case("eagle3", eagle3(), options={"prompt_lookup_max": 4}),
         "warning prompt_lookup_max",
-    ),
-    "lookup range": (
-        Case("ngram", options={"prompt_lookup_min": 5, "prompt_lookup_max": 3}),
-        "error prompt_lookup_min",
     ),
     "lossy sampler": (
         Case("ngram", options={"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2}),
@@ -470,11 +444,6 @@ FAULTY = {
         "error draft_temperature_scale",
         "DRAFTLANE_VLLM_VERSION=0.36",
     ),
-    "a temperature for greedy drafts": (
-        Case("eagle3", eagle3(), options={"draft_temperature_scale": 0.5}),
-        "error draft_temperature_scale",
-        "probabilistic",
-    ),
     "a key that a nightly may have": (Case("ngram", options={"turbo": 1}, software=NIGHTLY), "warning turbo"),
     "a flag that a nightly may have": (Case("off", flags="--turbo 80", software=NIGHTLY), "warning --turbo"),
     "a method that only vLLM knows": (Case("dfly"), "warning --speculate", "dfly"),
@@ -488,23 +457,10 @@ FAULTY = {
         "error num_speculative_tokens",
         "exactly 15",
     ),
-    "parallel EAGLE-3 on 0.35": (
-        Case("eagle3", eagle3(mask_token_id=1), options={"parallel_drafting": True}, software=ON_0_35),
-        "error parallel_drafting",
-    ),
     "runner V1 on 0.35": (Case("off", env=V1, software=ON_0_35), "warning VLLM_USE_V2_MODEL_RUNNER"),
-    "a drafter without drafts where they are needed": (
-        Case("dflash", dflash(), options={"prefill_context_kv_only": True}, software=ON_0_35),
-        "error prefill_context_kv_only",
-        "--role prefill",
-    ),
     "a state layout that NIXL cannot move": (
         Case("off", target=hybrid(), flags=NIXL, env={"VLLM_SSM_CONV_STATE_LAYOUT": "SD"}, software=ON_0_35),
         "error VLLM_SSM_CONV_STATE_LAYOUT",
-    ),
-    "DeepSeek-V4 with 16-bit KV on ROCm": (
-        Case("off", target=deepseek(model_type="deepseek_v4"), flags="--kv-cache-dtype bfloat16", on=MI300X),
-        "error --kv-cache-dtype",
     ),
     "MoRI-IO off AMD": (Case("off", flags=MORIIO_READ), "error kv_connector"),
     "a connector with ROCM_ATTN": (

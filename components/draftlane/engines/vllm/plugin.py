@@ -19,15 +19,14 @@ def register() -> None:
 
     create = EngineArgs.create_engine_config
 
-    def create_engine_config(engine_args: Any, *args: Any, **kwargs: Any) -> Any:
-        if (engine_args.speculative_config or {}).get("method") != PLUGIN_METHOD:
-            return create(engine_args, *args, **kwargs)
-        _refuse(_unfit_arguments(engine_args))
-        engine_args, governor = copy.copy(engine_args), _governor(engine_args.speculative_config)
+    def create_engine_config(asked: Any, *args: Any, **kwargs: Any) -> Any:
+        if (asked.speculative_config or {}).get("method") != PLUGIN_METHOD:
+            return create(asked, *args, **kwargs)
+        _refuse(_obstacles(asked, is_hybrid=False))  # Only the model's config will tell.
+        engine_args, governor = copy.copy(asked), _governor(asked.speculative_config)
         governor.configure(engine_args)
         vllm_config = create(engine_args, *args, **kwargs)
-        if vllm_config.model_config.is_hybrid:
-            _refuse(["a target with recurrent layers"])
+        _refuse(_obstacles(asked, vllm_config.model_config.is_hybrid))
         governor.adjust(vllm_config)
         return vllm_config
 
@@ -46,13 +45,11 @@ def _governor(config: dict[str, Any]) -> Any:
     return GovernorClient(speculation, DepthPolicy(), directory=None)
 
 
-def _unfit_arguments(engine_args: Any) -> Iterator[str]:
+def _obstacles(engine_args: Any, is_hybrid: bool) -> Iterator[str]:
+    from draftlane.engines.vllm.plan.checks.ngram import engine_obstacles
+
     yield from (f'the key "{key}"' for key in engine_args.speculative_config if key not in _KEYS)
-    for kind in ("pipeline", "data", "prefill_context"):
-        if getattr(engine_args, f"{kind}_parallel_size") > 1:
-            yield f"--{kind.replace('_', '-')}-parallel-size"
-    if engine_args.worker_cls != "auto":
-        yield "--worker-cls"
+    yield from engine_obstacles(lambda name: getattr(engine_args, name.replace("-", "_")), is_hybrid)
     if engine_args.scheduler_cls is not None:
         yield "--scheduler-cls"
 

@@ -53,6 +53,8 @@ class Checkpoint:
     """Empty for a source that only vLLM can read, such as GGUF or object storage."""
     tensors: Mapping[str, Tensor] | None = None
     """Empty when there are no weights. None when they were not read, or are not safetensors."""
+    pools: bool = False
+    """It is a Sentence Transformers model, which pools its states into an embedding."""
 
     def get(self, key: str) -> Any:
         """A key of the language model's own config, wherever it is nested, or else of the whole."""

@@ -13,6 +13,7 @@ from draftlane.planning.checkpoints.safetensors import read_header
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
+_MODULES = "modules.json"
 _EXPERT = re.compile(r"\.experts\.\d+\.")
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf", ".tensors")
 _OTHER_CONFIGS = ("params.json", ".gguf")
@@ -45,8 +46,9 @@ def read_files(
         raise DraftlaneError(f"{name} has no {CONFIG}; name the folder or repository that holds it")
     if not (config := read_json(local_path(CONFIG))):
         raise DraftlaneError(f"{name}: {CONFIG} is an empty object; restore the model's own config")
+    pools = _MODULES in files and b"Pooling" in local_path(_MODULES).read_bytes()
     if read_headers is None:
-        return Checkpoint(name, config)
+        return Checkpoint(name, config, pools=pools)
 
     if INDEX in files:
         shards = _indexed_shards(local_path(INDEX))
@@ -58,8 +60,8 @@ def read_files(
     else:
         shards = sorted(file for file in files if file.endswith(".safetensors") and _is_loaded(file))
     if not shards and any(file.endswith(_OTHER_WEIGHTS) for file in files):
-        return Checkpoint(name, config)
-    return Checkpoint(name, config, _fold_experts(read_headers(shards)))
+        return Checkpoint(name, config, pools=pools)
+    return Checkpoint(name, config, _fold_experts(read_headers(shards)), pools)
 
 
 def read_json(path: Path) -> dict[str, Any]:

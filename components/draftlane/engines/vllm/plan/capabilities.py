@@ -35,8 +35,6 @@ class Capabilities:
     """Likewise, of the classes in its model registry that load a head."""
     path_overrules_method: bool
     """A word such as `eagle3` in a draft model's path changes the method that vLLM was told."""
-    parallel_eagle: bool
-    """`parallel_drafting` works for EAGLE-3 and draft models."""
     block_drafts_take_slots: bool
     """DFlash and DSpark draft out of the target's token budget, and not in a pass with its own."""
     drops_last_cached_block: bool
@@ -58,7 +56,6 @@ V0_32 = Capabilities(
     ),
     drafter_classes=frozenset({"PEagleDraftModel", "PeagleLlamaForCausalLM", "PeagleQwen3ForCausalLM"}),
     path_overrules_method=True,
-    parallel_eagle=True,
     block_drafts_take_slots=True,
     drops_last_cached_block=True,
     mixes_grammar_backends=False,
@@ -98,7 +95,6 @@ V0_35 = Capabilities(
         }
     ),
     path_overrules_method=False,
-    parallel_eagle=False,
     block_drafts_take_slots=False,
     drops_last_cached_block=False,
     mixes_grammar_backends=True,

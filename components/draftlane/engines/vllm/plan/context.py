@@ -21,7 +21,6 @@ class Software:
     architectures: frozenset[str] = frozenset()
     without_aux_layers: frozenset[str] = frozenset()
     """Those of the target's architectures that cannot hand a drafter their hidden states."""
-    has_suffix: bool = True
     has_cpu_triton: bool = False
     missing: frozenset[str] = frozenset()
     """Those of the KV connectors' packages that are not installed beside vLLM."""

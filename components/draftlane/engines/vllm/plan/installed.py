@@ -24,11 +24,10 @@ def find_software(target_architecture: str | None, hardware: Hardware) -> Softwa
 
 
 def _read_installed(target_architecture: str | None) -> Software:
-    has_suffix = find_spec("arctic_inference") is not None
     triton, vllm = _package_folder("triton"), _package_folder("vllm")
     has_cpu_triton = triton is not None and (triton / "backends" / "cpu").is_dir()
     if vllm is None:
-        return Software(has_suffix=has_suffix, has_cpu_triton=has_cpu_triton)
+        return Software(has_cpu_triton=has_cpu_triton)
 
     models = vllm / "model_executor" / "models"
     registry = {name: home for name, *home in _REGISTRY_ENTRY.findall(_source(models / "registry.py"))}
@@ -37,7 +36,6 @@ def _read_installed(target_architecture: str | None) -> Software:
     return Software(
         architectures=frozenset(registry),
         without_aux_layers=frozenset([str(target_architecture)] if lacks_aux_layers else []),
-        has_suffix=has_suffix,
         has_cpu_triton=has_cpu_triton,
         missing=frozenset(name for name in _CONNECTOR_PACKAGES if find_spec(name) is None),
     )

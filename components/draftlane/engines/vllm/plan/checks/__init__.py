@@ -1,5 +1,8 @@
 """Will this target, drafter and hardware work? The conditions are those in the source of `context.vllm`.
 
+A rule is for what vLLM would get wrong silently, or only after it has loaded weights. What it refuses at once
+is left to it, unless `auto` or `train` must know, or the launch does not fit the model, machine or release.
+
 A false refusal is as bad as a miss, so a rule that cannot be sure warns, or says nothing.
 """
 
@@ -27,6 +30,7 @@ Rule = Callable[[CheckContext], Findings]
 RULES: list[Rule] = [
     architecture.known_to_vllm,
     pairing.target_is_a_model,
+    architecture.target_generates,
     loading.unread_drafters,
     drafter_class.vllm_can_load,
     architecture.drafter_suits_method,
@@ -50,13 +54,10 @@ RULES: list[Rule] = [
     weights.native_dspark,
     pairing.block_size,
     limits.fixed_block,
-    limits.mtp_modules,
     limits.sampler_depth,
     limits.batch_budget,
     limits.served_context,
     limits.drafter_context,
-    quantization.flag_matches_checkpoint,
-    quantization.runs_on_rocm,
     quantization.mtp_layer_is_excluded,
     platform.heads_divide,
     platform.draft_tensor_parallel,
@@ -65,23 +66,18 @@ RULES: list[Rule] = [
     platform.context_fits,
     platform.model_runner,
     platform.pipeline_stages,
-    platform.suffix_is_installed,
     platform.connector_is_installed,
     platform.rocm_draft_attention,
     platform.cpu_block_drafter,
     release.known_version,
     release.has_method,
     release.has_keys,
-    release.takes_values,
     release.heeds_settings,
     options.flags_are_valid,
     options.flags_take_effect,
     options.plugins_exist,
     options.logits_processors,
-    options.nodes_share_the_engine,
     options.belong_to_method,
-    options.lookup_range,
-    options.draft_temperature,
     options.stays_lossless,
     options.withheld_from_recipe,
     options.recipe_turns_images_off,
@@ -93,8 +89,6 @@ RULES: list[Rule] = [
     ngram.suffix_ignores_salt,
     connectors.suits_hardware,
     connectors.state_layout,
-    connectors.kv_type_suits_model,
-    connectors.draftless_on_prefill,
     connectors.moriio_suits_settings,
     connectors.moriio_suits_model,
     connectors.same_drafter_on_both_sides,

@@ -1,5 +1,7 @@
 """Does the method suit the kinds of model that it is given?"""
 
+import re
+
 from draftlane.engines.vllm.plan.checks import drafter_class
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import drafters
@@ -8,6 +10,12 @@ from draftlane.planning.finding import Findings, error, note, warning
 from draftlane.speculation.methods import Method
 
 _NAMES_THAT_OVERRIDE = ("eagle-", "eagle3", "dflash", "dspark")
+_GENERATES_NO_TEXT = re.compile(
+    r".*(For\w*Classification|For(JointSchema|MaskedLM|Ranking|Retrieval|RewardModeling|TextEncoding))"
+    r"|.*(Backbone|ColBERT|Model)|(ColQwen|Terratorch|Whisper).*"
+)
+_GENERATES_ALL_THE_SAME = re.compile(r".*(Chat|ChatGLM|LM|LMHead|Diffusion|MossAudio|Omni|Ultravox)Model")
+"""vLLM goes by the ending of a class's name too, unless it has the class."""
 
 
 def known_to_vllm(context: CheckContext) -> Findings:
@@ -32,6 +40,22 @@ def _is_known(model: Checkpoint, context: CheckContext) -> bool:
     is_renamed = "Assistant" in str(architecture) or "speculators_model_type" in model.config
     is_listed = any(f"{prefix}{architecture}" in known for prefix in ("", "Eagle3", "DFlash"))
     return not known or is_renamed or is_listed
+
+
+def target_generates(context: CheckContext) -> Findings:
+    """vLLM would load it as a pooling model, and then refuse every request."""
+    target, architecture = context.served, context.served.architecture or ""
+    if context.flags.text("runner") == "generate" or drafters.trained_method(target) not in (
+        Method.DRAFT,
+        None,
+    ):
+        return
+    fix = "Draftlane serves generation, so keep this model on `vllm serve`"
+    if _GENERATES_NO_TEXT.fullmatch(architecture) and not _GENERATES_ALL_THE_SAME.fullmatch(architecture):
+        yield error("MODEL", f"{target.name} is a {architecture}, which cannot generate text from text", fix)
+    elif target.pools:
+        problem = f"{target.name} is an embedding model, as its modules.json shows, and cannot generate text"
+        yield error("MODEL", problem, fix)
 
 
 def drafter_suits_method(context: CheckContext) -> Findings:

@@ -3,7 +3,7 @@
 import math
 
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.engines.vllm.plan.transfer_flags import FP8_KV_MODELS, STATE_LAYOUT, transfer_env
+from draftlane.engines.vllm.plan.transfer_flags import STATE_LAYOUT, transfer_env
 from draftlane.planning.finding import Findings, error, note
 from draftlane.speculation.methods import Method
 
@@ -32,22 +32,6 @@ def state_layout(context: CheckContext) -> Findings:
     if needed and context.served.is_hybrid and given not in (None, needed):
         problem = f"it is {given!r}, and {_connector(context)} transfers a recurrent state only as {needed}"
         yield error(STATE_LAYOUT, problem, "unset it")
-
-
-def kv_type_suits_model(context: CheckContext) -> Findings:
-    """On NVIDIA's GPUs it depends on the attention backend, which vLLM chooses by the chip."""
-    dtype, model_type = context.flags.text("kv-cache-dtype") or "auto", context.served.model_type
-    is_packed = dtype == "auto" or dtype.startswith("fp8") or dtype.endswith("_ds_mla")
-    if context.hardware.is_rocm and model_type in FP8_KV_MODELS and not is_packed:
-        problem = f"it is {dtype}, and on ROCm {model_type} keeps its KV only in FP8"
-        yield error("--kv-cache-dtype", problem, "leave it out")
-
-
-def draftless_on_prefill(context: CheckContext) -> Findings:
-    for key in ("prefill_context_kv_only", "prefill_skip_draft_verification"):
-        if context.options.get(key) and context.flags.mapping(_FLAG).get("kv_role") != "kv_producer":
-            problem = "it is for prefill workers, and this one decodes"
-            yield error(key, problem, "give it only with --role prefill")
 
 
 def moriio_suits_settings(context: CheckContext) -> Findings:

@@ -1,7 +1,7 @@
 """Depth and context length, against what the drafter and the scheduler can take."""
 
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.planning.checkpoints import drafters, mtp
+from draftlane.planning.checkpoints import drafters
 from draftlane.planning.finding import Findings, error, warning
 from draftlane.speculation.methods import Method, Speculation
 
@@ -23,16 +23,6 @@ def fixed_block(context: CheckContext) -> Findings:
         yield error("num_speculative_tokens", problem, f"keep the depth at {trained} or less")
 
 
-def mtp_modules(context: CheckContext) -> Findings:
-    speculation, source = context.speculation, context.draft_source
-    if not (speculation and source and speculation.method is Method.MTP):
-        return
-    depth, modules = speculation.max_depth, mtp.modules(source)
-    if depth > modules and depth % modules:
-        problem = f"{depth} is not a multiple of the checkpoint's {modules} MTP layers"
-        yield error("num_speculative_tokens", problem, f"pass --max-depth {depth - depth % modules}")
-
-
 def sampler_depth(context: CheckContext) -> Findings:
     ceiling = context.speculation.ceiling if context.speculation else 0
     if ceiling > _V1_SAMPLER_DEPTH and not context.uses_runner_v2:
@@ -44,14 +34,8 @@ def batch_budget(context: CheckContext) -> Findings:
     flag = "--max-num-batched-tokens"
     budget = context.flags.count("max-num-batched-tokens")
     requests = context.flags.count("max-num-seqs") or 1
-    if budget is None:
-        return
-    if budget < requests:
-        problem = f"it is {budget:,}, below --max-num-seqs {requests:,}"
-        yield error(flag, problem, "raise the one or lower the other")
-        return
     speculation = context.speculation
-    if speculation is None:
+    if budget is None or speculation is None:
         return
     slots = least = _draft_slots(speculation)
     if not context.vllm.block_drafts_take_slots:
@@ -95,15 +79,7 @@ def served_context(context: CheckContext) -> Findings:
 
 
 def drafter_context(context: CheckContext) -> Findings:
-    source, asked = context.draft_source, context.options.get("max_model_len")
-    if source is None:
-        return
-    limits = [limit for limit in (source.context, context.max_model_len) if limit]
-    limit = min(limits, default=None)
-    if isinstance(asked, int) and limit and asked > limit:
-        problem = f"--speculative-config gives the drafter {asked:,}, and it can be served with {limit:,}"
-        yield error("max_model_len", problem, "lower it, or leave it out")
-    elif context.drafter_context:
+    if context.drafter_context:
         yield warning(
             "max_position_embeddings",
             f"the drafter covers {context.drafter_positions:,} positions, and the served context is "

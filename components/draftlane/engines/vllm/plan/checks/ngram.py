@@ -1,6 +1,6 @@
 """Can vLLM host Draftlane's n-gram drafter, alone or beside a model drafter?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import mtp
@@ -8,20 +8,26 @@ from draftlane.planning.finding import Findings, note
 from draftlane.speculation.methods import Method
 
 _FIXED_CEILINGS = ("deepseek_v", "parse", "qwen3_omni")
+_NEEDS_DEFAULT = {
+    "pipeline-parallel-size": ("1", "pipeline parallelism"),
+    "data-parallel-size": ("1", "data parallelism"),
+    "prefill-context-parallel-size": ("1", "prefill context parallelism"),
+    "worker-cls": ("auto", "--worker-cls"),
+}
+"""Drafts are made in one process, and reach the model runner through a worker class of ours."""
+
+
+def engine_obstacles(setting: Callable[[str], object], is_hybrid: bool) -> Iterator[str]:
+    """`setting` gives the value of a flag by its name, or None."""
+    for name, (default, obstacle) in _NEEDS_DEFAULT.items():
+        if str(setting(name) or default) != default:
+            yield obstacle
+    if is_hybrid:  # vLLM's Mamba kernels take a draft for one of the configured length.
+        yield "a target with recurrent layers"
 
 
 def hosting_obstacles(context: CheckContext) -> Iterator[str]:
-    """Drafts are made in one process, and reach the model runner through a worker class of ours."""
-    if context.pipeline_parallel > 1:
-        yield "pipeline parallelism"
-    if context.data_parallel > 1:
-        yield "data parallelism"
-    if (context.flags.count("prefill-context-parallel-size") or 1) > 1:
-        yield "prefill context parallelism"
-    if context.flags.text("worker-cls") not in (None, "auto"):
-        yield "--worker-cls"
-    if context.served.is_hybrid:  # vLLM's Mamba kernels take a draft for one of the configured length.
-        yield "a target with recurrent layers"
+    return engine_obstacles(context.flags.text, context.served.is_hybrid)
 
 
 def mixing_obstacles(context: CheckContext) -> Iterator[str]:

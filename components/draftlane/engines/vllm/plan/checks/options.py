@@ -10,15 +10,6 @@ from draftlane.planning.finding import Findings, error, note, warning
 from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 
-_REFUSED_ELSEWHERE = {
-    "draft_lm_head_quantization": (Method.EAGLE3, Method.MTP, Method.DSPARK),
-    "draft_temperature_scale": tuple(method for method in Method if method.has_weights),
-    "dspark_draft_topk": (Method.DSPARK,),
-    "index_share_for_mtp_iteration": (Method.MTP,),
-    "prefill_context_kv_only": (Method.DFLASH, Method.DSPARK),
-    "use_heterogeneous_vocab": (Method.DRAFT,),
-    "xpress_topc": (Method.DFLASH, Method.DSPARK),
-}
 _IGNORED_ELSEWHERE = {"prompt_lookup_": Method.NGRAM, "suffix_decoding_": Method.SUFFIX}
 _DROP_OR_PLAIN = "drop it, or use --speculate off"
 _WITHOUT_ROUTES = {
@@ -69,38 +60,11 @@ def logits_processors(context: CheckContext) -> Findings:
         )
 
 
-def nodes_share_the_engine(context: CheckContext) -> Findings:
-    nodes, rank = context.flags.count("nnodes") or 1, context.flags.number("node-rank") or 0
-    devices = context.tensor_parallel * context.pipeline_parallel * context.data_parallel
-    devices *= context.flags.count("prefill-context-parallel-size") or 1
-    if devices % nodes:
-        problem = f"it is {nodes}, and the engine's parallel sizes multiply to {devices}"
-        yield error("--nnodes", problem, "give each node as many devices, as with --pipeline-parallel-size")
-    elif nodes > 1 and rank >= nodes:
-        yield error("--node-rank", f"it is {rank:g}, and --nnodes is {nodes}", "count the nodes from 0")
-
-
 def belong_to_method(context: CheckContext) -> Findings:
-    for key, value in context.options.items():
-        owners = _REFUSED_ELSEWHERE.get(key)
-        if value and owners and context.method and context.method.is_checked and context.method not in owners:
-            problem = f"it is for {' or '.join(owners)}, and the method is {context.method}"
-            yield error(key, problem, "leave it out")
+    for key in context.options:
         for prefix, owner in _IGNORED_ELSEWHERE.items():
             if key.startswith(prefix) and owner is not context.method:
                 yield warning(key, f"it is for {owner}, and {context.method} ignores it", "leave it out")
-
-
-def lookup_range(context: CheckContext) -> Findings:
-    low, high = context.options.get("prompt_lookup_min"), context.options.get("prompt_lookup_max")
-    if context.method is Method.NGRAM and isinstance(low, int) and isinstance(high, int) and low > high:
-        yield error("prompt_lookup_min", f"it is {low}, above prompt_lookup_max {high}", "swap them")
-
-
-def draft_temperature(context: CheckContext) -> Findings:
-    key = "draft_temperature_scale"
-    if context.options.get(key) and context.options.get("draft_sample_method") != "probabilistic":
-        yield error(key, "greedy drafts have no temperature", 'add "draft_sample_method": "probabilistic"')
 
 
 def stays_lossless(context: CheckContext) -> Findings:
@@ -141,8 +105,6 @@ def async_scheduling(context: CheckContext) -> Findings:
     if not (context.method.has_weights or context.vllm.lookups_on_device):
         problem = f"{context.method} drafts from the last token, and so needs the synchronous scheduler"
         yield error("--async-scheduling", problem, "leave it out")
-    elif context.options.get("disable_padded_drafter_batch"):
-        yield error("--async-scheduling", "disable_padded_drafter_batch rules it out", "drop one of them")
 
 
 def adaptive_verification(context: CheckContext) -> Findings:

@@ -35,13 +35,9 @@ def _shards(model: Checkpoint, size: int) -> bool:
 
 def draft_tensor_parallel(context: CheckContext) -> Findings:
     asked, size = context.options.get("draft_tensor_parallel_size"), context.tensor_parallel
-    if context.draft_source is None or asked in (None, size):
-        return
-    problem = f"it is {asked}, and --tensor-parallel-size is {size}"
-    if asked != 1 or (context.method is Method.DRAFT and not context.uses_runner_v2):
-        yield error("draft_tensor_parallel_size", problem, "leave it out")
-    else:
-        yield warning("draft_tensor_parallel_size", problem, "vLLM still splits the drafter like the target")
+    if context.draft_source and asked == 1 and size > 1:
+        problem = f"it is 1, and --tensor-parallel-size is {size}"
+        yield warning("draft_tensor_parallel_size", problem, "vLLM does not heed that, so leave it out")
 
 
 def enough_devices(context: CheckContext) -> Findings:
@@ -88,18 +84,17 @@ def context_fits(context: CheckContext) -> Findings:
 def model_runner(context: CheckContext) -> Findings:
     """vLLM picks the runner that the drafter needs where it can, which a CPU or the operator may prevent."""
     variable = "VLLM_USE_V2_MODEL_RUNNER"
-    v1_only, v2_only = context.v1_only_feature, _v2_only_feature(context)
-    if context.uses_runner_v2 and v1_only:
-        yield error(variable, f"it selects Model Runner V2, which lacks {v1_only}", "unset it")
-    elif v2_only and not context.uses_runner_v2:
-        problem = f"{v2_only} needs Model Runner V2"
-        if context.env.get(variable):
-            yield error(variable, f"{problem}, and {variable} is 0", "unset it")
-        elif not context.software.has_cpu_triton:
-            fix = "use a GPU, or another method, such as eagle3"
-            yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
-        else:
-            yield error("--speculative-config", f"{problem}, which lacks {v1_only}", "drop one")
+    feature = _v2_only_feature(context)
+    if feature is None or context.uses_runner_v2:
+        return
+    problem = f"{feature} needs Model Runner V2"
+    if context.env.get(variable):
+        yield error(variable, f"{problem}, and {variable} is 0", "unset it")
+    elif not context.software.has_cpu_triton:
+        fix = "use a GPU, or another method, such as eagle3"
+        yield error("--speculate", f"{problem}, which on a CPU needs Triton's CPU backend", fix)
+    else:
+        yield error("--speculative-config", f"{problem}, which lacks {context.v1_only_feature}", "drop one")
 
 
 def pipeline_stages(context: CheckContext) -> Findings:
@@ -121,16 +116,6 @@ def _v2_only_feature(context: CheckContext) -> str | None:
         if context.head.architecture in ("DFlash2DraftModel", "LiLiCorrDraftModel"):
             return "a DFlash drafter with a candidate head"
     return None
-
-
-def suffix_is_installed(context: CheckContext) -> Findings:
-    has_suffix = context.software.has_suffix or context.vllm.lookups_on_device
-    if context.method is Method.SUFFIX and not has_suffix:
-        yield error(
-            "--speculate",
-            "suffix decoding needs the package arctic-inference, which is not installed",
-            "install Draftlane's extra `suffix` (in a checkout, `bash dev/install_suffix.sh`), or use ngram",
-        )
 
 
 def connector_is_installed(context: CheckContext) -> Findings:

@@ -1,4 +1,4 @@
-"""Do the quantisation that is declared, the tensors on disk and the hardware agree?"""
+"""Do the quantisation that is declared and the tensors on disk agree?"""
 
 import re
 from fnmatch import fnmatchcase
@@ -8,37 +8,6 @@ from draftlane.planning.checkpoints import mtp
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.finding import Findings, error
 from draftlane.speculation.methods import Method
-
-_FORMATS = ("awq", "gptq", "compressed-tensors", "quark", "fp8")
-"""Formats that cannot be loaded as one another. vLLM has several names for some, and chooses among them."""
-_NOT_ON_ROCM = ("experts_int8", "fp_quant", "humming", "moe_wna16", "nvfp4_per_token")
-
-
-def flag_matches_checkpoint(context: CheckContext) -> Findings:
-    asked = [("--quantization", context.flags.text("quantization"), context.served)]
-    if context.drafter:
-        asked.append(("quantization", str(context.options.get("quantization") or ""), context.drafter))
-    for field, name, model in asked:
-        formats = {_format(name), _format(model.quantization)}
-        if len(formats) == 2 and formats.issubset(_FORMATS):
-            problem = f"it is {name}, and {model.name} is stored as {model.quantization}"
-            yield error(field, problem, "leave it out: vLLM reads the format from the checkpoint")
-
-
-def _format(name: str | None) -> str:
-    return (name or "").removeprefix("auto_").removesuffix("_marlin")
-
-
-def runs_on_rocm(context: CheckContext) -> Findings:
-    if not context.hardware.is_rocm:
-        return
-    used = {context.flags.text("quantization") or context.served.quantization}
-    if context.drafter:
-        used.add(context.drafter.quantization)
-    for name in _NOT_ON_ROCM:
-        if name in used:
-            problem = f"vLLM has no {name} kernels for {context.hardware}"
-            yield error("quant_method", problem, "use an FP8, Quark, AWQ or GPTQ checkpoint")
 
 
 def mtp_layer_is_excluded(context: CheckContext) -> Findings:

@@ -2,7 +2,6 @@
 
 from draftlane.engines.vllm.command_line import speculative_options
 from draftlane.engines.vllm.plan.capabilities import RELEASES, V0_32, VERSION_VARIABLE, Capabilities
-from draftlane.engines.vllm.plan.checks import drafter_class
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.finding import Finding, Findings, error, warning
 from draftlane.planning.hardware import Hardware
@@ -38,16 +37,6 @@ def has_keys(context: CheckContext) -> Findings:
             yield _only_in(others[-1], key, "no such key", context)
     for key, _, fix in speculative_options.unknown(context.options):
         yield warning(key, "no release of vLLM that Draftlane knows takes this, so it is passed on", fix)
-
-
-def takes_values(context: CheckContext) -> Findings:
-    planned, options = context.vllm, context.options
-    if options.get("rejection_sample_method") == "fly" and "fly_window_size" not in planned.speculative_keys:
-        yield _only_in(RELEASES[-1], "rejection_sample_method", "no fly", context)
-    if options.get("parallel_drafting") and not (context.drafts_blocks or planned.parallel_eagle):
-        problem = f"vLLM {planned.version} drafts in parallel only for dflash and dspark"
-        if not any(drafter_class.vllm_can_load(context)):  # P-EAGLE gets the key from us.
-            yield error("parallel_drafting", problem, "leave it out")
 
 
 def heeds_settings(context: CheckContext) -> Findings:
