@@ -2,10 +2,10 @@
 
 import itertools
 import socket
-from importlib.metadata import version
 
 import pytest
 
+from draftlane import __version__
 from tests.support.api import COMPLETIONS, post
 from tests.support.processes import Cluster, draftlane, http, wait_for
 
@@ -52,7 +52,7 @@ def test_a_retrained_drafter_is_a_canary_only_in_a_named_lane(cluster, tmp_path)
     assert headers["x-draftlane-lane"] == "canary"
 
     (worker,) = found["canary"]["workers"]
-    assert (worker["host"], worker["engine_version"]) == (socket.gethostname(), version("draftlane"))
+    assert (worker["host"], worker["engine_version"]) == (socket.gethostname(), __version__)
     printed = draftlane("status", "--url", cluster.front.url).stdout
     assert worker["host"] in printed
     assert f"sim {worker['engine_version']}" in printed

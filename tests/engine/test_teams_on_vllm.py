@@ -59,7 +59,7 @@ def test_an_answer_is_remembered_only_for_its_name(front):
         return answer(front, COMPLETIONS, headers=bearer(key), **body)["speculation"]["steps"]
 
     first = steps("s")
-    remembered = min(steps("rotated") for _ in range(3))
+    remembered = steps("rotated")
     assert 2 * remembered < min(first, steps("a"), steps("nameless"))
     scrape = Scrape(front, "s")
     assert scrape.values("vllm:num_preemptions_total") == [0]

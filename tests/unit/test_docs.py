@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftlane.cli.main import COMMANDS
+from draftlane.cluster.engine_metrics import EngineMetrics
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -38,3 +39,10 @@ def test_a_command_is_listed_with_all_its_flags(command):
     flags = [action.option_strings for action in parser._actions if action.option_strings]
     assert f"| `draftlane {command}" in (ROOT / "docs/reference.md").read_text()
     assert [spellings for spellings in flags if documented.isdisjoint(spellings)] == []
+
+
+def test_every_metric_that_imitates_vllm_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [family.name for family in EngineMetrics([]).collect() if family.name.startswith("vllm:")]
+    endings = [name.removeprefix("vllm:").removeprefix("spec_decode") for name in names]
+    assert len(names) > 20 and [name for name in endings if name not in manual] == []

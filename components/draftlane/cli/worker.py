@@ -70,17 +70,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--acceptance-window",
-        type=_seconds,
+        type=options.amount,
         default=20.0,
         metavar="SECONDS",
         help="over which acceptance is compared with the lane's; 0: never withdraw. Default: %(default)g",
     )
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)
 
 
 def prepare(args: argparse.Namespace, flags: Flags) -> tuple["Engine", EngineConfig, "WorkerConfig"]:

@@ -95,16 +95,13 @@ def read_speculate(name: str, speculate: str, depth: str) -> SpeculativeArgs:
     """`depth` is empty if it was not given. Depth 0 is no drafter, since nothing could raise it later."""
     if depth and not (depth.isascii() and depth.isdecimal()):
         raise UsageError(f"--depth is '{depth}', and {name} has no governor; give a whole number, or drop it")
-    method, colon, drafter = speculate.partition(":")
+    method = speculate.partition(":")[0]
     if speculate == "off":
         return SpeculativeArgs("off").with_depths(int(depth or 0), None)
     known = FRAMEWORKS[name].methods
     if method not in known:
         raise UsageError(f"--speculate is '{speculate}'; with {name}, use off or one of {', '.join(known)}")
-    if colon and not Method(method).has_weights:
-        raise UsageError(f"--speculate {method} loads no drafter; drop ':{drafter}'")
-    if not drafter and (colon or method in (Method.EAGLE3, Method.DFLASH, Method.DRAFT)):
-        raise UsageError(f"--speculate {method} needs a hub name or a folder: {method}:DRAFTER")
+    requested = SpeculativeArgs.from_speculate(Method(method), speculate)
     if depth and int(depth) == 0:
         return SpeculativeArgs("off")
-    return SpeculativeArgs(Method(method), drafter or None, depth=int(depth) if depth else None)
+    return requested.with_depths(int(depth) if depth else None, None)

@@ -7,6 +7,9 @@ from typing import Any, Literal, Self
 from draftlane.errors import UsageError
 from draftlane.speculation.methods import Method
 
+NEEDS_DRAFTER = (Method.EAGLE3, Method.DFLASH, Method.DRAFT)
+"""MTP and DeepSeek's DSpark may ship inside the target's checkpoint."""
+
 
 @dataclass(frozen=True)
 class SpeculativeArgs:
@@ -22,6 +25,16 @@ class SpeculativeArgs:
     ngram_memory: int | None = None
     mix_ngram: bool | None = None
     """None mixes wherever that can be done, unless the drafter came in the engine's own spelling."""
+
+    @classmethod
+    def from_speculate(cls, method: Method, value: str) -> Self:
+        """`value` is METHOD or METHOD:DRAFTER, in which the engine has recognised `method`."""
+        _, colon, drafter = value.partition(":")
+        if colon and not method.has_weights:
+            raise UsageError(f"--speculate {method} loads no drafter; drop ':{drafter}'")
+        if not drafter and (colon or method in NEEDS_DRAFTER):
+            raise UsageError(f"--speculate {method} needs a hub name or a folder: {method}:DRAFTER")
+        return cls(method, drafter or None)
 
     def __str__(self) -> str:
         """As a value of `--speculate`."""

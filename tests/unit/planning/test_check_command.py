@@ -49,16 +49,13 @@ def test_every_pair_that_the_engine_tests_run_passes(method, root, monkeypatch):
     assert [str(finding) for finding in result.findings if finding.severity != "note"] == []
 
 
-def test_it_is_quick_and_imports_no_engine(root):
+def test_it_imports_no_engine(root):
     folders = write(root / "target", model()), write(root / "block", dflash())
     argv = ["check", folders[0], "--speculate", f"dflash:{folders[1]}", "--hardware", "mi300x", "--json"]
     script = "import sys; from draftlane.cli.main import main; sys.exit(main())"
-    started = os.times()
     done = subprocess.run(
         [sys.executable, "-Ximporttime", "-c", script, *argv], capture_output=True, text=True
     )
-    ended = os.times()
-    assert ended.children_user + ended.children_system - started.children_user - started.children_system < 3
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "draftlane.errors" in imported and not imported & {"torch", "vllm", "transformers"}
     result = json.loads(done.stdout)

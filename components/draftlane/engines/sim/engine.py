@@ -8,11 +8,11 @@ import zlib
 from collections import abc
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 from tokenizers import Tokenizer
 
+from draftlane import __version__
 from draftlane.cluster.messages import EngineStats
 from draftlane.engines.base import EngineInfo, EngineOutput, EngineRequest, ImagePrompt
 from draftlane.engines.sim.counter import DraftCounter
@@ -74,7 +74,7 @@ class SimEngine:
             block_size=BLOCK_SIZE,
             kv_blocks=self._settings.max_num_seqs * self._settings.max_model_len // BLOCK_SIZE,
             max_batch_size=self._settings.max_num_seqs,
-            version=version("draftlane"),
+            version=__version__,
             uses_prediction=speculation is not None and speculation.ngram is not None,
             undrafted=frozenset({"min_p", "logit_bias"} if speculation else ()),  # As vLLM 0.32.
             adapters=self._config.adapters,

@@ -1,11 +1,12 @@
 """The routes behind `draftlane policy`."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import NonNegativeInt, ValidationError
 
 from draftlane.cluster.messages import Lane, WorkerReport
 from draftlane.cluster.policy import LanePolicy, PolicyStore
+from draftlane.cluster.status import Depth, PolicyStatus
 from draftlane.errors import DraftlaneError
 from draftlane.frontend.http.body import parse_object
 from draftlane.frontend.http.errors import ApiError
@@ -96,12 +97,6 @@ def _check(policy: LanePolicy, lane: Lane, workers: list[WorkerReport]) -> None:
                 raise ApiError(400, f"{message} Restart it with `--max-depth {value}` to go deeper.", field)
 
 
-def _policy_status(lane: Lane, policy: LanePolicy) -> dict[str, Any]:
-    depth = "auto" if policy.auto else policy.depth
-    return {
-        "model": lane.model,
-        "lane": lane.name,
-        "depth": depth,
-        "max_depth": policy.max_depth,
-        "weight": policy.weight,
-    }
+def _policy_status(lane: Lane, policy: LanePolicy) -> PolicyStatus:
+    depth: Depth | None = "auto" if policy.auto else policy.depth
+    return PolicyStatus(lane.model, lane.name, depth, policy.max_depth, policy.weight)

@@ -1,16 +1,16 @@
-"""The answer to `draftlane status`. It is built field by field, so that internal messages can change."""
+"""The answer to `draftlane status`. It has types of its own, so that internal messages can change."""
 
 import time
 from typing import Any
 
+import msgspec
+
 from draftlane import __version__
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
 from draftlane.cluster.status import (
-    DepthEstimateStatus,
     GovernorStatus,
     LaneStatus,
     PrefillWorkerStatus,
-    SourceStatus,
     SpeculationStatus,
     Status,
     WindowStatus,
@@ -22,7 +22,6 @@ from draftlane.frontend.dispatch import RouteCounts
 from draftlane.frontend.speedup import speedup
 from draftlane.frontend.watcher import ClusterWatcher
 from draftlane.frontend.window import Window
-from draftlane.speculation.depth import GovernorState
 from draftlane.speculation.stats import SpecDecodeStats
 
 
@@ -96,9 +95,9 @@ def _worker(report: WorkerReport, live_fields: dict[str, Any]) -> WorkerStatus:
         cached_prompt_tokens=stats.cached_prompt_tokens,
         transferred_prompt_tokens=stats.transferred_prompt_tokens,
         generated_tokens=stats.generated_tokens,
-        governor=_governor(stats.governor) if stats.governor else None,
+        governor=msgspec.convert(stats.governor, GovernorStatus | None, from_attributes=True),
         speculation=_speculation(stats.spec_decode),
-        policy=WorkerPolicyStatus(depth=report.policy.depth, max_depth=report.policy.max_depth),
+        policy=WorkerPolicyStatus(report.policy.depth, report.policy.max_depth),
         withdrawn=report.health.withdrawn,
         setup=report.setup,
         host=report.host,
@@ -126,30 +125,8 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.4g}")
 
 
-def _governor(state: GovernorState) -> GovernorStatus:
-    return GovernorStatus(
-        mode=state.mode,
-        reason=state.reason,
-        depth=state.depth,
-        ceiling=state.ceiling,
-        batch_size=state.batch_size,
-        acceptance=list(state.acceptance),
-        estimates=[
-            DepthEstimateStatus(each.depth, each.tokens_per_step, each.step_seconds)
-            for each in state.estimates
-        ],
-    )
-
-
 def _speculation(stats: SpecDecodeStats) -> SpeculationStatus:
-    return SpeculationStatus(
-        steps=stats.steps,
-        drafted=stats.drafted,
-        accepted=stats.accepted,
-        mean_accepted_length=stats.mean_accepted_length,
-        per_position=stats.per_position,
-        by_source={name: SourceStatus(each.drafted, each.accepted) for name, each in stats.by_source.items()},
-    )
+    return msgspec.convert(stats.summary(), SpeculationStatus)
 
 
 def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> PrefillWorkerStatus:

@@ -13,14 +13,12 @@ from draftlane.engines.vllm.plan import capabilities
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.flags import Flags, json_object
-from draftlane.planning.speculative_args import SpeculativeArgs
+from draftlane.planning.speculative_args import NEEDS_DRAFTER, SpeculativeArgs
 from draftlane.planning.spelling import suggest
 from draftlane.speculation.methods import PLUGIN_METHOD, Method, Speculation
 
 _SHORTHANDS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
-_NEEDS_DRAFTER = (Method.EAGLE3, Method.DFLASH, Method.DRAFT)
-"""MTP and DeepSeek's DSpark may ship inside the target's checkpoint."""
 _ALIASES = {"draft_model": Method.DRAFT, "[ngram]": Method.NGRAM, "ngram_gpu": Method.NGRAM}
 _KINDS_OF_DFLASH = ("dflash2", "dspine", "lilicorr", "xpress")
 """vLLM runs each as `dflash`, and tells them apart by the checkpoint."""
@@ -69,7 +67,7 @@ def read_speculative_args(args: EngineArgs, flags: Flags) -> SpeculativeArgs:
 def _with_implied_subfolder(config: dict[str, Any], target: str) -> dict[str, Any]:
     """Told of no checkpoint, vLLM takes the one in the target's subfolder that has the method's name."""
     name = config.get("method")
-    needs_one = name in (*_NEEDS_DRAFTER, "draft_model") and not (
+    needs_one = name in (*NEEDS_DRAFTER, "draft_model") and not (
         config.get("model") or config.get("subfolder")
     )
     if needs_one and Path(target, str(name), "config.json").is_file():
@@ -83,15 +81,10 @@ def parse_speculate(value: str, is_open: bool = False) -> SpeculativeArgs:
         return SpeculativeArgs("off")
     if value.strip().lower() == "auto":
         return SpeculativeArgs("auto")
-    name, colon, drafter = value.strip().partition(":")
+    name = value.strip().partition(":")[0]
     if "/" in name:
         raise UsageError(f"--speculate {value} names no method; write it as in eagle3:{value}")
-    method = _method("--speculate", name, is_open)
-    if not method.has_weights and colon:
-        raise UsageError(f"--speculate {method} loads no drafter; drop ':{drafter}'")
-    if not drafter and (colon or method in _NEEDS_DRAFTER):
-        raise UsageError(f"--speculate {method} needs a hub name or a folder: {method}:DRAFTER")
-    return SpeculativeArgs(method, drafter or None)
+    return SpeculativeArgs.from_speculate(_method("--speculate", name, is_open), value.strip())
 
 
 def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> SpeculativeArgs:
@@ -113,7 +106,7 @@ def from_vllm_config(config: Mapping[str, Any], is_open: bool = False) -> Specul
         raise UsageError(f'--speculative-config: {method} loads no drafter; drop "model"')
     if "subfolder" in options and (drafter or not method.has_weights):
         raise UsageError('--speculative-config: "subfolder" stands for a "model" inside the target; drop one')
-    if drafter is None and "subfolder" not in options and method in _NEEDS_DRAFTER:
+    if drafter is None and "subfolder" not in options and method in NEEDS_DRAFTER:
         raise UsageError(
             f'--speculative-config: {name} needs a "model", a hub name or a folder, or a "subfolder"'
         )
