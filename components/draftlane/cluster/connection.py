@@ -12,7 +12,6 @@ from draftlane.cluster.etcd import Etcd
 from draftlane.cluster.folder import FolderPolicyStore, open_bus
 from draftlane.cluster.leases import Leases
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
-from draftlane.cluster.releases import warn_of_earlier_release
 from draftlane.cluster.settings import Servers
 
 
@@ -34,7 +33,6 @@ async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     leases = Leases(etcd)
     async with connect_nats(servers) as bus:
         await leases.check_writable()
-        await warn_of_earlier_release(etcd)
         keeper = LeaseKeeper(leases, lambda: open_session(servers, request_plane))
         yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, leases, etcd)
 

@@ -24,7 +24,7 @@ from draftlane.speculation.stats import SpecDecodeStats
 Json = Mapping[str, Any]
 
 NAMESPACE_PREFIX = "v3-draftlane"
-"""It begins every NATS subject and Dynamo namespace, and so keeps apart releases that cannot work together.
+"""It begins every NATS subject and lane's namespace, and so keeps apart releases that cannot work together.
 Dynamo finds namespaces by their beginning, so no release's prefix may begin with another's."""
 
 ALL_REPORTS = f"{NAMESPACE_PREFIX}.reports.*"

@@ -37,6 +37,7 @@ async def announce(bus: Bus, role: str) -> None:
 
 
 async def warn_of_earlier_release(etcd: Etcd) -> None:
+    """For a worker, to which such a frontend would silently send nothing."""
     if await instances(etcd, _EARLIER_REGISTRATIONS):
         log.warning("This cluster has frontends or workers of Draftlane 0.2.0 or earlier. %s", _APART)
 

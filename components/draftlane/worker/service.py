@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from draftlane.cluster.connection import Cluster
+from draftlane.cluster.releases import warn_of_earlier_release
 from draftlane.cluster.tasks import background
 from draftlane.engines.base import Engine, EngineInfo
 from draftlane.engines.dynamo.engine import DynamoEngine
@@ -27,6 +28,8 @@ async def run_worker(
     cluster: Cluster, engine: Engine, plan: EngineConfig, config: WorkerConfig
 ) -> AsyncIterator[Worker]:
     try:
+        if cluster.etcd is not None:
+            await warn_of_earlier_release(cluster.etcd)
         log.info("Loading %s", plan.model)
         worker = await _start(cluster, engine, plan, config)
         async with worker.serving(), background(worker.keep_reporting()):

@@ -11,7 +11,6 @@ from typing import Any
 from dynamo.runtime import DistributedRuntime, Endpoint
 
 from draftlane.cluster.dynamo.workarounds import SETTINGS
-from draftlane.cluster.messages import NAMESPACE_PREFIX
 from draftlane.cluster.settings import (
     DYNAMO_LISTENERS,
     LOOPBACK,
@@ -31,7 +30,7 @@ _PORTS = [
     if name not in os.environ
 ]
 """Those that the operator has left to us."""
-_OWN_KEY = f"{NAMESPACE_PREFIX}.cluster.lease"
+_OWN_KEY = "draftlane.cluster.member"
 
 
 @dataclass(frozen=True)

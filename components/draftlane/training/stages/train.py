@@ -38,7 +38,7 @@ def run(args: StageArgs, deadline: float, progress: Progress) -> Trained:
     longest = max(len(sample.tokens) for sample in kept)
     settings = plan.trainer_settings(args.job.method, args.shape, args.scale, longest) | {
         "verifier_name_or_path": _target_folder(args),
-        "trust_remote_code": "trust-remote-code" in args.engine.engine_flags,
+        "trust_remote_code": bool(args.engine.engine_flags.switch("trust-remote-code")),
         "data_path": str(work),
         "hidden_states_path": str(args.folder.states),
         "save_path": str(checkpoints),
