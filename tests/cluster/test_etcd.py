@@ -11,6 +11,7 @@ from draftlane.cluster.etcd import Etcd
 from draftlane.cluster.leases import Leases
 from draftlane.cluster.messages import Lane
 from draftlane.cluster.policy import EtcdPolicyStore
+from draftlane.cluster.secret import OVERLAP_SECONDS, ClusterSecret, fetch_secret, follow_secret
 from draftlane.cluster.settings import Login, Servers
 from draftlane.cluster.tasks import background
 from draftlane.errors import UsageError
@@ -62,6 +63,31 @@ async def test_an_eviction_hides_a_workers_keys_until_it_puts_them_back(etcd):
             await until(lambda: client.get(b"v1/instances/new"))
         restored = await client.get(b"v1/instances/new")
         assert (restored.value.decode(), restored.lease) == ('{"name": "é"}', granted.id)
+
+
+async def test_components_agree_on_one_secret_whatever_becomes_of_its_key(etcd):
+    first, *others = await asyncio.gather(*(fetch_secret(etcd) for _ in range(8)))
+    original = first.value
+    assert {each.value for each in others} == {original}
+
+    async def has_adopted_another():
+        return first.value != original
+
+    async with background(follow_secret(etcd, first)), etcd.client() as client:
+        await client.delete(b"draftlane/secret")
+        await until(lambda: client.get(b"draftlane/secret"))
+        assert (await fetch_secret(etcd)).value == original
+        await client.put(b"draftlane/secret", "typed by an operator, é".encode())
+        await until(has_adopted_another)
+        assert (await fetch_secret(etcd)).value == first.value
+
+
+def test_a_replaced_secret_counts_for_a_while():
+    ours, former, next_one = ClusterSecret("a"), ClusterSecret("a"), ClusterSecret("b")
+    ours.adopt("b", now=0)
+    offers = [next_one.metadata(), former.metadata(), ClusterSecret("é").metadata(), {}]
+    assert [ours.is_in(each, now=1) for each in offers] == [True, True, False, False]
+    assert [ours.is_in(each, now=OVERLAP_SECONDS) for each in offers] == [True, False, False, False]
 
 
 class FailingSessions:

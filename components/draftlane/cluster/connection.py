@@ -9,10 +9,12 @@ from draftlane.cluster.bus import Bus, MemoryBus, connect_nats
 from draftlane.cluster.dynamo.lease import LeaseKeeper, Registration
 from draftlane.cluster.dynamo.runtime import open_session
 from draftlane.cluster.etcd import Etcd
-from draftlane.cluster.folder import FolderPolicyStore, open_bus
+from draftlane.cluster.folder import FolderPolicyStore, open_bus, read_secret
 from draftlane.cluster.leases import Leases
 from draftlane.cluster.policy import EtcdPolicyStore, MemoryPolicyStore, PolicyStore
+from draftlane.cluster.secret import ClusterSecret, fetch_secret, follow_secret
 from draftlane.cluster.settings import Servers
+from draftlane.cluster.tasks import background
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,17 @@ async def join(servers: Servers, request_plane: str) -> AsyncIterator[Cluster]:
     leases = Leases(etcd)
     async with connect_nats(servers) as bus:
         await leases.check_writable()
-        keeper = LeaseKeeper(leases, lambda: open_session(servers, request_plane))
-        yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, leases, etcd)
+        secret = await fetch_secret(etcd)
+        keeper = LeaseKeeper(leases, lambda: open_session(servers, secret, request_plane))
+        async with background(follow_secret(etcd, secret)):
+            yield Cluster(bus, EtcdPolicyStore(etcd), keeper.keep_registered, leases, etcd)
 
 
 @asynccontextmanager
 async def embed(folder: Path | None = None) -> AsyncIterator[Cluster]:
     """A whole cluster within this process, or within those that are given the same folder."""
-    with open_session(folder) as session:
+    secret = ClusterSecret() if folder is None else read_secret(folder)
+    with open_session(folder, secret) as session:
         if folder is None:
             yield Cluster(MemoryBus(), MemoryPolicyStore(), lambda register: register(session))
         else:

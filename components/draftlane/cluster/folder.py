@@ -1,4 +1,4 @@
-"""The bus and the policy store of a `draftlane serve` with several processes, in a folder that they share."""
+"""The bus, secret and policy of a `draftlane serve` with several processes, in a folder that they share."""
 
 import asyncio
 import fcntl
@@ -13,6 +13,7 @@ from draftlane import files
 from draftlane.cluster.bus import MemoryBus
 from draftlane.cluster.messages import Lane
 from draftlane.cluster.policy import Change, LanePolicy, parse_record
+from draftlane.cluster.secret import ClusterSecret
 
 _MAX_MESSAGE_BYTES = 2**18
 _POLL_SECONDS = 0.1
@@ -47,6 +48,18 @@ async def open_bus(folder: Path) -> AsyncIterator[FolderBus]:
             yield bus
         finally:
             loop.remove_reader(own)
+
+
+def read_secret(folder: Path) -> ClusterSecret:
+    """The first process to ask makes it. Only this user can enter the folder."""
+    with (folder / "secret").open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        stored = file.read()
+        secret = ClusterSecret(stored)
+        if not stored:
+            file.write(secret.value)
+    return secret
 
 
 class FolderPolicyStore:

@@ -22,12 +22,12 @@ async def serve_rpc(session: Session, handle: Callable[[Json], Json] = lambda _:
 
 
 class WorkerRpc:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, session: Session, client: Client) -> None:
+        self._session, self._client = session, client
 
     @classmethod
     async def connect(cls, session: Session) -> Self:
-        return cls(await session.runtime.endpoint(_ENDPOINT).client())
+        return cls(session, await session.runtime.endpoint(_ENDPOINT).client())
 
     def registered(self) -> list[int]:
         """The lease of every worker in etcd."""
@@ -37,7 +37,8 @@ class WorkerRpc:
         """None if that worker is dead or frozen."""
         try:
             async with asyncio.timeout(timeout):
-                stream = await self._client.direct(request, lease, annotated=False)
+                context = self._session.new_context()
+                stream = await self._client.direct(request, lease, annotated=False, context=context)
                 replies = [reply async for reply in stream]
         except Exception:  # Dynamo raises bare ones.
             return None

@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-from dynamo.runtime import DistributedRuntime, Endpoint
+from dynamo.runtime import Context, DistributedRuntime, Endpoint
 
 from draftlane.cluster.dynamo.workarounds import SETTINGS
+from draftlane.cluster.secret import ClusterSecret
 from draftlane.cluster.settings import (
     DYNAMO_LISTENERS,
     LOOPBACK,
@@ -38,7 +40,12 @@ class Session:
     """A runtime, which is tied to one etcd lease and one token for life."""
 
     runtime: DistributedRuntime
+    secret: ClusterSecret
     request_plane: str = "tcp"
+
+    def new_context(self) -> Context:
+        """For a request to a worker, which takes none without the secret in it."""
+        return Context(uuid4().hex, self.secret.metadata())
 
     @property
     def lease(self) -> int:
@@ -51,7 +58,9 @@ class Session:
 
 
 @contextmanager
-def open_session(servers: Servers | Path | None, request_plane: str = "tcp") -> Iterator[Session]:
+def open_session(
+    servers: Servers | Path | None, secret: ClusterSecret, request_plane: str = "tcp"
+) -> Iterator[Session]:
     """Discovery goes through the servers, or through a folder. With neither it stays within this process."""
     with ExitStack() as stack:
         if port_range():  # Each session needs its own, since the one before it still listens.
@@ -59,7 +68,7 @@ def open_session(servers: Servers | Path | None, request_plane: str = "tcp") -> 
                 os.environ[name] = str(stack.enter_context(reserve_ports()))
         runtime = _start_runtime(servers, request_plane)
         stack.callback(runtime.shutdown)
-        yield Session(runtime, request_plane)
+        yield Session(runtime, secret, request_plane)
 
 
 def _start_runtime(servers: Servers | Path | None, request_plane: str) -> DistributedRuntime:
