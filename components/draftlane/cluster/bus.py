@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
@@ -109,6 +110,7 @@ class NatsBus:
 @asynccontextmanager
 async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
     client, login, addresses = Client(), servers.nats_login, ", ".join(servers.nats)
+    tls = servers.nats_tls.context() if servers.nats_tls else None
     last_error: Exception | None = None
 
     async def on_error(error: Exception) -> None:
@@ -131,6 +133,7 @@ async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
                 user=login.username,
                 password=login.password,
                 token=login.token,
+                tls=tls,
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=1,
                 ping_interval=5,  # A server that is frozen or cut off closes nothing.
@@ -143,6 +146,11 @@ async def connect_nats(servers: Servers) -> AsyncIterator[NatsBus]:
             raise DraftlaneError(
                 f"NATS at {addresses} refuses us. "
                 "Check NATS_AUTH_TOKEN, or NATS_AUTH_USERNAME and NATS_AUTH_PASSWORD."
+            ) from None
+        if tls is not None or isinstance(last_error, ssl.SSLError):
+            raise DraftlaneError(
+                f"Cannot reach NATS at {addresses} over TLS ({last_error or error}). Check that it runs, and "
+                "NATS_TLS_CA_CERT_PATH, NATS_TLS_CLIENT_CERT_PATH and NATS_TLS_CLIENT_KEY_PATH."
             ) from None
         raise DraftlaneError(
             f"Cannot reach NATS at {addresses} ({last_error or error}). "

@@ -4,6 +4,7 @@ import os
 import random
 import re
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass, field
@@ -27,7 +28,8 @@ _MIN_PORTS = 10
 """A session takes three, and the next one starts before it ends."""
 
 _LOGIN_VARIABLES = ("USERNAME", "PASSWORD", "TOKEN")
-_TLS_VARIABLES = ("ETCD_AUTH_CA", "ETCD_AUTH_CLIENT_CERT", "ETCD_AUTH_CLIENT_KEY")
+_NATS_TLS_VARIABLES = ("NATS_TLS_CA_CERT_PATH", "NATS_TLS_CLIENT_CERT_PATH", "NATS_TLS_CLIENT_KEY_PATH")
+_ETCD_TLS_VARIABLES = ("ETCD_AUTH_CA", "ETCD_AUTH_CLIENT_CERT", "ETCD_AUTH_CLIENT_KEY")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class EtcdTls:
 
     @classmethod
     def from_environment(cls, urls: tuple[str, ...], login: Login) -> Self | None:
-        texts = {name: os.environ.get(name, "") for name in _TLS_VARIABLES}
+        texts = {name: os.environ.get(name, "") for name in _ETCD_TLS_VARIABLES}
         is_https = [url.startswith("https://") for url in urls]
         if not any(is_https) and not any(texts.values()):
             return None
@@ -85,6 +87,44 @@ class EtcdTls:
 
 
 @dataclass(frozen=True)
+class NatsTls:
+    """Paths of PEM files, from the variables that Dynamo's own client reads."""
+
+    authority: str | None
+    """None trusts the system's."""
+    certificate: str | None
+    key: str | None
+    is_insecure: bool
+
+    @classmethod
+    def from_environment(cls, urls: tuple[str, ...]) -> Self | None:
+        authority, certificate, key = (os.environ.get(name) or None for name in _NATS_TLS_VARIABLES)
+        is_insecure = os.environ.get("NATS_TLS_INSECURE", "").strip().lower() in ("1", "true", "on", "yes")
+        is_tls = [url.startswith("tls://") for url in urls]
+        if not any([*is_tls, authority, certificate, key, is_insecure]):
+            return None
+        if not all(is_tls):
+            raise UsageError("For NATS over TLS, begin every address in NATS_SERVER with tls://.")
+        if bool(certificate) != bool(key):
+            raise UsageError("NATS_TLS_CLIENT_CERT_PATH and NATS_TLS_CLIENT_KEY_PATH go together. Set both.")
+        return cls(authority, certificate, key, is_insecure)
+
+    def context(self) -> ssl.SSLContext:
+        variables = "NATS_TLS_CA_CERT_PATH"
+        try:
+            context = ssl.create_default_context(cafile=self.authority)
+            variables = "NATS_TLS_CLIENT_CERT_PATH and NATS_TLS_CLIENT_KEY_PATH"
+            if self.certificate:
+                context.load_cert_chain(self.certificate, self.key, password="")  # Never a prompt.
+        except OSError as error:
+            raise UsageError(f"Cannot load {variables} ({error.strerror}). Name PEM files.") from None
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse what Dynamo takes.
+        if self.is_insecure:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
+@dataclass(frozen=True)
 class Servers:
     """The NATS and etcd that join separate processes. The addresses hold no credentials."""
 
@@ -93,6 +133,7 @@ class Servers:
     nats_login: Login = Login()
     etcd_login: Login = Login()
     etcd_tls: EtcdTls | None = None
+    nats_tls: NatsTls | None = None
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -105,6 +146,7 @@ class Servers:
             Login.from_environment("NATS_AUTH", nats),
             etcd_login,
             EtcdTls.from_environment(etcd, etcd_login),
+            NatsTls.from_environment(nats),
         )
 
     def variables(self) -> dict[str, str]:
