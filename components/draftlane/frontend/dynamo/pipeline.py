@@ -91,11 +91,13 @@ class Pipeline:
                 while not await service.get("/v1/models"):
                     await asyncio.sleep(0.02)
                 self._service = service
-                yield
-                while service.streams:
-                    await asyncio.sleep(0.1)
-                if self._service is service:
-                    self._service = None
+                try:
+                    yield
+                    while service.streams:
+                        await asyncio.sleep(0.1)
+                finally:  # A session that loses its lease ends with an error.
+                    if self._service is service:
+                        self._service = None
 
     async def cards(self) -> dict[str, ModelCard]:
         """By address, of the lanes that can serve now."""
