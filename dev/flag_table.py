@@ -11,7 +11,7 @@ from pathlib import Path
 
 from draftlane.engines.vllm import environment
 
-TABLES = Path(__file__).parents[1] / "components/draftlane/engines/vllm/flag_tables"
+TABLES = Path(__file__).parents[1] / "components/draftlane/engines/vllm/command_line/flag_tables"
 VALUE_TYPES = {
     "int": "int",
     "float": "float",

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from draftlane.planning.flags import Flags
 from draftlane.tuning.sweep.advice import advise
 from draftlane.tuning.sweep.row import grouped
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the recommendations and rows as JSON")
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     from draftlane.tuning.report import write_report  # It imports matplotlib.
 
     output = args.output or args.sweep.with_suffix(".html")

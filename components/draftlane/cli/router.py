@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from draftlane.cli import probes, stderr_filter
 from draftlane.cluster.settings import Servers
+from draftlane.planning.flags import Flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     probes.add_arguments(parser)
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     stderr_filter.mute()
     state = probes.listen(args)
 
