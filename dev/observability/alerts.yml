@@ -23,11 +23,25 @@ groups:
           summary: Requests fail even after retries. See the logs of the frontend and the workers.
 
       - alert: DraftlaneOverloaded
-        expr: sum(rate(draftlane_request_errors_total{status="429"}[5m])) > 0.01
+        expr: sum by (key_name, limit) (rate(draftlane_refused_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Requests are turned away. Add workers, or raise --max-requests.
+          summary: "Requests of '{{ $labels.key_name }}' are turned away. Add workers, or raise {{ $labels.limit }}."
+
+      - alert: DraftlaneTeamWaits
+        expr: histogram_quantile(0.9, sum by (key_name, model_name, le) (rate(draftlane_queue_seconds_bucket[5m]))) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests of '{{ $labels.key_name }}' wait over 10 s for {{ $labels.model_name }}. Add workers."
+
+      - alert: DraftlaneFileProblem
+        expr: draftlane_file_problem == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its {{ $labels.file }}. `draftlane status` says why."
 
       - alert: DraftlaneCacheFull
         expr: max by (model_name, lane, worker) (vllm:kv_cache_usage_perc) > 0.95

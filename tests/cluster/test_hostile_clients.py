@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
@@ -59,6 +60,7 @@ def raw(server, data):
         ({"guided_regex": "a" * 2**19}, 400, "--max-schema-bytes"),
         ({"stop": [str(number) for number in range(33)]}, 400, "32"),
         ({"prediction": {"type": "content", "content": "a" * (2**19 + 1)}}, 400, "--max-prediction-bytes"),
+        ({"n": 128, "logprobs": 20, "max_tokens": 160}, 400, "--max-answer-logprobs"),
         ({"n": 129}, 400, "--max-choices"),
         ({"prompt": ["a"] * 65, "n": 2}, 400, "--max-choices"),
     ],
@@ -67,6 +69,23 @@ def raw(server, data):
 def test_a_limit_is_named(server, fields, status, flag):
     got, _, body = post(server, COMPLETIONS, **{"model": "m", "prompt": "hi"} | fields)
     assert (got, flag in body["error"]["message"]) == (status, True), body
+
+
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, "/v1/responses", "/v1/messages"])
+@pytest.mark.parametrize("words", [9000, 70_000])
+def test_a_prompt_over_the_context_is_refused_in_vllms_words(server, path, words):
+    field = {COMPLETIONS: "prompt", "/v1/responses": "input"}.get(path, "messages")
+    prompt = user("word " * words) if field == "messages" else "word " * words
+    status, _, body = post(server, path, model="m", **{field: prompt})
+    assert (status, body["error"]["message"][:44]) == (400, "This model's maximum context length is 8192 ")
+
+
+def test_a_prompt_far_over_the_context_can_be_counted_or_cut(server):
+    request = {"model": "m", "messages": user("word " * 70_000)}
+    assert answer(server, "/tokenize", **request)["count"] > 70_000
+    assert answer(server, "/v1/messages/count_tokens", **request)["input_tokens"] > 70_000
+    cut = answer(server, CHAT, **request, truncate_prompt_tokens=100, max_tokens=1)
+    assert cut["usage"]["prompt_tokens"] == 100
 
 
 def test_the_fixed_limits_are_as_documented(server):
@@ -234,6 +253,10 @@ def test_tls_is_a_flag_and_keys_leave_the_process_list(tmp_path):
         assert "API key" in draftlane("status", "--url", url, env=trust).stderr
         assert draftlane("status", "--url", url, "--api-key", "open-sesame", env=trust).returncode == 0
         assert "sesame" not in str(psutil.Process(server.popen.pid).cmdline()) + server.log
+
+        subprocess.run([*request, *names], check=True, capture_output=True)
+        served = partial(ssl.get_server_certificate, ("127.0.0.1", urlsplit(url).port))
+        wait_for(lambda: served() == certificate.read_text(), "the renewed certificate")
 
 
 def test_a_prompt_beyond_what_nats_carries_is_refused_for_its_size():

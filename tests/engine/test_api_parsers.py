@@ -3,6 +3,10 @@
 import itertools
 import json
 import os
+import re
+import tomllib
+from collections import defaultdict
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -10,6 +14,8 @@ from dynamo._core import get_reasoning_parser_names, get_tool_parser_names
 
 from draftlane.engines.vllm.command_line import parser_names
 from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.teams.team import Caller
+from tests.support import tool_calls
 from tests.support.api import CHAT, say, user
 from tests.support.processes import SMALL_MODEL, serve
 from tests.support.replies import CONVERSATIONS, MESSAGES, SAVE, Reply, ask
@@ -44,7 +50,7 @@ def test_a_thinking_budget_is_kept_from_a_lane_that_would_exceed_it():
     from draftlane.frontend.vllm.validation import validate
 
     body = {"model": "m", "messages": user("Hi"), "thinking": {"type": "enabled", "budget_tokens": 9}}
-    request = validate(MESSAGES, json.dumps(body).encode(), Limits(), ["m"])
+    request = validate(MESSAGES, json.dumps(body).encode(), Limits(), ["m"], Caller())
     assert request.features.fields == {"thinking.budget_tokens"}
 
 
@@ -92,3 +98,23 @@ def test_gpt_oss_keeps_its_channels_apart_without_a_flag(tmp_path):
         for path, stream, text in itertools.product(CONVERSATIONS, (False, True), cases):
             reply = ask(server, path, "m", say(thought + text), tools=[SAVE[path]], stream=stream)
             assert reply == cases[text], (path, stream)
+
+
+def test_every_parser_of_a_recipe_is_tried_below():
+    book = tomllib.loads(resources.files("draftlane.planning").joinpath("recipes.toml").read_text())
+    assert set(re.findall(r"'tool_call_parser': '(\w+)'", str(book))) == tool_calls.CALLS.keys()
+
+
+@pytest.mark.parametrize("name", tool_calls.CALLS)
+def test_a_long_call_is_read_in_few_pieces_and_loses_nothing(name, monkeypatch):
+    from vllm.parser.engine.parser_engine import ParserEngine
+
+    reads, read = [], ParserEngine._compute_arg_delta
+    monkeypatch.setattr(ParserEngine, "_compute_arg_delta", lambda *args: reads.append(1) or read(*args))
+    texts = [tool_calls.web_page(3000), "short", "shorter"]
+    deltas = tool_calls.stream(tool_calls.parser_class(name), tool_calls.pieces(name, "Hm.", texts))
+    arguments = defaultdict(str)
+    for call in (call for delta in deltas for call in delta.tool_calls):
+        arguments[call.index] += call.function.arguments or ""
+    assert [json.loads(each)["text"] for each in arguments.values()] == texts
+    assert max(len(deltas), len(reads)) < 200

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from draftlane.cluster.messages import Lane
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.teams.team import Caller
 from tests.support.api import CHAT, COMPLETIONS, user
 from tests.support.kv_sides import vllm_environment  # noqa: F401
 
@@ -23,7 +24,7 @@ TOOLS = [{"type": "function", "function": {"name": "f"}}]
 def validate(path, body):
     from draftlane.frontend.vllm.validation import validate
 
-    request = validate(path, body, Limits(), ["m"])
+    request = validate(path, body, Limits(), ["m"], Caller())
     request.for_vllm(Lane(model="m", name="plain", context_length=100))
     return request
 

@@ -41,7 +41,6 @@ ACCEPTED = [
 REFUSED = {
     "--uds /run/vllm.sock": "use --host and --port",
     "--grpc": "HTTP only",
-    "--enable-ssl-refresh": "restart the frontend",
     "--tool-server demo": "let the client run them",
     "--kv-events-config.enable_kv_cache_events true": "drop it",
     "--runner pooling": "`vllm serve`",

@@ -4,6 +4,9 @@ from draftlane.cli.secrets import split
 from draftlane.errors import UsageError
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.teams.team import Team
+
+SEARCH = Team("search")
 
 
 def status(check, headers):
@@ -51,17 +54,15 @@ def bearer(key):
     ],
 )
 def test_the_metrics_key_runs_nothing_and_shuts_named_keys_out_of_the_metrics(key, client, metrics):
-    access = Access(True, "one\ntwo", "root", metrics_key="m", named_keys={"a": "search"})
+    access = Access(True, "one\ntwo", "root", metrics_key="m", named_keys={"a": SEARCH})
     assert status(access.check_client, bearer(key)) == client
     assert status(access.check_metrics, bearer(key)) == metrics
 
 
 def test_named_keys_alone_close_the_server():
-    access = Access(exposed=True, named_keys={"a": "search"})
-    assert (access.check_client(bearer("a")), access.check_client({b"x-api-key": b"a"})) == (
-        "search",
-        "search",
-    )
+    access = Access(exposed=True, named_keys={"a": SEARCH})
+    for headers in (bearer("a"), {b"x-api-key": b"a"}):
+        assert access.check_client(headers).team is SEARCH
     assert status(access.check_metrics, bearer("a")) == 200
     for headers in ({}, bearer("search"), bearer(""), {b"x-api-key": b""}):
         assert status(access.check_client, headers) == status(access.check_metrics, headers) == 401
@@ -72,7 +73,7 @@ def test_a_metrics_key_alone_closes_only_the_metrics():
     assert (status(access.check_client, {}), status(access.check_metrics, {})) == (200, 401)
 
 
-@pytest.mark.parametrize("other", [{"api_key": "a\nm"}, {"admin_key": "m"}, {"named_keys": {"m": "search"}}])
+@pytest.mark.parametrize("other", [{"api_key": "a\nm"}, {"admin_key": "m"}, {"named_keys": {"m": SEARCH}}])
 def test_the_metrics_key_must_be_no_other(other):
     with pytest.raises(UsageError, match="--metrics-key"):
         Access(exposed=False, metrics_key="m", **other)

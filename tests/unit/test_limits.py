@@ -1,5 +1,6 @@
 import json
 import threading
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import given, settings
@@ -10,9 +11,10 @@ from draftlane.cli.secrets import split
 from draftlane.cluster.settings import Login, Servers
 from draftlane.frontend.http.body import parse_object, parse_without_stalling
 from draftlane.frontend.http.errors import ApiError
-from draftlane.frontend.http.limiter import ConcurrencyLimiter
-from draftlane.frontend.http.limits import BODIES_HELD, Limits
+from draftlane.frontend.http.limiter import HELD_PER_BODY_BYTE, ConcurrencyLimiter
+from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.peers import Peers
+from draftlane.frontend.teams.team import Team
 
 TEXT = st.text('[]{}"\\,a', max_size=6)
 VALUES = st.recursive(
@@ -34,9 +36,9 @@ def test_structure_is_measured_exactly_whatever_the_strings_hold(value):
     body, (depth, items) = json.dumps({"a": value}).encode(), measure({"a": value})
     assert parse_object(body, Limits(max_json_depth=depth, max_json_items=items)) == {"a": value}
     for name, limit in (("max_json_depth", depth - 1), ("max_json_items", items - 1)):
-        with pytest.raises(ApiError) as refusal:
+        with pytest.raises(ApiError) as refused:
             parse_object(body, Limits(**{name: limit}))
-        assert refusal.value.code == name
+        assert refused.value.code == name
 
 
 async def test_a_large_body_is_parsed_off_the_event_loop():
@@ -52,15 +54,30 @@ def test_numbers_count_too():
         parse_object(json.dumps({"a": [1] * 100}).encode(), Limits(max_json_items=10))
 
 
-def test_the_limiter_gives_back_what_a_request_held():
-    limits = Limits()
-    limiter = ConcurrencyLimiter(limits, Peers().counter)
+def refusal(action):
+    with pytest.raises(ApiError) as refused:
+        action()
+    return refused.value.status, refused.value.code
+
+
+def test_the_limiter_counts_what_a_body_becomes_and_gives_it_back():
+    limiter = ConcurrencyLimiter(9, 1000 * HELD_PER_BODY_BYTE, Peers().counter)
     for _ in range(2):
-        with limiter.acquire() as first, limiter.acquire() as second:
-            first.charge(BODIES_HELD * limits.max_body_bytes)
-            with pytest.raises(ApiError) as refusal:
-                second.charge(1)
-    assert (refusal.value.status, limiter.in_flight) == (429, 0)
+        with limiter.acquire(Team()) as first, limiter.acquire(Team()) as second:
+            first.charge(1000)
+            assert refusal(lambda: second.charge(1)) == (429, "max_held_bytes")
+            assert refusal(lambda: first.charge_answer(tokens=1, logprobs=100)) == (413, "max_held_bytes")
+    assert limiter.in_flight == 0
+
+
+def test_only_a_team_that_is_over_its_share_is_refused():
+    limiter, batch, chat = ConcurrencyLimiter(40, 1, Peers().counter), Team("batch"), Team("chat")
+    with ExitStack() as held:
+        for team, count in ((batch, 40), (chat, 11)):
+            for _ in range(count):
+                held.enter_context(limiter.acquire(team))
+            assert refusal(limiter.acquire(batch).__enter__) == (429, "max_requests")
+        assert refusal(limiter.acquire(chat).__enter__) == (429, "max_requests")  # The reserve is used up.
 
 
 def test_secrets_leave_the_arguments():

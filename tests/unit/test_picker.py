@@ -91,6 +91,11 @@ def test_a_burst_between_reports_is_spread_and_then_forgotten():
     assert route(router, now=1) == ("eagle3", Reason.FASTEST)
 
 
+def test_a_lane_that_was_never_timed_is_tried_at_once_and_by_one_request():
+    router = fleet(latencies={"plain": LATENCIES["plain"]})
+    assert [route(router) for _ in range(2)] == [("eagle3", Reason.MEASURING), ("plain", Reason.FASTEST)]
+
+
 def test_the_slower_lane_is_measured_now_and_then():
     router = fleet()
     routes = Counter(route(router, now=second) for second in range(1000))
@@ -191,8 +196,8 @@ def test_a_step_estimate_is_positive_and_at_most_proportional_to_the_batch(sampl
     assert 0.999 * min(times) <= step_seconds(meter.snapshot(), batch_size) <= 1.001 * max(times) * batch_size
 
 
-def routing_features(messages, **fields):
-    return features.routing_features("m", SpeculationField(), {"messages": messages, **fields}, False)
+def routing_features(messages, tenant=None, **fields):
+    return features.routing_features("m", SpeculationField(), {"messages": messages, **fields}, False, tenant)
 
 
 def test_turns_of_one_conversation_share_a_digest():
@@ -205,6 +210,10 @@ def test_turns_of_one_conversation_share_a_digest():
         first.conversation == later.conversation != routing_features([opening[0], *user("ho")]).conversation
     )
     assert (first.continues, later.continues) == (False, True)
+
+
+def test_a_conversation_is_one_tenants():
+    assert len({routing_features(user("My PIN is 1234"), tenant).conversation for tenant in "ab"}) == 2
 
 
 def test_kinds():

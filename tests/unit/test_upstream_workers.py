@@ -136,7 +136,7 @@ def test_speculate_must_agree_with_the_card(theirs, said):
 def test_every_field_that_a_lane_refuses_is_one_that_routing_sees():
     refused = wire.refused_fields(card("Eagle3"), has_reasoning_parser=True)
     payload = dict.fromkeys(refused, 1) | {"thinking": {"budget_tokens": 9}}
-    seen = routing_features("m", SpeculationField(), payload, has_prediction=False).fields
+    seen = routing_features("m", SpeculationField(), payload, has_prediction=False, tenant=None).fields
     assert refused - seen == {"prediction", "speculation.enabled"}  # These have features of their own.
 
 

@@ -19,6 +19,7 @@ import uvloop
 
 from draftlane.child_cleanup import API_SERVER_MARK, signal_at_parents_death
 from draftlane.cli import http_options, logs
+from draftlane.cli.frontend import record_settings
 from draftlane.cli.lifecycle import explain
 from draftlane.cluster.connection import Cluster, embed, join
 from draftlane.cluster.settings import Servers
@@ -27,6 +28,7 @@ from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener
+from draftlane.frontend.http.reloader import Reloader
 from draftlane.frontend.peers import Peers
 from draftlane.frontend.service import Frontend, import_vllm, run_frontend
 
@@ -45,11 +47,12 @@ class Launch:
     """None for `serve`."""
 
     @asynccontextmanager
-    async def run(self, peers: Peers) -> AsyncIterator[tuple[Cluster, Frontend]]:
+    async def run(self, peers: Peers, reloader: Reloader) -> AsyncIterator[tuple[Cluster, Frontend]]:
+        record = record_settings(self.args)
         connection = join(self.servers, self.args.request_plane) if self.servers else embed(peers.folder)
         async with (
             connection as cluster,
-            run_frontend(cluster, self.listener, self.access, self.limits, peers) as frontend,
+            run_frontend(cluster, self.listener, reloader, self.limits, record, peers) as frontend,
         ):
             yield cluster, frontend
 
@@ -68,7 +71,7 @@ class ApiServers:
 
 
 @asynccontextmanager
-async def run_api_servers(launch: Launch) -> AsyncIterator[ApiServers]:
+async def run_api_servers(launch: Launch, reloader: Reloader) -> AsyncIterator[ApiServers]:
     """If one of them dies, so does the block: nobody could give back what it held of the limits."""
     count = launch.args.api_server_count
     async with AsyncExitStack() as stack:
@@ -77,7 +80,7 @@ async def run_api_servers(launch: Launch) -> AsyncIterator[ApiServers]:
             peers = Peers(count, Path(stack.enter_context(TemporaryDirectory(prefix="draftlane-"))))
         others = [await _start(launch, replace(peers, index=index)) for index in range(1, count)]
         await stack.enter_async_context(background(*map(_watch, others)))
-        cluster, first = await stack.enter_async_context(launch.run(peers))
+        cluster, first = await stack.enter_async_context(launch.run(peers, reloader))
         servers = ApiServers(cluster, first, others)
         yield servers
         await servers.drain()
@@ -142,7 +145,7 @@ async def _serve(launch: Launch, peers: Peers) -> NoReturn:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, stop.set)
     try:
-        async with launch.run(peers):
+        async with launch.run(peers, Reloader(launch.access, launch.listener.tls)):
             await stop.wait()
     except Exception as error:
         os._exit(explain(error))

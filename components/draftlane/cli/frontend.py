@@ -18,6 +18,7 @@ from draftlane.frontend.http.listener import Listener
 
 if TYPE_CHECKING:
     from draftlane.frontend.http.auth import Access
+    from draftlane.frontend.recorder import RecordSettings
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         "--api-keys-file",
         type=Path,
         metavar="FILE",
-        help="YAML or JSON with `name: key` for each team. A name has its own usage, cache and n-gram memory",
+        help="YAML or JSON with `name: key` for each team, or its limits too. It is read as it changes",
     )
     group.add_argument(
         "--metrics-key",
@@ -72,6 +73,23 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         default=1,
         metavar="N",
         help="processes that share the port, the limits and the metrics; default: 1",
+    )
+    group.add_argument(
+        "--share-memory",
+        choices=("user", "key", "all"),
+        default="user",
+        help="whose answers the n-gram drafter may use: the end user's (the default), the key's, or all",
+    )
+    group = parser.add_argument_group("recording")
+    group.add_argument("--record", type=Path, metavar="DIR", help="write requests and their answers there")
+    group.add_argument(
+        "--record-sample",
+        type=options.share,
+        metavar="SHARE",
+        help="of conversations, as in 10%%; default: all",
+    )
+    group.add_argument(
+        "--record-max-size", type=options.memory_size, metavar="SIZE", help="stop at this; default: 1GiB"
     )
     http_options.add_arguments(parser)
     group = parser.add_argument_group("limits")
@@ -98,13 +116,38 @@ def validate(args: argparse.Namespace) -> "Access":
     """Refuses what is wrong with the frontend's flags, and opens no socket. Returns the keys."""
     from draftlane.frontend.http.auth import Access
     from draftlane.frontend.http.keys_file import read_keys_file
+    from draftlane.frontend.teams.team import Sharing
 
     if not args.api_server_count:
         raise UsageError("--api-server-count is 0. Use 1 or more, or --headless for an engine with no API.")
     http_options.tls(args)
     http_options.middleware(args)
     named_keys = read_keys_file(args.api_keys_file) if args.api_keys_file else {}
-    return Access(False, args.api_key, args.admin_key, args.metrics_key, named_keys, args.allowed_origins)
+    record_settings(args)
+    return Access(
+        exposed=False,
+        api_key=args.api_key,
+        admin_key=args.admin_key,
+        metrics_key=args.metrics_key,
+        named_keys=named_keys,
+        allowed_origins=args.allowed_origins,
+        keys_file=args.api_keys_file,
+        sharing=Sharing(args.share_memory),
+    )
+
+
+def record_settings(args: argparse.Namespace) -> "RecordSettings | None":
+    from draftlane.frontend.recorder import RecordSettings
+
+    if args.record is None:
+        if args.record_sample is not None or args.record_max_size is not None:
+            raise UsageError("--record-sample and --record-max-size need --record DIR.")
+        return None
+    if 0 in (args.record_sample, args.record_max_size):
+        raise UsageError(
+            "With --record-sample or --record-max-size at 0, nothing is recorded. Drop --record."
+        )
+    return RecordSettings(args.record, args.record_sample or 1.0, args.record_max_size or 2**30)
 
 
 def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
@@ -114,6 +157,8 @@ def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
             "A frontend renders prompts with vLLM, which is not installed. Any build will do, even beside a "
             "GPU. In Draftlane's checkout, run `bash dev/setup.sh --hardware cpu` or `pip install '.[cpu]'`."
         )
+    if record := record_settings(args):
+        record.prepare()
     http_options.configure_logs(args)
     host = LOOPBACK if args.http_host is None else args.http_host
     listener = Listener.bind(host, args.http_port, http_options.tls(args), http_options.middleware(args))
@@ -130,14 +175,16 @@ def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
 
     from draftlane.cli.api_servers import Launch, run_api_servers
     from draftlane.cli.lifecycle import run_until_stopped
+    from draftlane.frontend.http.reloader import Reloader
     from draftlane.frontend.service import import_vllm
 
     import_vllm(runs_engine=False)
+    reloader = Reloader(access, listener.tls)
 
     @asynccontextmanager
     async def frontend() -> AsyncIterator[probes.Component]:
         launch = Launch(args, listener, access, limits, Servers.from_environment())
-        async with run_api_servers(launch) as running:
+        async with run_api_servers(launch, reloader) as running:
             yield running.first
 
-    run_until_stopped(frontend(), state)
+    run_until_stopped(frontend(), state, reloader.on_hangup)

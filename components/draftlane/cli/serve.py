@@ -33,15 +33,17 @@ def run(args: argparse.Namespace, engine_flags: Flags) -> int:
 
     from draftlane.cli.api_servers import Launch, run_api_servers
     from draftlane.cli.lifecycle import run_until_stopped
+    from draftlane.frontend.http.reloader import Reloader
     from draftlane.frontend.service import import_vllm
     from draftlane.router.service import run_router
     from draftlane.worker.service import run_worker
 
     import_vllm(runs_engine=engine.name == "vllm")
+    launch, reloader = Launch(args, listener, access, limits, servers=None), Reloader(access, listener.tls)
 
     @asynccontextmanager
     async def everything() -> AsyncIterator[probes.Component]:
-        async with run_api_servers(Launch(args, listener, access, limits, servers=None)) as api_servers:
+        async with run_api_servers(launch, reloader) as api_servers:
             cluster, front = api_servers.cluster, api_servers.first
             async with run_router(cluster.bus), run_worker(cluster, engine, config, worker_config):
                 await front.until_ready()
@@ -51,4 +53,4 @@ def run(args: argparse.Namespace, engine_flags: Flags) -> int:
                 yield front
                 await api_servers.drain()
 
-    run_until_stopped(everything(), state)
+    run_until_stopped(everything(), state, reloader.on_hangup)

@@ -22,6 +22,11 @@ _LOAD_COLUMNS = ("running", "waiting", "KV")
 _WINDOW_COLUMNS = ("tokens/s", "per step", "speedup")
 _COLUMNS = ("worker", "host", "version", "engine", *_LOAD_COLUMNS, *_WINDOW_COLUMNS, "depth", "mode")
 _POSITIONS_SHOWN = 12
+_SHARING = {
+    "user": "kept apart for each key and end user (--share-memory user)",
+    "key": "shared by the end users of a key (--share-memory key)",
+    "all": "shared by all keys and end users (--share-memory all)",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +40,11 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     else:
         sections = [*map(_lane, status.lanes), *map(_prefill_worker, status.prefill_workers)]
         sections = sections or ["The frontend is up, but no worker is ready."]
+        if status.teams:
+            rows = [(team.name or "(no name)", *astuple(team)[1:]) for team in status.teams]
+            sections.append(table([("team", "running", "waiting", "requests", "tokens", "refused"), *rows]))
+        if status.share_memory:
+            sections.append(f"The n-gram memory is {_SHARING[status.share_memory]}.")
         if status.components:
             sections.append(table([("component", "host", "version"), *map(astuple, status.components)]))
         print(*sections, *(f"ALERT: {alert}" for alert in status.alerts), sep="\n\n")

@@ -39,7 +39,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "vllm:num_requests_running": "Requests in the batch",
-    "vllm:num_requests_waiting": "Requests in the queue",
+    "vllm:num_requests_waiting": "Requests in its queue, and its part of those in the frontends'",
     "vllm:kv_cache_usage_perc": "Share of the KV cache in use, 0 to 1",
     "draftlane_depth": "Depth chosen",
     "draftlane_depth_ceiling": "Deepest allowed",
@@ -55,7 +55,7 @@ Sample = tuple[str, float | None, Mapping[str, object]]
 
 def _engine_samples(stats: EngineStats) -> Iterator[Sample]:
     yield "vllm:num_requests_running", stats.running, {}
-    yield "vllm:num_requests_waiting", stats.waiting, {}
+    yield "vllm:num_requests_waiting", stats.queued, {}
     yield "vllm:kv_cache_usage_perc", stats.kv_usage, {}
     yield "vllm:num_preemptions", stats.preemptions, {}
     yield from _prompt_samples(stats)

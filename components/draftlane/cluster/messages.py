@@ -126,6 +126,8 @@ class EngineStats(Message):
 
     running: int = 0
     waiting: int = 0
+    backlog: int = 0
+    """The worker's part of the requests that wait in frontends."""
     kv_usage: float = 0.0
     """The share of the KV cache in use, 0 to 1."""
     prompt_tokens: int = 0
@@ -139,6 +141,10 @@ class EngineStats(Message):
     preemptions: int | None = None
     requests: RequestStats | None = None
     """Added by the worker, which times them."""
+
+    @property
+    def queued(self) -> int:
+        return self.waiting + self.backlog
 
     @property
     def first_positions(self) -> tuple[int, int]:
@@ -181,6 +187,8 @@ class WorkerReport(Heartbeat):
     max_depth: int = 0
     """The depth that the engine was built for."""
     max_batch_size: int = 1
+    limits_its_queue: bool = False
+    """It refuses a request that would wait too long, so frontends hold none back for it."""
     policy: DepthPolicy = DepthPolicy()
     latency: LatencyModel = LatencyModel()
     health: Health = Health()
@@ -244,6 +252,7 @@ class Reason(StrEnum):
     MEASURING = "measuring"
     FASTEST = "fastest"
     IDLEST = "idlest"
+    ROOM = "room"
     RETRY = "retry"
 
 
@@ -282,6 +291,8 @@ class RequestOptions(Message):
     report_crash: bool = False
     """The frontend understands `CRASHED`."""
     prediction: str = ""
+    memory_tenant: str | None = None
+    """Whose n-gram memory the request reads and adds to. Without one, it has none."""
     request_id: str = ""
     """Its `X-Request-Id`. A worker logs it, and answers with a `WorkerTrace`."""
 

@@ -183,6 +183,19 @@ class ComponentStatus:
 
 
 @dataclass(frozen=True)
+class TeamStatus:
+    """A name in the keys file, over all frontends. The empty name stands for all other requests."""
+
+    name: str
+    running: int
+    waiting: int
+    requests: int
+    tokens: int
+    refused: int
+    """These three count from each frontend's start. Tokens are those of prompts and of answers."""
+
+
+@dataclass(frozen=True)
 class Status:
     ready: bool
     lanes: list[LaneStatus]
@@ -195,6 +208,9 @@ class Status:
     version: str | None = None
     """That of the frontend that answers."""
     components: list[ComponentStatus] = field(default_factory=list)
+    teams: list[TeamStatus] = field(default_factory=list)
+    """A named key is shown only its own."""
+    share_memory: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,26 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.admin.console import CONSOLE_ALIASES, redirect_to_console, show_console
 from draftlane.frontend.admin.metrics import FleetMetrics
 from draftlane.frontend.admin.policy import PolicyRoutes
-from draftlane.frontend.admin.status import status
-from draftlane.frontend.admin.totals import add_metrics, add_routed, encode_routed
+from draftlane.frontend.admin.status import status, team_status
+from draftlane.frontend.admin.totals import add_metrics, add_routed, encode_routed, seen_by
 from draftlane.frontend.admin.usage import UsageMetrics
 from draftlane.frontend.dispatch import Dispatcher, RouteCounts
 from draftlane.frontend.http.access_log import log_request
-from draftlane.frontend.http.auth import Access
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.exchange import ClientLeft, Exchange, Receive, Scope, Send
 from draftlane.frontend.http.heap import HeapTrimmer
 from draftlane.frontend.http.limiter import ConcurrencyLimiter
-from draftlane.frontend.http.limits import Limits
+from draftlane.frontend.http.reloader import Reloader
 from draftlane.frontend.peers import Peers
+from draftlane.frontend.teams.admission import Admission
+from draftlane.frontend.teams.team import Team
 from draftlane.frontend.watcher import ClusterWatcher
 
 if TYPE_CHECKING:
@@ -46,17 +48,14 @@ class App:
         inference: "Inference",
         watcher: ClusterWatcher,
         dispatcher: Dispatcher,
+        admission: Admission,
+        limiter: ConcurrencyLimiter,
         policies: PolicyStore,
-        access: Access,
-        limits: Limits,
+        reloader: Reloader,
         peers: Peers,
     ) -> None:
-        self._inference = inference
-        self._watcher = watcher
-        self._dispatcher = dispatcher
-        self._access = access
-        self._peers = peers
-        self._limiter = ConcurrencyLimiter(limits, peers.counter)
+        self._inference, self._watcher, self._dispatcher = inference, watcher, dispatcher
+        self._admission, self._limiter, self._reloader, self._peers = admission, limiter, reloader, peers
         self._started = int(time.time())
         self._heap = HeapTrimmer()
         self._usage = UsageMetrics()
@@ -99,7 +98,10 @@ class App:
             self._usage.observe(exchange, path if path in self._routes else None)
 
     async def _fail(self, exchange: Exchange, error: ApiError) -> None:
-        self._usage.count_error(error.status)
+        team = exchange.record.caller.team.name
+        self._usage.count_error(error, team)
+        if error.status == 429:
+            self._admission.ledger.own[team].refused += 1
         if (exchange.path, error.status) == ("/console", 401):
             # A browser cannot bring the key. The page, which holds no data, asks.
             await show_console(exchange, 401)
@@ -107,10 +109,11 @@ class App:
             await exchange.fail(error)
 
     def _route(self, exchange: Exchange) -> Route:
+        access = self._reloader.access
         if exchange.path == "/metrics":
-            self._access.check_metrics(exchange.headers)
+            exchange.record.caller = access.check_metrics(exchange.headers)
         elif exchange.path not in (*_PROBES, *CONSOLE_ALIASES):
-            exchange.record.key_name = self._access.check_client(exchange.headers)
+            exchange.record.caller = access.check_client(exchange.headers)
         methods = self._routes.get(_route_path(exchange))
         if methods is None:
             raise ApiError(404, f"There is no route {exchange.path}. There are: {', '.join(self._routes)}.")
@@ -118,13 +121,14 @@ class App:
             exchange.set_header("allow", ", ".join(methods))
             raise ApiError(405, f"{exchange.path} takes {' or '.join(methods)}.")
         if exchange.method not in ("GET", "HEAD"):
-            self._access.check_origin(exchange.headers)
+            access.check_origin(exchange.headers)
         if exchange.method == "PATCH":
-            self._access.check_admin(exchange.headers)
+            access.check_admin(exchange.headers)
         return methods[exchange.method]
 
     async def _generate(self, exchange: Exchange) -> None:
-        with self._limiter.acquire() as slot:
+        team = exchange.record.caller.team
+        with self._admission.in_flight(team), self._limiter.acquire(team) as slot:
             try:
                 await self._inference.handle(exchange, slot)
             finally:
@@ -141,17 +145,28 @@ class App:
         await exchange.respond_json({"live": True})
 
     async def _status(self, exchange: Exchange) -> None:
-        await exchange.respond_json(status(self._watcher, await self._routed()))
+        fleet = status(self._watcher, await self._routed())
+        own = exchange.record.key_name
+        teams = [team_status(*each) for each in self._admission.usage().items() if own in (None, each[0])]
+        alerts = [*fleet.alerts, *filter(None, self._problems().values())]
+        sharing = self._reloader.access.sharing
+        await exchange.respond_json(replace(fleet, teams=teams, alerts=alerts, share_memory=sharing))
+
+    def _problems(self) -> dict[str, str]:
+        recorder = self._inference.recorder
+        return self._reloader.problems | ({"recording": recorder.problem} if recorder else {})
 
     async def _models(self, exchange: Exchange) -> None:
-        cards = [self._model_card(model) for model in self._watcher.registry.model_names()]
+        team = exchange.record.caller.team
+        cards = [self._model_card(model, team) for model in self._watcher.registry.model_names(team)]
         await exchange.respond_json({"object": "list", "data": cards})
 
     async def _model(self, exchange: Exchange) -> None:
-        await exchange.respond_json(self._model_card(exchange.path.removeprefix(_MODEL_PREFIX)))
+        model = exchange.path.removeprefix(_MODEL_PREFIX)
+        await exchange.respond_json(self._model_card(model, exchange.record.caller.team))
 
-    def _model_card(self, model: str) -> dict[str, Any]:
-        lanes = self._watcher.registry.lanes_of(model)
+    def _model_card(self, model: str, team: Team) -> dict[str, Any]:
+        lanes = self._watcher.registry.lanes_of(model, team)
         return {
             "id": model,
             "object": "model",
@@ -162,11 +177,19 @@ class App:
         }
 
     async def _metrics(self, exchange: Exchange) -> None:
-        await exchange.respond(await self.metrics(), content_type="text/plain; version=0.0.4; charset=utf-8")
+        metrics = seen_by(exchange.record.caller.team.name, await self.metrics())
+        await exchange.respond(metrics, content_type="text/plain; version=0.0.4; charset=utf-8")
 
     async def metrics(self) -> bytes:
         counted = add_metrics(await self._own_metrics(), await self._peers.ask_others("metrics"))
-        fleet = FleetMetrics(self._watcher, await self._routed(), self._limiter.in_flight, self.is_ready())
+        fleet = FleetMetrics(
+            self._watcher,
+            await self._routed(),
+            self._limiter.in_flight,
+            self.is_ready(),
+            self._admission.usage(),
+            self._problems(),
+        )
         return counted + fleet.render()
 
     async def answer_peers(self) -> None:

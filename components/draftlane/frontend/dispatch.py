@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from random import Random
 
 from draftlane.cluster.bus import Bus
@@ -18,7 +20,6 @@ from draftlane.cluster.messages import (
     WorkerReport,
 )
 from draftlane.frontend.http.errors import ApiError
-from draftlane.frontend.registry import LaneRegistry
 from draftlane.router.filter import NoLane, eligible
 from draftlane.router.pick import Picker
 
@@ -28,9 +29,27 @@ RouteCounts = Counter[tuple[str, str, str]]
 """By model, lane and reason."""
 
 
+@dataclass(frozen=True)
+class Route:
+    lanes: Sequence[Lane]
+    """Those that can run the request, the chosen one first."""
+    reason: Reason
+    header: str
+    has_rivals: bool = True
+    """The model has other lanes, so the routers should hear where the request goes."""
+
+    @property
+    def acceptable(self) -> Sequence[Lane]:
+        """If the first was chosen for its speed alone, another that has room beats waiting for it."""
+        first, *others = self.lanes
+        if self.reason not in (Reason.FASTEST, Reason.IDLEST, Reason.MEASURING):
+            return [first]
+        return [first, *(lane for lane in others if lane.weight is None)]
+
+
 class Dispatcher:
-    def __init__(self, bus: Bus, registry: LaneRegistry) -> None:
-        self._bus, self._registry = bus, registry
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
         self._fallback = Picker(Random())
         self.routed: RouteCounts = Counter()
 
@@ -40,9 +59,7 @@ class Dispatcher:
 
         await self._bus.subscribe(ALL_REPORTS, on_report)
 
-    async def choose(self, features: RoutingFeatures) -> tuple[list[Lane], str]:
-        """The lanes that can run the request, the chosen one first, and the reason as a header's value."""
-        served = self._registry.lanes_of(features.model)
+    async def choose(self, features: RoutingFeatures, served: Sequence[Lane]) -> Route:
         try:
             lanes = {lane.name: lane for lane in eligible(features, served)}
         except NoLane as refusal:
@@ -51,16 +68,13 @@ class Dispatcher:
         if speculating and all(features.fields & lane.undrafted for lane in speculating):
             features = features.model_copy(update={"drafts": False})
         pick = await self._pick(_by_first_name(features, served[0]), list(lanes.values()))
-        ranked = [lanes[name] for name in pick.lanes]
-        await self.record(features, ranked[0], pick.reason, announce=len(served) > 1)
         expected = (f"{name}={seconds:.2f}s" for name, seconds in pick.seconds.items())
-        return ranked, "; ".join([pick.reason, f"kind={features.kind}", *expected])
+        header = "; ".join([pick.reason, f"kind={features.kind}", *expected])
+        return Route([lanes[name] for name in pick.lanes], pick.reason, header, len(served) > 1)
 
-    async def record(
-        self, features: RoutingFeatures, lane: Lane, reason: Reason, announce: bool = True
-    ) -> None:
-        self.routed[lane.model, lane.name, reason] += 1
-        if announce:
+    async def record(self, features: RoutingFeatures, lane: Lane, route: Route) -> None:
+        self.routed[lane.model, lane.name, route.reason] += 1
+        if route.has_rivals:
             features = _by_first_name(features, lane)
             self._fallback.record(features, lane.name, time.monotonic())
             await self._bus.publish(ROUTED, Routed(features=features, lane=lane.name).encode())

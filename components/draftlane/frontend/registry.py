@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence, Set
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
 from draftlane.cluster.registry import WorkerRegistry, by_lane
 from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.teams.team import Team
+
+ANY_TEAM = Team()
 
 
 class LaneRegistry:
@@ -50,6 +53,9 @@ class LaneRegistry:
     def prefill_reports(self) -> list[PrefillReport]:
         return self._prefill_workers.live(self._clock())
 
+    def prefill_workers_of(self, lane: Lane) -> list[str]:
+        return sorted(report.worker for report in self.prefill_reports() if report.serves(lane))
+
     def leases_reported_since(self, moment: float) -> set[int]:
         reports = [*self._workers.reported_since(moment), *self._prefill_workers.reported_since(moment)]
         return {report.lease for report in reports}
@@ -66,23 +72,30 @@ class LaneRegistry:
     def reporting_lanes(self) -> list[Lane]:
         return [workers[0].lane for workers in self.reports().values()]
 
-    def models(self) -> list[str]:
-        return sorted({lane.model for lane in self.lanes})
+    def models(self, team: Team = ANY_TEAM) -> list[str]:
+        return sorted({lane.model for lane in self.lanes if team.may_ask_for(lane.model, lane)})
 
-    def model_names(self) -> list[str]:
-        """All that a client may ask for: each model, and then its other names and its adapters."""
-        return list(dict.fromkeys(name for lane in self.lanes for name in lane.model_names))
+    def model_names(self, team: Team = ANY_TEAM) -> list[str]:
+        """All that it may ask for: each model, and then its other names and its adapters."""
+        names = (name for lane in self.lanes for name in lane.model_names if team.may_ask_for(name, lane))
+        return list(dict.fromkeys(names))
 
-    def lanes_of(self, model: str) -> list[Lane]:
+    def lanes_of(self, model: str, team: Team = ANY_TEAM) -> list[Lane]:
         """Those of one model that answer to this name. Never empty: it raises the error for the client."""
-        lanes = [lane for lane in self.lanes if model in lane.model_names]
+        lanes = [lane for lane in self.lanes if model in lane.model_names and team.may_ask_for(model, lane)]
         if lanes:
             models = [lane.model for lane in lanes]
             meant = model if model in models else models[0]
-            return [lane for lane in lanes if lane.model == meant]
-        if model in self._models_seen or not self.lanes:
+            if lanes := [lane for lane in lanes if lane.model == meant and team.may_use(lane)]:
+                return lanes
+            allowed = ", ".join(team.lanes or ())
+            raise ApiError(
+                503, f"No lane of `{model}` that this key may use is ready. It may use: {allowed}."
+            )
+        is_allowed = team.models is None or model in team.models
+        if (is_allowed and model in self._models_seen) or not self.lanes:
             raise ApiError(503, f"No worker of `{model}` is ready. Try again when /health answers 200.")
-        message = f"The model `{model}` does not exist. Served here: {', '.join(self.model_names())}."
+        message = f"The model `{model}` does not exist. Served here: {', '.join(self.model_names(team))}."
         raise ApiError(404, message, "model", "model_not_found")
 
     def has_worker(self, model: str) -> bool:

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -24,26 +25,27 @@ from draftlane.frontend.dispatch import Dispatcher
 from draftlane.frontend.dynamo.pipeline import Pipeline
 from draftlane.frontend.eviction import Evictor
 from draftlane.frontend.http.acceptor import BalancedAcceptor
-from draftlane.frontend.http.auth import Access
+from draftlane.frontend.http.limiter import ConcurrencyLimiter
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener
+from draftlane.frontend.http.reloader import Reloader
 from draftlane.frontend.http.timeouts import protocol_with_timeout
 from draftlane.frontend.peers import Peers
+from draftlane.frontend.recorder import Recorder, RecordSettings
+from draftlane.frontend.teams.admission import Admission
 from draftlane.frontend.watcher import ClusterWatcher
 
 log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, peers: Peers) -> None:
+    def __init__(self, config: uvicorn.Config, peers: Peers, tls: ssl.SSLContext | None) -> None:
         super().__init__(config)
-        self._peers = peers
+        self._peers, self._tls = peers, tls
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        if self._peers.count == 1:
-            await super().startup(sockets)
-            return
         await super().startup([])
+        self.config.ssl = self._tls
         counts = [self._peers.counter(f"connections-{index}") for index in range(self._peers.count)]
         for listener in sockets or ():
             self.servers.append(cast(Any, BalancedAcceptor(self, listener, counts, self._peers.index)))
@@ -89,15 +91,28 @@ def import_vllm(runs_engine: bool) -> None:
 
 @asynccontextmanager
 async def run_frontend(
-    cluster: Cluster, listener: Listener, access: Access, limits: Limits, peers: Peers
+    cluster: Cluster,
+    listener: Listener,
+    reloader: Reloader,
+    limits: Limits,
+    record: RecordSettings | None,
+    peers: Peers,
 ) -> AsyncIterator[Frontend]:
     from draftlane.frontend.inference import Inference
+    from draftlane.frontend.vllm.loader import ServingLoader
+    from draftlane.frontend.vllm.memory import default_held_bytes
 
+    access = reloader.access
     pipeline = Pipeline(limits.max_body_bytes)
     watcher = ClusterWatcher(cluster.bus)
-    dispatcher = Dispatcher(cluster.bus, watcher.registry)
+    dispatcher = Dispatcher(cluster.bus)
     await dispatcher.start()
-    inference = Inference(watcher.registry, dispatcher, pipeline, limits, is_embedded=cluster.leases is None)
+    admission = Admission(cluster.bus, watcher.registry, lambda: reloader.access.teams)
+    held_bytes = limits.max_held_bytes or default_held_bytes(peers.count)
+    limiter = ConcurrencyLimiter(limits.max_requests, held_bytes, peers.counter)
+    recorder = Recorder(record) if record else None
+    loader = ServingLoader(is_embedded=cluster.leases is None)
+    inference = Inference(watcher.registry, dispatcher, admission, loader, pipeline, limits, access, recorder)
 
     @asynccontextmanager
     async def register(session: Session) -> AsyncIterator[None]:
@@ -108,11 +123,13 @@ async def run_frontend(
                 await stack.enter_async_context(background(evictor.run()))
             yield
 
-    app = App(inference, watcher, dispatcher, cluster.policies, access, limits, peers)
-    server = _Server(_http_settings(app, listener, limits), peers)
+    app = App(inference, watcher, dispatcher, admission, limiter, cluster.policies, reloader, peers)
+    server = _Server(_http_settings(app, listener, limits), peers, reloader.listening_context())
     async with (
         cluster.keep_registered(register),
-        background(watcher.run(inference.reachable_lanes), app.answer_peers()),
+        background(
+            watcher.run(inference.reachable_lanes), app.answer_peers(), admission.run(), reloader.run()
+        ),
         asyncio.TaskGroup() as group,
     ):
         if cluster.leases is not None:  # Until every worker has reported, a served model would get a 404.
@@ -125,6 +142,8 @@ async def run_frontend(
                 log.warning("Anyone who can reach this port can use it. Set DRAFTLANE_API_KEY.")
         yield frontend
         await frontend.drain()
+        if recorder:
+            recorder.close()
 
 
 def _http_settings(app: App, listener: Listener, limits: Limits) -> uvicorn.Config:
@@ -139,5 +158,4 @@ def _http_settings(app: App, listener: Listener, limits: Limits) -> uvicorn.Conf
         proxy_headers=False,
         timeout_keep_alive=75,  # Longer than clients keep an idle connection, so they never race a close.
         timeout_lame_duck=limits.drain_delay or 0,
-        **(listener.tls.uvicorn_settings if listener.tls else {}),
     )

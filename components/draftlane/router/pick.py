@@ -98,7 +98,7 @@ class Picker:
             return lane, Reason.WEIGHT
 
         competing = [lane for lane in preferred if lane.weight is None] or preferred
-        if lane := self._due_for_measuring(features, competing):
+        if competing[0].name in seconds and (lane := self._due_for_measuring(features, competing)):
             return lane, Reason.MEASURING
         best = competing[0]
         if len(preferred) < len(usable):
@@ -129,11 +129,18 @@ class Picker:
 
     def _due_for_measuring(self, features: RoutingFeatures, competing: list[Lane]) -> Lane | None:
         best, *others = competing
+        if untried := [lane for lane in others if self._is_untried(lane)]:
+            return untried[0]
         history = self._history.get((features.model, features.kind), _RouteHistory())
         if not others or best.name not in history.last or features.continues:
             return None
         stalest = max(others, key=history.requests_since)
         return stalest if history.requests_since(stalest) >= MEASURE_EVERY * len(competing) else None
+
+    def _is_untried(self, lane: Lane) -> bool:
+        """It has never been timed, and has no request that will time it."""
+        state = self._states.get(lane.address)
+        return bool(state and not state.latency.steps and not state.requests + self._unreported[lane.address])
 
     def _estimates(self, features: RoutingFeatures, lanes: Sequence[Lane]) -> Estimates:
         reporting = [lane for lane in lanes if lane.address in self._states]

@@ -25,7 +25,7 @@ class LaneState:
     def of(cls, serving: Sequence[WorkerReport]) -> Self:
         return cls(
             workers=len(serving),
-            requests=sum(each.stats.running + each.stats.waiting for each in serving),
+            requests=sum(each.stats.running + each.stats.queued for each in serving),
             max_batch_size=fmean(map(_capacity, serving)),
             latency=pooled(each.latency for each in serving),
         )

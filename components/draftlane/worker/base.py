@@ -15,6 +15,7 @@ from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.engine_metrics import EngineMetrics
 from draftlane.cluster.etcd import ETCD_SECONDS
 from draftlane.cluster.messages import REPORT_SECONDS, PrefillReport, WorkerReport
+from draftlane.cluster.queues import BACKLOGS, Backlogs
 from draftlane.engines.base import Engine
 from draftlane.worker.dynamo.membership import Membership
 from draftlane.worker.handler import Handler
@@ -34,6 +35,7 @@ class Worker(ABC):
         self._lease = 0
         self._handler = Handler(engine, model.engine)
         self._memberships: list[Membership] = []
+        self._backlogs = Backlogs()
         self.is_leaving = False
         self._last_report: WorkerReport | PrefillReport | None = None
 
@@ -59,6 +61,7 @@ class Worker(ABC):
         return not self._handler.in_flight.count
 
     async def keep_reporting(self) -> None:
+        await self._cluster.bus.subscribe(BACKLOGS, self._backlogs.on_message)
         while True:
             await self._report()
             await asyncio.sleep(REPORT_SECONDS)
@@ -82,7 +85,8 @@ class Worker(ABC):
             yield
 
     async def _report(self) -> None:
-        stats = self._engine.report().model_copy(update={"requests": self._handler.request_stats})
+        ours = {"requests": self._handler.request_stats, "backlog": self._backlogs.of(self.id)}
+        stats = self._engine.report().model_copy(update=ours)
         report = self._last_report = self._describe(
             worker=self.id,
             lease=self._lease,

@@ -28,6 +28,8 @@ from draftlane.worker.registration import ModelRegistration
 
 log = logging.getLogger(__name__)
 
+_QUEUE_LIMITS = ("max-num-queued-reqs", "max-num-queued-tokens")
+
 
 class LaneWorker(Worker):
     def __init__(self, cluster: Cluster, engine: Engine, model: ModelRegistration) -> None:
@@ -109,6 +111,7 @@ class LaneWorker(Worker):
             lane=self._lane.model_copy(update={"weight": self._policy.weight}),
             max_depth=speculation.max_depth if speculation and not self._lane.sets_own_depth else 0,
             max_batch_size=self._model.engine.max_batch_size,
+            limits_its_queue=bool(self._model.plan.engine_flags.only(*_QUEUE_LIMITS)),
             setup=self._model.engine.setup,
             policy=self._policy.depth,
             latency=self._handler.meter.snapshot(),

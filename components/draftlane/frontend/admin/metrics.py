@@ -1,6 +1,6 @@
 """A frontend's Prometheus metrics: its own, and those of every worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
@@ -10,6 +10,7 @@ from prometheus_client.core import Metric
 
 from draftlane.cluster.engine_metrics import LANE_LABELS, WORKER_LABELS, EngineMetrics
 from draftlane.cluster.health import has_dropped_for_all
+from draftlane.cluster.queues import TeamUsage
 from draftlane.frontend.dispatch import RouteCounts
 from draftlane.frontend.watcher import ClusterWatcher
 
@@ -22,6 +23,9 @@ class FleetMetrics:
     routed: RouteCounts
     in_flight: int
     is_ready: bool
+    teams: Mapping[str, TeamUsage]
+    problems: Mapping[str, str]
+    """With the keys, the certificate or the recording. Empty where all is well."""
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -35,6 +39,15 @@ class FleetMetrics:
     def _frontend(self) -> Iterator[Metric]:
         yield Gauge("draftlane_requests_in_flight", "Generation requests at this frontend", self.in_flight)
         yield Gauge("draftlane_ready", "1 while some model can serve", self.is_ready)
+        failing = Gauge("draftlane_file_problem", "1 while it cannot be read or written", labels=["file"])
+        for name, problem in self.problems.items():
+            failing.add_metric([name], bool(problem))
+        running = Gauge("draftlane_team_running_requests", "At all frontends", labels=["key_name"])
+        waiting = Gauge("draftlane_team_waiting_requests", "In all frontends' queues", labels=["key_name"])
+        for name, usage in self.teams.items():
+            running.add_metric([name], usage.in_flight - usage.waiting)
+            waiting.add_metric([name], usage.waiting)
+        yield from (failing, running, waiting)
 
     def _routing(self) -> Iterator[Metric]:
         routed = Counter(

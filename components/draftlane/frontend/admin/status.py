@@ -7,12 +7,14 @@ import msgspec
 
 from draftlane import __version__
 from draftlane.cluster.messages import Lane, PrefillReport, WorkerReport
+from draftlane.cluster.queues import TeamUsage
 from draftlane.cluster.status import (
     GovernorStatus,
     LaneStatus,
     PrefillWorkerStatus,
     SpeculationStatus,
     Status,
+    TeamStatus,
     WindowStatus,
     WorkerPolicyStatus,
     WorkerStatus,
@@ -58,7 +60,7 @@ def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
             ready=lane.address in ready,
             alert=watcher.alerts.get(lane.address),
             routed=_routed_to(lane, routed),
-            prefill_workers=[each.worker for each in prefill if each.serves(lane)],
+            prefill_workers=registry.prefill_workers_of(lane),
             **live_fields(workers),
         )
 
@@ -75,6 +77,11 @@ def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
     )
 
 
+def team_status(name: str, usage: TeamUsage) -> TeamStatus:
+    running = usage.in_flight - usage.waiting
+    return TeamStatus(name, running, usage.waiting, usage.requests, usage.tokens, usage.refused)
+
+
 def _routed_to(lane: Lane, routed: RouteCounts) -> dict[str, int]:
     return {
         reason: count
@@ -89,7 +96,7 @@ def _worker(report: WorkerReport, live_fields: dict[str, Any]) -> WorkerStatus:
         id=report.worker,
         engine=report.engine,
         running=stats.running,
-        waiting=stats.waiting,
+        waiting=stats.queued,
         kv_usage=stats.kv_usage,
         prompt_tokens=stats.prompt_tokens,
         cached_prompt_tokens=stats.cached_prompt_tokens,
@@ -138,7 +145,7 @@ def _prefill_worker(report: PrefillReport, lanes: list[Lane]) -> PrefillWorkerSt
         engine=report.engine,
         model=report.model,
         running=report.stats.running,
-        waiting=report.stats.waiting,
+        waiting=report.stats.queued,
         kv_usage=report.stats.kv_usage,
         prompt_tokens=report.stats.prompt_tokens,
         lanes=[name for name in report.lanes if name in mismatches],

@@ -1,4 +1,4 @@
-"""Adds up what each of a frontend's processes has counted. Pure."""
+"""Adds up what each of a frontend's processes has counted, and picks what a key may see of it. Pure."""
 
 import re
 from collections import Counter
@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from draftlane.frontend.dispatch import RouteCounts
 
+_LABEL = re.compile(rb'(\w+)="((?:[^"\\]|\\.)*)"')
 _ADDITIVE_GAUGE = re.compile(r"inflight|queued|active|pending|clients|stage_requests")
 """Dynamo's other gauges describe a model or the latest request, and are not a process's share of anything."""
 
@@ -25,6 +26,15 @@ def add_routed(own: RouteCounts, encoded: Iterable[bytes]) -> RouteCounts:
     for other in encoded:
         total += Counter({tuple(labels): count for labels, count in from_json(other)})
     return total
+
+
+def seen_by(team: str, metrics: bytes) -> bytes:
+    """A named key is not shown the series of other names."""
+    if not team:
+        return metrics
+    escaped = team.replace("\\", "\\\\").replace('"', '\\"').encode()
+    lines = metrics.splitlines(keepends=True)
+    return b"".join(line for line in lines if dict(_LABEL.findall(line)).get(b"key_name", escaped) == escaped)
 
 
 def add_metrics(own: bytes, others: Sequence[bytes]) -> bytes:

@@ -1,6 +1,7 @@
-"""Spreads connections over the processes that share a socket.
+"""Accepts connections in bursts, and spreads them over the processes that share a socket.
 
-Left to the kernel, the first process to wake takes a whole burst, and a client's pool then stays with it.
+uvloop accepts one in each turn of its loop, so behind a flood even a probe would wait for many turns. And
+left to the kernel, the first process to wake takes a whole burst, and a client's pool then stays with it.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ _HEAD_START_SECONDS = 0.002
 _SLACK = 2
 """Connections beyond a process's share. With none, the processes would pause in turn after every one."""
 _RETRY_SECONDS = 0.1
+_BURST = 256
 
 
 class BalancedAcceptor:
@@ -45,11 +47,13 @@ class BalancedAcceptor:
 
     def _on_readable(self) -> None:
         self._publish_count()
-        share = sum(count.value for count in self._counts) / len(self._counts)
-        if self._own.value > share + _SLACK:
-            self._pause(_HEAD_START_SECONDS)
-        else:
-            self._accept()
+        for _ in range(_BURST):
+            share = sum(count.value for count in self._counts) / len(self._counts)
+            if self._own.value > share + _SLACK:
+                self._pause(_HEAD_START_SECONDS)
+                return
+            if not self._accept():
+                return
 
     def _pause(self, seconds: float) -> None:
         self.close()
@@ -59,18 +63,19 @@ class BalancedAcceptor:
         self._loop.add_reader(self._listener.fileno(), self._on_readable)
         self._accept()
 
-    def _accept(self) -> None:
+    def _accept(self) -> bool:
         try:
             connection, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):  # Another process has it, or the client has left.
-            return
+            return False
         except OSError:  # Out of descriptors.
             self._pause(_RETRY_SECONDS)
-            return
+            return False
         task = self._loop.create_task(self._connect(connection))
         self._connecting.add(task)
         task.add_done_callback(self._connecting.discard)
         self._publish_count()
+        return True
 
     async def _connect(self, connection: socket.socket) -> None:
         with suppress(OSError):  # Such as a failed TLS handshake.

@@ -34,6 +34,7 @@ def _fields(exchange: Exchange) -> dict[str, object]:
         tokens_per_step = record.tokens_per_step
         fields |= {
             "model": record.model,
+            "adapter": record.adapter,
             "lane": record.lane,
             "worker": ",".join(record.workers) or None,
             "prompt_tokens": record.prompt_tokens,

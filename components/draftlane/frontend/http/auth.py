@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from draftlane.errors import UsageError
 from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.teams.team import Caller, Sharing, Team
 
 Headers = Mapping[bytes, bytes]
 
@@ -23,39 +25,44 @@ class Access:
     """Or several, one to a line. They have no name."""
     admin_key: str | None = field(default=None, repr=False)
     metrics_key: str | None = field(default=None, repr=False)
-    named_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The name of each key."""
+    named_keys: Mapping[str, Team] = field(default_factory=dict, repr=False)
     allowed_origins: Sequence[str] = ()
     """The web pages that may run requests without a key, though not change policy."""
+    keys_file: Path | None = None
+    sharing: Sharing = Sharing.USER
 
     def __post_init__(self) -> None:
-        if self.metrics_key and _digest(self.metrics_key.encode()) in self._names:
+        if self.metrics_key and _digest(self.metrics_key.encode()) in self._callers:
             raise UsageError("--metrics-key is also a key that can run requests. Give it one of its own.")
 
     @property
     def needs_key(self) -> bool:
         return bool(self.api_key or self.named_keys)
 
-    def check_client(self, headers: Headers) -> str | None:
-        """Returns the name of the key, if it has one."""
+    @cached_property
+    def teams(self) -> list[Team]:
+        return list({team.name: team for team in self.named_keys.values()}.values())
+
+    def check_client(self, headers: Headers) -> Caller:
         for digest in _offered(headers):
-            if digest in self._names:
-                return self._names[digest]
+            if digest in self._callers:
+                return self._callers[digest]
         if _presents(headers, self.metrics_key):
             raise ApiError(403, "The metrics key only reads /metrics. Send an API key.")
         if self.needs_key:
             raise _missing("API")
-        return None
+        return Caller(self._unnamed)
 
-    def check_metrics(self, headers: Headers) -> None:
-        """They show every name's usage, so a metrics key shuts the named keys out."""
-        if not self.metrics_key:
-            self.check_client(headers)
-        elif not _presents(headers, self.metrics_key):
-            if not self._has_any_key(headers):
-                raise _missing("metrics")
-            if self.check_client(headers) is not None:
-                raise ApiError(403, "/metrics takes the metrics key.")
+    def check_metrics(self, headers: Headers) -> Caller:
+        """A metrics key shuts the named keys out."""
+        if _presents(headers, self.metrics_key):
+            return Caller()
+        if self.metrics_key and not self._has_any_key(headers):
+            raise _missing("metrics")
+        caller = self.check_client(headers)
+        if self.metrics_key and caller.team.name:
+            raise ApiError(403, "/metrics takes the metrics key.")
+        return caller
 
     def check_origin(self, headers: Headers) -> None:
         """For requests that do something."""
@@ -84,14 +91,22 @@ class Access:
             )
 
     def _has_any_key(self, headers: Headers) -> bool:
-        return any(digest in self._names for digest in _offered(headers))
+        return any(digest in self._callers for digest in _offered(headers))
 
     @cached_property
-    def _names(self) -> dict[bytes, str | None]:
+    def _unnamed(self) -> Team:
+        return Team(may_go_first=not self.named_keys)
+
+    @cached_property
+    def _callers(self) -> dict[bytes, Caller]:
         """Of all keys that may run requests, by digest, so that a look-up's time says nothing of a key."""
-        unnamed = [*(self.api_key or "").splitlines(), self.admin_key]
-        names: dict[bytes, str | None] = {_digest(key.encode()): None for key in unnamed if key}
-        return names | {_digest(key.encode()): name for key, name in self.named_keys.items()}
+        unnamed = [
+            _digest(key.encode()) for key in (*(self.api_key or "").splitlines(), self.admin_key) if key
+        ]
+        callers = {digest: Caller(self._unnamed, f"key {digest.hex()}") for digest in unnamed}
+        for key, team in self.named_keys.items():
+            callers[_digest(key.encode())] = Caller(team, f"name {team.name}")
+        return callers
 
 
 def _missing(kind: str) -> ApiError:

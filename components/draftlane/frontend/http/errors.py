@@ -26,6 +26,8 @@ def _shorten(text: str) -> str:
 class ApiError(Exception):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
         self.status, self.code = status, code
+        self.retry_after = 1
+        """In seconds, for a 429 or a 503."""
         self.message = _shorten(message)
         self.param = _shorten(param) if param else param
         super().__init__(self.message)

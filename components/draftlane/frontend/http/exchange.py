@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
@@ -14,6 +14,7 @@ EVENT_STREAM = "text/event-stream"
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
+Result = TypeVar("Result")
 
 CLIENT_LEFT = 499
 """As nginx logs it."""
@@ -50,15 +51,15 @@ class Exchange:
                 return bytes(body)
         raise ApiError.over_limit(413, f"The body is larger than {limit} bytes", "max_body_bytes")
 
-    async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
-        """Cancels `work` if the connection closes. Read the body first."""
+    async def while_connected(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Cancels `work` and raises `ClientLeft` if the connection closes. Read the body first."""
         answer, left = asyncio.create_task(work), asyncio.ensure_future(self._receive())
         try:
             await asyncio.wait((answer, left), return_when=asyncio.FIRST_COMPLETED)
             if answer.done() or self._has_ended:
-                await answer
-            else:
-                self.status = CLIENT_LEFT
+                return await answer
+            self.status = CLIENT_LEFT
+            raise ClientLeft
         finally:
             answer.cancel()
             left.cancel()
@@ -101,5 +102,5 @@ class Exchange:
             await self.write(name + b"data: " + to_json(error.body(anthropic)) + b"\n\n", last=True)
         else:
             if error.status in (429, 503):
-                self.set_header("retry-after", "1")
+                self.set_header("retry-after", str(error.retry_after))
             await self.respond_json(error.body(anthropic), error.status)

@@ -3,8 +3,8 @@
 import asyncio
 import ctypes
 
-VERY_LARGE_BYTES = 2**20
-"""Tokenising such a body takes a hundred times as much."""
+VERY_LARGE_BYTES = 2**24
+"""Held by one request. Tokenizing its prompt took several times as much."""
 _DELAY_SECONDS = 2
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
@@ -14,9 +14,9 @@ class HeapTrimmer:
     def __init__(self) -> None:
         self._is_due = False
 
-    def on_request_end(self, body_bytes: int) -> None:
+    def on_request_end(self, held_bytes: int) -> None:
         """The delay lets the request's objects go, and makes one trim of many."""
-        if body_bytes > VERY_LARGE_BYTES and _malloc_trim and not self._is_due:
+        if held_bytes > VERY_LARGE_BYTES and _malloc_trim and not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._trim)
 

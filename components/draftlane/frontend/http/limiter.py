@@ -1,52 +1,96 @@
-"""Bounds the requests in flight, and the memory that their bodies hold."""
+"""Bounds the requests in flight, and the memory that they hold."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from draftlane.frontend.http.counter import BoundedCounter
 from draftlane.frontend.http.errors import ApiError
-from draftlane.frontend.http.limits import BODIES_HELD, Limits
+from draftlane.frontend.teams.team import Team
 
-_MIN_BUDGET_BYTES = 2**28
+RESERVE = 1.25
+"""Teams that are under their share may take a limit this far, so that none is refused for another's flood."""
+HELD_PER_BODY_BYTE = 16
+"""In bytes, as measured: the body's objects, the rendered prompt, and its tokens as Python's integers."""
+HELD_PER_TOKEN = 64
+HELD_PER_LOGPROB = 1200
+_LEAST_CHARGE = 2**16
+"""An answer is charged in such steps, since a counter that processes share takes a lock."""
+
+
+class _Pool:
+    def __init__(self, total: BoundedCounter, limit: int) -> None:
+        self.total, self.limit = total, limit
+        self._held: dict[str, tuple[float, int]] = {}
+        """By team: its share, and what it holds in this process."""
+
+    def take(self, team: Team, amount: int, is_urgent: bool = False) -> bool:
+        if not self.total.add(amount, self.limit):
+            may_exceed = is_urgent or self._is_under_its_share(team)
+            if not (may_exceed and self.total.add(amount, RESERVE * self.limit + 1)):
+                return False
+        self._note(team, amount)
+        return True
+
+    def give_back(self, team: Team, amount: int) -> None:
+        self.total.add(-amount)
+        self._note(team, -amount)
+
+    def _note(self, team: Team, amount: int) -> None:
+        _, held = self._held.pop(team.name, (0, 0))
+        if held + amount:
+            self._held[team.name] = team.share, held + amount
+
+    def _is_under_its_share(self, team: Team) -> bool:
+        _, own = self._held.get(team.name, (0, 0))
+        others = [each for name, each in self._held.items() if name != team.name]
+        return own * sum(share for share, _ in others) < team.share * sum(held for _, held in others)
 
 
 class Slot:
     """Is charged for bytes as they arrive, so that announcing a large body takes nothing from others."""
 
-    def __init__(self, held_by_all: BoundedCounter, budget: int) -> None:
-        self._held_by_all, self._budget = held_by_all, budget
-        self.held = 0
+    def __init__(self, memory: _Pool, team: Team) -> None:
+        self._memory, self._team = memory, team
+        self.held = self._uncharged = 0
 
-    def charge(self, size: int) -> None:
-        if not self._held_by_all.add(size, self._budget):
-            problem = f"The requests in flight hold {BODIES_HELD} times the largest body. Try again shortly"
-            raise ApiError.over_limit(429, problem, "max_body_bytes")
+    def charge(self, body_bytes: int) -> None:
+        self._take(HELD_PER_BODY_BYTE * body_bytes, is_urgent=False)
+
+    def charge_answer(self, tokens: int, logprobs: int) -> None:
+        self._uncharged += HELD_PER_TOKEN * tokens + HELD_PER_LOGPROB * logprobs
+        if self._uncharged >= _LEAST_CHARGE:
+            size, self._uncharged = self._uncharged, 0
+            self._take(size, is_urgent=True)
+
+    def _take(self, size: int, is_urgent: bool) -> None:
+        limit = self._memory.limit
+        if self.held + size > limit:
+            problem = f"The request would hold more than {limit} bytes of the frontend's memory"
+            raise ApiError.over_limit(413, problem, "max_held_bytes")
+        if not self._memory.take(self._team, size, is_urgent):
+            problem = f"The requests in flight hold {limit} bytes of the frontend's memory. Try again shortly"
+            raise ApiError.over_limit(429, problem, "max_held_bytes")
         self.held += size
-
-    def release(self) -> None:
-        self._held_by_all.add(-self.held)
-        self.held = 0
 
 
 class ConcurrencyLimiter:
-    def __init__(self, limits: Limits, counter: Callable[[str], BoundedCounter]) -> None:
+    def __init__(self, max_requests: int, max_bytes: int, counter: Callable[[str], BoundedCounter]) -> None:
         """`counter` gives the frontend's counter of that name, which all of its processes share."""
-        self._requests, self._bytes = counter("requests"), counter("bytes")
-        self._max_requests = limits.max_requests
-        self._budget = max(BODIES_HELD * limits.max_body_bytes, _MIN_BUDGET_BYTES)
+        self._requests = _Pool(counter("requests"), max_requests)
+        self._memory = _Pool(counter("bytes"), max_bytes)
 
     @property
     def in_flight(self) -> int:
-        return self._requests.value
+        return self._requests.total.value
 
     @contextmanager
-    def acquire(self) -> Iterator[Slot]:
-        if not self._requests.add(1, self._max_requests):
-            problem = f"{self._max_requests} requests are in flight. Try again shortly"
+    def acquire(self, team: Team) -> Iterator[Slot]:
+        if not self._requests.take(team, 1):
+            problem = f"{self._requests.limit} requests are in flight. Try again shortly"
             raise ApiError.over_limit(429, problem, "max_requests")
-        slot = Slot(self._bytes, self._budget)
+        slot = Slot(self._memory, team)
         try:
             yield slot
         finally:
-            self._requests.add(-1)
-            slot.release()
+            self._requests.give_back(team, 1)
+            self._memory.give_back(team, slot.held)

@@ -19,8 +19,6 @@ MAX_ENTRIES |= {"tokens": 2**19}
 """For `/detokenize`. The tokenizer decodes them in one call, which holds the interpreter's lock."""
 VALUES_PER_ITEM = 8
 """A prompt of token ids has many numbers, and those cost less than items."""
-BODIES_HELD = 64
-"""The requests in flight may hold this many bodies of the greatest size."""
 
 
 def _limit(default: int | None, meaning: str) -> Any:
@@ -44,7 +42,11 @@ class Limits:
     max_prompt_logprobs: int = _limit(
         2**16, "prompt tokens, times one more than `prompt_logprobs`, times `n`"
     )
-    max_requests: int = _limit(4096, "in flight; one more gets a 429")
+    max_answer_logprobs: int = _limit(2**18, "in an answer that is not streamed, with those of other tokens")
+    max_requests: int = _limit(4096, "in flight, waiting or running; one more gets a 429")
+    max_held_bytes: int | None = _limit(
+        None, "the memory that requests in flight may hold; default: half of what is free at the start"
+    )
     client_timeout: int = _limit(60, "seconds for a request to arrive, and that a client may stop reading")
     drain_delay: int | None = _limit(
         None, "seconds to go on serving after SIGTERM, while load balancers notice; default: none"

@@ -6,7 +6,7 @@ import socket
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.http.middleware import NO_MIDDLEWARE, Middleware
@@ -22,7 +22,16 @@ class Tls:
     ciphers: str | None = None
 
     def __post_init__(self) -> None:
+        self.context()
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in (self.certificate, self.key, self.client_authorities) if file]
+
+    def context(self) -> ssl.SSLContext:
+        """From the files as they are now."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.verify_mode = ssl.VerifyMode(self.verify_mode)
         try:
             context.load_cert_chain(self.certificate, self.key, password="")
         except OSError as error:
@@ -42,15 +51,7 @@ class Tls:
                 context.set_ciphers(self.ciphers)
         except ssl.SSLError:
             raise UsageError("--ssl-ciphers selects no cipher. `openssl ciphers` lists them.") from None
-
-    @property
-    def uvicorn_settings(self) -> dict[str, Any]:
-        settings = {"ssl_certfile": self.certificate, "ssl_keyfile": self.key, "ssl_ciphers": self.ciphers}
-        settings |= {"ssl_ca_certs": self.client_authorities}
-        return {
-            "ssl_cert_reqs": self.verify_mode,
-            **{name: value for name, value in settings.items() if value},
-        }
+        return context
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """What is known of one request, for the access log and for usage by name. It holds none of its text."""
 
-import hashlib
 import re
 import time
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from pydantic_core import to_json
-
 from draftlane.cluster.messages import Json, Lane, WorkerTrace
+from draftlane.frontend.teams.team import Caller
 
 _USABLE_ID = re.compile(rb"[!-~]{1,256}")
 
@@ -24,12 +22,14 @@ class RequestRecord:
 
     id: str
     """Not unique, since the client may choose it."""
-    key_name: str | None = None
-    """From `--api-keys-file`."""
+    caller: Caller = field(default_factory=Caller)
     arrived: float = field(default_factory=time.monotonic)
     model: str | None = None
     lane: str | None = None
     """Set with `model`, once a lane is chosen."""
+    adapter: str | None = None
+    waited_seconds: float = 0.0
+    """In the frontend's queue."""
     prompt_tokens: int = 0
     """As in the answer's `usage`: each prompt counts once, whatever `n`."""
     cached_prompt_tokens: int = 0
@@ -42,17 +42,13 @@ class RequestRecord:
     traces: dict[str, WorkerTrace] = field(default_factory=dict)
     """The latest of each stream."""
 
-    def cache_salt(self, asked: str | None) -> str | None:
-        """What keys the prefix cache and the n-gram memory, given the request's own `cache_salt`.
+    @property
+    def key_name(self) -> str | None:
+        return self.caller.team.name or None
 
-        A salt never reaches a worker as it was sent, so no client can spell that of another name.
-        """
-        if self.key_name is None and not asked:
-            return None
-        return hashlib.sha256(to_json([self.key_name, asked or None])).hexdigest()
-
-    def on_attempt(self, lane: Lane) -> None:
+    def on_attempt(self, lane: Lane, asked_for: str) -> None:
         self.model, self.lane = lane.model, lane.name
+        self.adapter = asked_for if lane.adapter(asked_for) else None
         self.prompt_tokens = self.completion_tokens = 0
 
     def on_tokens(self, count: int) -> None:
@@ -77,7 +73,7 @@ class RequestRecord:
     @property
     def queue_seconds(self) -> float | None:
         waits = [trace.queue_seconds for trace in self.traces.values() if trace.queue_seconds is not None]
-        return max(waits, default=None)
+        return self.waited_seconds + max(waits) if waits else self.waited_seconds or None
 
     @property
     def tokens_per_step(self) -> float | None:

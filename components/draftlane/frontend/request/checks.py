@@ -98,11 +98,12 @@ def prompt_bytes(payload: Object) -> int:
     return max(len(to_json(prompt)) for prompt in prompts_in(payload))
 
 
-def check_choices(n: int, payload: Object, limits: Limits) -> None:
+def count_choices(n: int, payload: Object, limits: Limits) -> int:
     choices = n * len(prompts_in(payload))
     if choices > limits.max_choices:
         problem = f"The request asks for {choices} choices, and may ask for {limits.max_choices}"
         raise ApiError.over_limit(400, problem, "max_choices", "n" if n > 1 else "prompt")
+    return choices
 
 
 def check_report(path: str, speculation: SpeculationField, payload: Object) -> None:

@@ -28,8 +28,9 @@ _USED_IF_SET = ("prompt_logprobs", "thinking_token_budget")
 
 
 def routing_features(
-    model: str, speculation: SpeculationField, payload: Object, has_prediction: bool
+    model: str, speculation: SpeculationField, payload: Object, has_prediction: bool, tenant: str | None
 ) -> RoutingFeatures:
+    """A conversation is one tenant's, or its route would confirm another's guess at how it opened."""
     turns: Any = payload.get("messages") or payload.get("input") or payload.get("prompt")
     preamble = payload.get("system") or payload.get("instructions")
     opening = _opening(turns)
@@ -45,7 +46,7 @@ def routing_features(
         max_tokens=next(
             filter(None, map(payload.get, ("max_completion_tokens", "max_tokens", "max_output_tokens"))), None
         ),
-        conversation=_digest([model, preamble, opening]) if opening else None,
+        conversation=_digest([tenant, model, preamble, opening]) if opening else None,
         continues=opening is not None
         and any(turn.get("role") == "assistant" for turn in turns[len(opening) :]),
     )

@@ -1,12 +1,16 @@
 """One try at answering a request, on one lane."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from draftlane.cluster.messages import CRASHED, PROMPT_TOKENS, Json, Lane, RequestReport
+from draftlane.cluster.recording import Choice
 from draftlane.frontend.admin.stream_metrics import StreamMetrics
+from draftlane.frontend.http.errors import ApiError
+from draftlane.frontend.http.limiter import Slot
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.record import RequestRecord
 from draftlane.frontend.retry import MAX_CRASHES, crashes_engines
+from draftlane.frontend.teams.admission import Turn
 from draftlane.frontend.vllm.validation import Request
 
 
@@ -16,13 +20,35 @@ class Attempt:
     lane: Lane
     has_longer_lane: bool
     """If the answer might not fit here, another lane can take the request."""
+    memory_tenant: str | None
     record: RequestRecord
     limits: Limits
     metrics: StreamMetrics
+    slot: Slot
+    turn: Turn | None
+    """None for the routes that only count."""
+    choices: list[Choice] = field(default_factory=list)
+    logprobs: int = 0
+    """How many its answer holds."""
     prompt_logprobs: int = 0
     """How many it has asked for."""
     cached_tokens: int = 0
     report: RequestReport | None = None
+
+    def on_tokens(self, count: int, logprobs_each: int) -> None:
+        record = self.record
+        record.on_tokens(count)
+        if self.turn:
+            self.turn.on_tokens(record.prompt_tokens + record.completion_tokens)
+        logprobs = count * logprobs_each if self.request.holds_whole_answer else 0
+        self.slot.charge_answer(count, logprobs)
+        self.logprobs += logprobs
+        self.check_logprobs(self.logprobs)
+
+    def check_logprobs(self, count: int) -> None:
+        if count > (limit := self.limits.max_answer_logprobs):
+            problem = f"The answer would hold more than {limit} logprobs. Stream it, or ask for fewer"
+            raise ApiError.over_limit(400, problem, "max_answer_logprobs", "logprobs")
 
     def on_engine_data(self, engine_data: Json) -> None:
         if CRASHED in engine_data:

@@ -14,7 +14,7 @@ from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.retry import WorkerLost, refused, resume_pauses, resumed
 from draftlane.frontend.vllm import errors, side_loop, wire
 from draftlane.frontend.vllm.attempt import Attempt
-from draftlane.frontend.vllm.outputs import Outputs
+from draftlane.frontend.vllm.outputs import Outputs, logprobs_each
 from draftlane.frontend.vllm.pacer import PromptPacer
 
 if TYPE_CHECKING:
@@ -100,6 +100,11 @@ class LaneClient:
         params.verify(model, None, None, renderer.tokenizer)
         generation_config = self.input_processor.generation_config_fields
         params.update_from_generation_config(generation_config, renderer.get_eos_token_id())
+        request = attempt.request
+        if request.holds_whole_answer and request.choices > 1:  # One choice may well end before its limit.
+            attempt.check_logprobs(
+                request.choices * (request.features.max_tokens or 1) * logprobs_each(params)
+            )
         if params.prompt_logprobs is not None:
             width = params.prompt_logprobs if params.prompt_logprobs >= 0 else model.get_vocab_size()
             attempt.prompt_logprobs += len(tokens) * (width + 1) * params.n
@@ -127,6 +132,7 @@ class LaneClient:
                         raise
                     await asyncio.sleep(pause)
         attempt.cached_tokens += outputs.cached_tokens
+        attempt.choices += outputs.as_written()
         outputs.close()
 
     async def _on_message(self, message: Json, outputs: Outputs) -> int:
@@ -137,7 +143,7 @@ class LaneClient:
                 return 0
             await outputs.on_engine_data(engine_data)
         count = outputs.on_message(message)
-        self.attempt.record.on_tokens(count)
+        self.attempt.on_tokens(count, outputs.logprobs_each)
         return count
 
     async def _count(self, prompt: Json) -> list[int]:

@@ -11,6 +11,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
+from draftlane.cluster import recording
 from draftlane.cluster.messages import PROMPT_LOGPROBS, PROMPT_TOKENS, REPETITION, Json, WorkerTrace
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.retry import WorkerLost
@@ -26,6 +27,11 @@ LEAST_STREAMS = 32
 LONGEST_PAUSE = 0.1
 MAX_UNREAD_TOKENS = 1024
 """A client that is this far behind holds its worker back."""
+
+
+def logprobs_each(params: Any) -> int:
+    """For each token: its own, and those of the likeliest."""
+    return 0 if params.num_logprobs is None else 1 + abs(params.num_logprobs)
 
 
 class Choice:
@@ -63,6 +69,9 @@ class Choice:
         if self._wants_logprobs and kept:
             self._add_logprobs(tokens[:kept], message)
         return kept
+
+    def as_written(self) -> recording.Choice:
+        return recording.Choice(self._detokenizer.get_next_output_text(True, False), self.finish_reason)
 
     def take_text(self) -> str:
         text: str = self._detokenizer.get_next_output_text(self.finish_reason is not None, True)
@@ -118,6 +127,7 @@ class Outputs:
         self._unfinished = len(self._choices)
         self._prompt_logprobs: list[dict[int, Any] | None] | None = None
         self.cached_tokens = 0
+        self.logprobs_each = logprobs_each(params)
         self._has_news, self._is_read, self._is_closed = asyncio.Event(), asyncio.Event(), False
         self._unread_tokens = 0
         self._passed_on_at = 0.0
@@ -130,6 +140,9 @@ class Outputs:
     @property
     def first_answer(self) -> list[int]:
         return self._choices[0].tokens
+
+    def as_written(self) -> list[recording.Choice]:
+        return [choice.as_written() for choice in self._choices]
 
     async def on_engine_data(self, engine_data: Json) -> None:
         trace = WorkerTrace.from_engine_data(engine_data)

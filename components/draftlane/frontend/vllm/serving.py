@@ -210,7 +210,7 @@ def _app_state(client: Any, args: Namespace, settings: ServingSettings) -> State
     chat, responses = state.openai_serving_chat, state.openai_serving_responses
     anthropic = state.anthropic_serving_messages
     state.online_renderer.parser = parsers.for_requests(state.online_renderer.parser)
-    parser = parsers.for_answers(chat.parser_cls, args.reasoning_parser)
+    parser = parsers.for_answers(chat.parser_cls, args.tool_call_parser, args.reasoning_parser)
     override(chat, "parser_cls", parser)
     override(anthropic, "parser_cls", parser)
     override(responses, "parser", parser)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 RENDERING_AT_ONCE = 2
-"""Of the requests that share a turn. One is converted while the other is tokenized."""
+"""Of the requests of one kind. One is converted while the other is tokenized."""
 
 Result = TypeVar("Result")
 
@@ -26,14 +26,14 @@ def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Result]) -
 class SideLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        self._turns: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._semaphores: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         Thread(target=self._loop.run_forever, name="side-loop", daemon=True).start()
 
     async def run(
-        self, work: Callable[[], Coroutine[Any, Any, Result]], turn: Hashable, rendered: asyncio.Future[None]
+        self, work: Callable[[], Coroutine[Any, Any, Result]], kind: Hashable, rendered: asyncio.Future[None]
     ) -> Result:
-        """Requests with the same `turn` wait for each other until `rendered`, and so let the others pass."""
-        semaphore = self._turns.setdefault(turn, asyncio.Semaphore(RENDERING_AT_ONCE))
+        """Requests with the same `kind` wait for each other until `rendered`, and so let the others pass."""
+        semaphore = self._semaphores.setdefault(kind, asyncio.Semaphore(RENDERING_AT_ONCE))
         async with semaphore:
             answer = asyncio.ensure_future(run_on(self._loop, work()))
             try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic_core import to_json
 
 from draftlane.cluster.messages import CONTEXT_EXCEEDED, Lane, RequestOptions, RoutingFeatures
 from draftlane.frontend.http.body import let_the_loop_run, parse_object
@@ -17,6 +18,8 @@ from draftlane.frontend.request.features import routing_features
 from draftlane.frontend.request.fields import PredictionField, SpeculationField
 from draftlane.frontend.request.images import Images
 from draftlane.frontend.retry import refused
+from draftlane.frontend.teams.fair_queue import Ticket
+from draftlane.frontend.teams.team import Caller, Tenant
 from draftlane.frontend.vllm import errors
 from draftlane.frontend.vllm.routes import ROUTES, Route, route_for
 
@@ -58,7 +61,7 @@ class _Outline(BaseModel):
     seed: int | None = None
     temperature: float | None = None
     min_tokens: int = 0
-    priority: int = 0
+    priority: int | None = None
     cache_salt: str | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -99,8 +102,8 @@ class Request:
     ignored: Collection[str]
     """The names of the fields, and the types of the tools, that were left out."""
     images: Images
-    cache_salt: str | None
-    """vLLM would refuse some characters in it, which do no harm once it is hashed."""
+    tenant: Tenant
+    choices: int
 
     @property
     def is_much_work(self) -> bool:
@@ -110,9 +113,18 @@ class Request:
         return self.body_bytes > _QUICK_BYTES or has_all_logprobs_at_once or brings_template
 
     @property
+    def holds_whole_answer(self) -> bool:
+        """A stream of the Responses API repeats all of it at the end."""
+        return not self.stream or self.path == RESPONSES
+
+    @property
     def size_class(self) -> int:
         """Each spans a factor of 4."""
         return self.body_bytes.bit_length() // 2
+
+    def ticket(self, model: str, lanes: tuple[str, ...], arrived: float) -> Ticket:
+        team, priority = self.tenant.caller.team, self.options.priority
+        return Ticket(team, model, lanes, priority, arrived, self.choices, self.prompt_bytes)
 
     def check_size(self, context_length: int, limits: Limits) -> None:
         """Tokenizing takes a hundred times a prompt's size in memory, only for it to be refused."""
@@ -146,7 +158,7 @@ class Request:
             raise errors.invalid_body(error) from None
 
 
-def validate(path: str, body: bytes, limits: Limits, models: Collection[str]) -> Request:
+def validate(path: str, body: bytes, limits: Limits, models: Collection[str], caller: Caller) -> Request:
     """A request may leave `model` out if `models`, those that are served, has just one."""
     sent = parse_object(body, limits)
     payload = checks.without_unset(sent)
@@ -163,7 +175,7 @@ def validate(path: str, body: bytes, limits: Limits, models: Collection[str]) ->
     for field in _REFUSED.keys() & {*payload, *_object(payload.get("vllm_xargs"))}:
         raise ApiError.unsupported(field, _REFUSED[field])
     images = Images(payload, limits)
-    checks.check_choices(outline.n, payload, limits)
+    choices = checks.count_choices(outline.n, payload, limits)
     checks.check_report(path, outline.speculation, payload)
     prediction = checks.prediction_text(outline.prediction, payload, limits)
 
@@ -182,7 +194,8 @@ def validate(path: str, body: bytes, limits: Limits, models: Collection[str]) ->
         ignored += history.anthropic_turns(payload) + restate.anthropic_tools(payload)
         thinking_budget = restate.anthropic_thinking(payload)
 
-    features = routing_features(model, outline.speculation, payload, has_prediction=bool(prediction))
+    tenant = Tenant(caller, outline.cache_salt or None, _end_user(sent))
+    features = routing_features(model, outline.speculation, payload, bool(prediction), tenant.digest)
     if images.parts:
         features = features.model_copy(update={"images": len(images.parts)})
     if thinking_budget:  # It is no longer in the payload.
@@ -195,12 +208,12 @@ def validate(path: str, body: bytes, limits: Limits, models: Collection[str]) ->
         kind=features.kind,
         thinking_budget=thinking_budget,
         prediction=prediction,
-        priority=outline.priority,
+        priority=caller.team.priority_of(outline.priority),
     )
     prompt_bytes = checks.prompt_bytes(payload) - images.url_bytes
     let_the_loop_run(body)
     payload = {name: value for name, value in payload.items() if name in route.fields}
-    cache_salt = payload.pop("cache_salt", None)
+    payload.pop("cache_salt", None)  # vLLM would refuse some characters, which do no harm once hashed.
     return Request(
         path=path,
         route=route,
@@ -212,7 +225,8 @@ def validate(path: str, body: bytes, limits: Limits, models: Collection[str]) ->
         prompt_bytes=prompt_bytes,
         ignored=ignored,
         images=images,
-        cache_salt=cache_salt,
+        tenant=tenant,
+        choices=choices,
     )
 
 
@@ -229,6 +243,12 @@ def _drop_unknown_fields(path: str, route: Route, payload: Object) -> list[str]:
     for name in unknown:
         del payload[name]
     return [name for name in unknown if name not in expected]
+
+
+def _end_user(sent: Object) -> str | None:
+    """A gateway may name itself in one of these fields, and its user in another."""
+    names = [sent.get("safety_identifier"), sent.get("user"), _object(sent.get("metadata")).get("user_id")]
+    return to_json(names).decode() if any(name not in (None, "") for name in names) else None
 
 
 def _only_model(models: Collection[str]) -> str:

@@ -11,6 +11,9 @@ from draftlane.cluster.inputs import taints
 from draftlane.cluster.messages import AVOID_STANDBYS, OPEN_ENDED, Json
 from draftlane.frontend.vllm.attempt import Attempt
 
+UNSTREAMED_PIECE_TOKENS = 64
+"""A worker sends such an answer in pieces too, so that it can be counted, and moved to another worker."""
+
 _FROM_GENERATION_CONFIG = (
     "temperature",
     "top_p",
@@ -45,7 +48,8 @@ def token_request(
             "max_tokens": max_tokens,
             "logit_bias": params.logit_bias,
             "bad_words": params.bad_words or None,
-            "sampling": _other_sampling(params),
+            "sampling": _other_sampling(params, request.stream),
+            "memory_tenant": attempt.memory_tenant,
             "request_id": attempt.record.id,
         }
     )
@@ -74,7 +78,7 @@ def token_request(
         "eos_token_ids": [],
         "annotations": [options.to_annotation()],
         "routing": {
-            "cache_salt": attempt.record.cache_salt(request.cache_salt),
+            "cache_salt": request.tenant.cache_salt,
             "lora_name": adapter and adapter.name,
             "routing_constraints": {**AVOID_STANDBYS, "required_taints": list(required)},
         },
@@ -91,8 +95,10 @@ def stop_tokens(params: Any) -> set[int]:
     return set(params.stop_token_ids if params.ignore_eos else params.all_stop_token_ids)
 
 
-def _other_sampling(params: Any) -> dict[str, Any]:
+def _other_sampling(params: Any, is_streamed: bool) -> dict[str, Any]:
     sampling = {name: getattr(params, name) for name in _OTHER_SAMPLING if getattr(params, name) is not None}
+    if not is_streamed:
+        sampling["stream_interval"] = UNSTREAMED_PIECE_TOKENS
     if not params.spaces_between_special_tokens:
         sampling["spaces_between_special_tokens"] = False
     if params.repetition_detection is not None:

@@ -101,6 +101,7 @@ ALREADY_SO = (
     "disable-log-stats",
     "enable-auto-tool-choice",
     "enable-request-id-headers",
+    "enable-ssl-refresh",
 )
 """They ask for what Draftlane always does. It logs no statistics, and a parser is enough for tool calls."""
 
@@ -121,7 +122,6 @@ REFUSED = {
     "enable-prompt-token-ids": "a client cannot set `kv_transfer_params`; send token ids to /v1/completions",
     "enable-scale-out": _NO_SCALE_OUT,
     "enable-server-load-tracking": "/load is not served; drop it, and read /metrics or /draftlane/status",
-    "enable-ssl-refresh": "certificates are read once; drop it, and restart the frontend to renew them",
     "enable-tokenizer-info-endpoint": "/tokenizer_info is not served; drop it",
     "endpoint-plugin-stop-timeout": "the frontend loads no endpoint plugins; drop it",
     "grpc": _NO_GRPC,

@@ -64,7 +64,17 @@ function showPrefill({ prefill_workers, lost_workers }) {
   byId("prefill").classList.remove("old");
 }
 
+function showTeams({ teams }) {
+  const rows = teams.map(({ name, running, waiting, requests, tokens, refused }) => [
+    name || "(no name)", running, waiting, ...[requests, tokens, refused].map((count) => count.toLocaleString("en")),
+  ]);
+  setRows(byId("teams").querySelector("tbody"), rows);
+  byId("teams").hidden = !rows.length;
+  byId("teams").classList.remove("old");
+}
+
 function showAllOld() {
+  byId("teams").classList.add("old");
   for (const card of cards.values()) card.showOld(UNKNOWN);
   byId("prefill").classList.add("old");
   markUnknown(byId("prefill"));
@@ -77,6 +87,7 @@ function showFleet(status) {
   if (status.nats_connected) {
     showLanes(status);
     showPrefill(status);
+    showTeams(status);
   } else {
     status.lanes.forEach(cardOf);
     showAllOld();

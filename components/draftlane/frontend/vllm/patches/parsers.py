@@ -13,7 +13,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParser, ToolParserManager
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
-from draftlane.frontend.vllm.patches import dynamo_parsers, thinking
+from draftlane.frontend.vllm.patches import dynamo_parsers, long_calls, thinking
 
 log = logging.getLogger(__name__)
 
@@ -84,11 +84,14 @@ def for_requests(parser: Any) -> Any:
     return Parser
 
 
-def for_answers(parser: Any, reasoning_parser: str) -> Any:
+def for_answers(parser: Any, tool_parser: str | None, reasoning_parser: str | None) -> Any:
+    def adapted(parser: Any) -> Any:
+        return long_calls.in_growing_pieces(_losing_no_text(parser), tool_parser)
+
     if reasoning_parser not in ("qwen3", "qwen3_on_text"):
-        return _losing_no_text(parser)
+        return adapted(parser)
     plain = type(parser.__name__, (parser,), {"reasoning_parser_cls": None})
-    return thinking.optional(_losing_no_text(parser), _losing_no_text(plain))
+    return thinking.optional(adapted(parser), adapted(plain))
 
 
 def _losing_no_text(parser: Any) -> Any:

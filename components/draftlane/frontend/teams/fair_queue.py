@@ -1,0 +1,103 @@
+"""Which waiting request goes next, and to which lane. Pure.
+
+Priority comes first. Within one, this is start-time fair queueing by tokens: the team that has had the fewest
+for its share goes next, and a team that was idle gets no credit for that. Sheng et al. call it a virtual
+token counter (arXiv 2401.00588).
+"""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+from draftlane.frontend.teams.room import Room
+from draftlane.frontend.teams.team import Team
+
+_order = attrgetter("priority", "arrived")
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    team: Team
+    model: str
+    lanes: tuple[str, ...]
+    """The addresses of those that it would take, the best first."""
+    priority: int
+    arrived: float
+    choices: int
+    prompt_bytes: int
+    lane: str | None = None
+    """Set once it is admitted."""
+    has_started: bool = False
+
+
+class FairQueue:
+    def __init__(self) -> None:
+        self.rooms: defaultdict[str, Room] = defaultdict(Room)
+        """By lane address."""
+        self._lines: dict[tuple[str, tuple[str, ...]], list[Ticket]] = {}
+        """By team and lanes, so that a request for a full lane holds up none for another."""
+        self._service: defaultdict[tuple[str, str], float] = defaultdict(float)
+        """By model and team: its tokens over its share."""
+        self._clock: defaultdict[tuple[str, int], float] = defaultdict(float)
+        """By model and the team's priority: the most service that a team had as it was admitted."""
+
+    def waiting(self) -> Iterator[tuple[Ticket, int]]:
+        """The first of each line, and the line's length."""
+        return ((line[0], len(line)) for line in self._lines.values())
+
+    def add(self, ticket: Ticket) -> None:
+        line = self._lines.setdefault((ticket.team.name, ticket.lanes), [])
+        if not line:
+            now = self._clock[ticket.model, ticket.team.priority]
+            self._service[ticket.model, ticket.team.name] = max(self._service_of(ticket), now)
+        insort(line, ticket, key=_order)
+
+    def admit_next(self, is_held: Callable[[Team], bool]) -> Ticket | None:
+        """Charge it before the next call."""
+        heads = [first for first, _ in self.waiting() if self._open_lane(first) and not is_held(first.team)]
+        if not heads:
+            return None
+        ticket = min(heads, key=lambda head: (head.priority, self._service_of(head), head.arrived))
+        self._leave_line(ticket)
+        clock = ticket.model, ticket.team.priority
+        self._clock[clock] = max(self._clock[clock], self._service_of(ticket))
+        ticket.lane = self._open_lane(ticket)
+        room = self._room_of(ticket)
+        room.choices += ticket.choices
+        room.unstarted += 1
+        room.unstarted_bytes += ticket.prompt_bytes
+        return ticket
+
+    def charge(self, ticket: Ticket, tokens: int) -> None:
+        self._service[ticket.model, ticket.team.name] += tokens / ticket.team.share
+
+    def on_first_token(self, ticket: Ticket) -> None:
+        if not ticket.has_started:
+            ticket.has_started, room = True, self._room_of(ticket)
+            room.unstarted -= 1
+            room.unstarted_bytes -= ticket.prompt_bytes
+
+    def remove(self, ticket: Ticket) -> None:
+        if ticket.lane is None:
+            self._leave_line(ticket)
+        else:
+            self.on_first_token(ticket)
+            self._room_of(ticket).choices -= ticket.choices
+
+    def _open_lane(self, ticket: Ticket) -> str | None:
+        return next((lane for lane in ticket.lanes if self.rooms[lane].is_open), None)
+
+    def _room_of(self, ticket: Ticket) -> Room:
+        assert ticket.lane is not None
+        return self.rooms[ticket.lane]
+
+    def _service_of(self, ticket: Ticket) -> float:
+        return self._service[ticket.model, ticket.team.name]
+
+    def _leave_line(self, ticket: Ticket) -> None:
+        line = self._lines[ticket.team.name, ticket.lanes]
+        del line[line.index(ticket, bisect_left(line, _order(ticket), key=_order))]
+        if not line:
+            del self._lines[ticket.team.name, ticket.lanes]
