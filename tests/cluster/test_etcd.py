@@ -1,7 +1,6 @@
 """Policy, leases and TLS on a real etcd."""
 
 import asyncio
-import subprocess
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
@@ -16,6 +15,7 @@ from draftlane.cluster.settings import Login, Servers
 from draftlane.cluster.tasks import background
 from draftlane.errors import UsageError
 from tests.support.api import COMPLETIONS, post
+from tests.support.certificates import certificate
 from tests.support.processes import Cluster, draftlane, http, wait_for
 
 
@@ -136,15 +136,6 @@ async def test_a_session_ends_only_when_refused_and_after_the_next_has_begun(
     async with lease.LeaseKeeper(Leases(etcd), sessions.open).keep_registered(sessions.register):
         await until(has_settled)
         assert sessions.events == events
-
-
-def certificate(folder, name, *flags):
-    """The paths of a certificate for 127.0.0.1, and of its key."""
-    paths = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", paths[0], "-keyout", paths[1], *flags]
-    subprocess.run(command, check=True, capture_output=True)
-    return paths
 
 
 def test_a_cluster_runs_on_etcd_over_tls(tmp_path):

@@ -178,10 +178,10 @@ class Cluster(ExitStack):
             self._close_etcd(password)
         return self
 
-    def start_nats(self):
+    def start_nats(self, *flags):
         login = ("--auth", self.env["NATS_AUTH_TOKEN"]) if "NATS_AUTH_TOKEN" in self.env else ()
         self.nats = self._server(
-            self._nats_port, "nats-server", "-a", "127.0.0.1", "-p", self._nats_port, *login
+            self._nats_port, "nats-server", "-a", "127.0.0.1", "-p", self._nats_port, *login, *flags
         )
 
     def start_etcd(self, empty=False):

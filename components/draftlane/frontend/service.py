@@ -116,7 +116,7 @@ async def run_frontend(
 
     @asynccontextmanager
     async def register(session: Session) -> AsyncIterator[None]:
-        async with pipeline.run(session.runtime), AsyncExitStack() as stack:
+        async with pipeline.run(session), AsyncExitStack() as stack:
             if cluster.leases is not None and peers.index == 0:
                 rpc = await WorkerRpc.connect(session)
                 evictor = Evictor(rpc, watcher.registry, cluster.bus, cluster.leases)

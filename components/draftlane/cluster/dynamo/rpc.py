@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from dynamo.runtime import Client
+from dynamo.runtime import Client, Context
 
-from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
+from draftlane.cluster.dynamo.endpoints import serve_to_cluster
+from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import NAMESPACE_PREFIX, Json
 
 _ENDPOINT = f"{NAMESPACE_PREFIX}.cluster.questions"
@@ -15,10 +16,10 @@ _ENDPOINT = f"{NAMESPACE_PREFIX}.cluster.questions"
 async def serve_rpc(session: Session, handle: Callable[[Json], Json] = lambda _: {}) -> None:
     """Every worker serves it, if only to answer pings. A ping is an empty request."""
 
-    async def reply(request: Json) -> AsyncIterator[Json]:
+    async def reply(request: Json, context: Context) -> AsyncIterator[Json]:
         yield handle(request)
 
-    await serve_endpoint(session.runtime.endpoint(_ENDPOINT), reply)
+    await serve_to_cluster(session, session.runtime.endpoint(_ENDPOINT), reply)
 
 
 class WorkerRpc:

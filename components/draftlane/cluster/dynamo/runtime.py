@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
-from dynamo.runtime import Context, DistributedRuntime, Endpoint
+from dynamo.runtime import Context, DistributedRuntime
 
 from draftlane.cluster.dynamo.workarounds import SETTINGS
 from draftlane.cluster.secret import ClusterSecret
@@ -92,8 +91,3 @@ def _start_runtime(servers: Servers | Path | None, request_plane: str) -> Distri
 class RuntimeEnded(DraftlaneError):
     def __init__(self) -> None:
         super().__init__("Dynamo's runtime has stopped, as it does when its lease runs out.")
-
-
-async def serve_endpoint(endpoint: Endpoint, handler: Callable[..., Any]) -> None:
-    await endpoint.serve_endpoint(handler)
-    raise RuntimeEnded

@@ -12,15 +12,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import uuid4
 
 import aiohttp
 from dynamo import llm
 from dynamo._core import Context, ModelDeploymentCard, PythonAsyncEngine
 from dynamo.llm.exceptions import InvalidArgument
-from dynamo.runtime import DistributedRuntime
 
-from draftlane.cluster.dynamo.runtime import RuntimeEnded
+from draftlane.cluster.dynamo.runtime import RuntimeEnded, Session
 from draftlane.cluster.messages import NAMESPACE_PREFIX, Json
 from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.cluster.tasks import background
@@ -40,6 +38,7 @@ _INVALID = "InvalidRequest: "
 class _Service:
     """Dynamo's HTTP service, in one session of its runtime."""
 
+    session: Session
     port: int
     http: aiohttp.ClientSession
     cards: dict[str, ModelCard] = field(default_factory=dict)
@@ -47,7 +46,8 @@ class _Service:
     """This and `cards` are by the lane's address."""
     streams: int = 0
 
-    async def serve(self, runtime: DistributedRuntime) -> None:
+    async def serve(self) -> None:
+        runtime = self.session.runtime
         arguments = llm.EntrypointArgs(
             llm.EngineType.Dynamic,
             http_host=LOOPBACK,
@@ -83,11 +83,11 @@ class Pipeline:
         self._draining: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def run(self, runtime: DistributedRuntime) -> AsyncIterator[None]:
-        """New requests go through this runtime. Leaving waits for the streams that it still carries."""
+    async def run(self, session: Session) -> AsyncIterator[None]:
+        """New requests go through this session. Leaving waits for the streams that it still carries."""
         async with aiohttp.ClientSession() as http:
-            service = _Service(free_ports(), http)
-            async with background(service.serve(runtime)):
+            service = _Service(session, free_ports(), http)
+            async with background(service.serve()):
                 while not await service.get("/v1/models"):
                     await asyncio.sleep(0.02)
                 self._service = service
@@ -116,7 +116,7 @@ class Pipeline:
         if service is None or address not in service.engines:
             raise no_worker()
         unfinished = request["sampling_options"].get("n") or 1
-        context = Context(uuid4().hex)
+        context = service.session.new_context()
         try:
             opening = service.engines[address].generate(request, context=context)
         except Exception as error:  # It does not fit Dynamo's types.

@@ -1,6 +1,7 @@
 """A worker's membership of one Dynamo namespace: its endpoint, its model card, its KV events and its load."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from typing import Any
 from dynamo.llm import KvEventPublisher, WorkerMetricsPublisher, unregister_model
 from dynamo.runtime import Context, Endpoint
 
-from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
+from draftlane.cluster.dynamo.endpoints import serve_to_anyone, serve_to_cluster
+from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import Json
 from draftlane.cluster.tasks import background
 from draftlane.planning.kv_format import Role
 from draftlane.worker.dynamo.model_card import publish_model_card
 from draftlane.worker.registration import ModelRegistration
+
+log = logging.getLogger(__name__)
 
 Generate = Callable[[Json, Context], AsyncGenerator[dict[str, Any], None]]
 
@@ -72,7 +76,22 @@ async def join_namespace(
                 enable_local_indexer=True,  # A frontend that starts later asks this for what it missed.
             )
             stack.callback(events.shutdown)
-        await stack.enter_async_context(background(serve_endpoint(endpoint, generate)))
+        if namespace == model.config.shared_namespace:  # Upstream's frontend cannot send the secret.
+            log.warning("In namespace %s, this worker takes requests from whoever reaches it", namespace)
+            serving = serve_to_anyone(
+                endpoint, lambda payload, context: generate(_untrusted(payload), context)
+            )
+        else:
+            serving = serve_to_cluster(session, endpoint, generate)
+        await stack.enter_async_context(background(serving))
         publish_card = partial(publish_model_card, endpoint, name, model, model.plan.role)
         await publish_card()
         yield Membership(endpoint, publish_card, load, model.engine.kv_blocks)
+
+
+def _untrusted(payload: Json) -> Json:
+    """Without what only our own frontend may say, such as whose memory and prefix cache a request can use."""
+    routing = dict(payload.get("routing") or {})
+    if routing.get("cache_salt"):
+        routing["cache_salt"] = f"shared:{routing['cache_salt']}"
+    return {**payload, "annotations": [], "routing": routing, "prefill_result": None}

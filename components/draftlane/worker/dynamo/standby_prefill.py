@@ -14,7 +14,8 @@ from functools import partial
 
 from dynamo.runtime import Client, Context
 
-from draftlane.cluster.dynamo.runtime import Session, serve_endpoint
+from draftlane.cluster.dynamo.endpoints import serve_to_cluster
+from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import Json, Lane
 from draftlane.cluster.tasks import background
 from draftlane.planning.kv_format import Role
@@ -43,7 +44,7 @@ async def join_as_standby(
         real_workers = set(prefill.instance_ids()) - set(decode.instance_ids()) - {session.lease}
         return in_flight.track(_forward(prefill, list(real_workers), payload, context))
 
-    async with background(serve_endpoint(endpoint, generate)):
+    async with background(serve_to_cluster(session, endpoint, generate)):
         publish_card = partial(publish_model_card, endpoint, lane.address, model, Role.PREFILL)
         await publish_card()
         yield Membership(endpoint, publish_card)
