@@ -1,5 +1,7 @@
 """A sweep's page in a browser, with more drafters than colours and long names."""
 
+import re
+
 from draftlane.tuning.report import render
 from draftlane.tuning.sweep.row import Row
 from tests.support.browser import MARKUP, assert_legible, browse, scrolls_sideways
@@ -8,6 +10,13 @@ DRAFTERS = [f"an-organisation/a-drafter-for-Llama-3.1-8B-Instruct-number-{number
 PIXEL_SIZES = """texts => texts.map(
   (text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a
 )"""
+CUT_FIGURES = """cells => cells.filter((cell) => {
+  const text = new Range();
+  text.selectNodeContents(cell);
+  const isBroken = /^[\\d.,%]+$/.test(cell.textContent) && text.getClientRects().length > 1;
+  const edge = cell.closest("section").getBoundingClientRect().right;
+  return isBroken || text.getBoundingClientRect().right > edge;
+}).map((cell) => cell.textContent)"""
 
 
 def sweep():
@@ -38,5 +47,19 @@ def test_it_reads_on_a_phone_and_in_the_dark(tmp_path):
         assert len(set(pens)) == len(DRAFTERS) + 2
         assert page.locator("img").count() == 0
 
+        page.locator("summary").click()
+        for width in (390, 800, 1001, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.locator("td").evaluate_all(CUT_FIGURES) == [], width
+
         assert_legible(page, "svg text, .heat td, th, .advice *, .caption")
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 22, 25)"
+
+
+def test_a_method_keeps_its_colour_and_a_sweep_without_loads_says_so():
+    measured = [("a", "mtp"), ("a", "eagle3"), ("b", "eagle3"), ("b", "dflash")]
+    speeds = {"n": 2, "output_tok_s": 2, "baseline_tok_s": 1}
+    page = render([Row(target=name, method=method, drafter=name, **speeds) for name, method in measured], "")
+    pens = re.findall(r'<i style="color: (#\w+)">.</i> (\w+)', page)
+    assert (len(pens), len(set(pens)), len(dict(pens))) == (4, 3, 3)
+    assert page.count("no loads") == 2

@@ -16,12 +16,6 @@ from draftlane.tuning.sweep.sheet import from_csv, is_sweep
 from draftlane.tuning.sweep.table import cells
 from draftlane.tuning.text import BadRecord
 
-_CHARTS = [
-    (charts.speedups, "Speed-up by method and depth", "Output tokens per second over the baseline's."),
-    (heat_map, "Acceptance per position", "The percentage of steps that accepted each position."),
-    (charts.latency, "Latency against throughput", "Each line follows rising load. Lower right is better."),
-]
-
 
 def write_report(sweep: Path, output: Path) -> list[Row]:
     """Returns the rows that it drew. It replaces an earlier page, and never a sweep."""
@@ -41,7 +35,7 @@ def write_report(sweep: Path, output: Path) -> list[Row]:
 def render(rows: Sequence[Row], source: str) -> str:
     targets = grouped(rows, lambda row: row.target)
     with charts.style():
-        sections = [_section(number, own) for number, own in enumerate(targets.values())]
+        sections = [_section(number, own, rows) for number, own in enumerate(targets.values())]
     links = ""
     if len(targets) > 1:
         links = "".join(
@@ -51,28 +45,36 @@ def render(rows: Sequence[Row], source: str) -> str:
     return page.substitute(source=escape(source), links=links, sections="\n".join(sections))
 
 
-def _section(number: int, rows: list[Row]) -> str:
+def _section(number: int, rows: list[Row], sweep: Sequence[Row]) -> str:
     advice = advise(rows)
     parts = [f'<section id="target-{number}"><h2>{escape(rows[0].target)}</h2>']
     command = f"<pre>{escape(advice.command)}</pre>" if advice.command else ""
     details = "".join(f"<li>{escape(detail)}</li>" for detail in advice.details())
     parts.append(f'<div class="advice"><h3>Recommendation</h3><p>{escape(advice.summary)}</p>')
     parts.append(f"{command}<ul>{details}</ul></div>")
-    for draw, title, caption in _CHARTS:
-        chart = draw(rows)
-        if chart is None:
-            caption = "The file has no figures for this."
-        elif draw is charts.speedups and any(row.speedup_low for row in rows):
-            caption += " Bands are 95% intervals."
-        parts.append(f'<h3>{title}</h3><p class="caption">{caption}</p>{chart or ""}')
-    header, *body = cells(rows)
-    lines = [
-        _line("td", line, is_chosen=row.label == advice.choice) for row, line in zip(rows, body, strict=True)
-    ]
-    table = f"<table>{_line('th', header)}{''.join(lines)}</table>"
+    bands = " Bands are 95% intervals." if any(row.speedup_low for row in rows) else ""
+    speed = f"Output tokens per second over the baseline's.{bands}"
+    acceptance = "The percentage of steps that accepted each position."
+    latency = "Each line follows rising load. Lower right is better."
+    parts.append(_figure("Speed-up by method and depth", speed, charts.speedups(rows, sweep)))
+    parts.append(_figure("Acceptance per position", acceptance, heat_map(rows)))
+    parts.append(_figure("Latency against throughput", latency, charts.latency(rows, sweep)))
+    table = _table(rows, advice.choice)
     return "\n".join([*parts, f"<details><summary>All {len(rows)} rows</summary>{table}</details></section>"])
 
 
-def _line(tag: str, texts: Sequence[str], is_chosen: bool = False) -> str:
-    opening = '<tr class="chosen">' if is_chosen else "<tr>"
-    return opening + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+def _figure(title: str, caption: str, chart: str | None) -> str:
+    if chart is None:
+        caption = "The file has no figures for this."
+    return f'<h3>{title}</h3><p class="caption">{caption}</p>{chart or ""}'
+
+
+def _table(rows: list[Row], choice: str | None) -> str:
+    """Each cell also has its column's name, which a narrow screen shows in place of the header."""
+    header, *body = cells(rows)
+    lines = ["<tr>" + "".join(f"<th>{name}</th>" for name in header)]
+    for row, texts in zip(rows, body, strict=True):
+        opening = '<tr class="chosen">' if row.label == choice else "<tr>"
+        named = zip(header, texts, strict=True)
+        lines.append(opening + "".join(f'<td data-name="{name}">{escape(text)}</td>' for name, text in named))
+    return f"<table>{'</tr>'.join(lines)}</tr></table>"

@@ -1,10 +1,11 @@
 """The line charts for the rows of one target. Each is HTML, or None where the rows lack its figures.
 
+Colours are chosen for the whole `sweep`, so that each means the same for every target.
 Each panel is an SVG as wide as a phone. Titles and legends are HTML, so that they wrap.
 """
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import cycle, product
@@ -42,12 +43,12 @@ class _Pen:
     marker: str
 
 
-def speedups(rows: Sequence[Row]) -> str | None:
+def speedups(rows: Sequence[Row], sweep: Sequence[Row]) -> str | None:
     rows = [row for row in rows if row.method != PLAIN and row.speedup]
     if not rows:
         return None
     depths = _depths(rows)
-    pens = _pens(row.drafting for row in rows)
+    pens = _drafter_pens(rows, sweep)
     highest = max(row.speedup or 1 for row in rows)
     # A wide interval from few trials must not flatten the rest.
     top = min(max(highest, *(row.speedup_high or 1 for row in rows)), 1.6 * highest + 0.5)
@@ -76,13 +77,14 @@ def _draw_speedups(axes: Any, series: list[Row], depths: list[int | str], pen: _
             axes.vlines(place, row.speedup_low, row.speedup_high, pen.colour, lw=5, alpha=0.25)
 
 
-def latency(rows: Sequence[Row]) -> str | None:
+def latency(rows: Sequence[Row], sweep: Sequence[Row]) -> str | None:
     """A panel for each drafter and set of prompts, with a line for each depth."""
     rows = sorted((row for row in rows if row.tpot_ms), key=lambda row: row.concurrency or 0)
     drafted = [row for row in rows if row.method != PLAIN]
     if not drafted:
         return None
-    pens = _pens(f"depth {depth}" for depth in _depths(drafted))
+    by_depth = dict(zip(_depths([row for row in sweep if row.method != PLAIN]), _pens(), strict=False))
+    pens = {f"depth {depth}": by_depth[depth] for depth in _depths(drafted)}
     right, top = max(row.output_tok_s for row in rows), max(row.tpot_ms or 0 for row in rows)
     panels = []
     for (drafter, dataset), cell in grouped(drafted, lambda row: (row.drafting, row.dataset)).items():
@@ -109,9 +111,19 @@ def _depths(rows: Sequence[Row]) -> list[int | str]:
     return sorted({row.n for row in rows}, key=lambda depth: (depth == "auto", depth))
 
 
-def _pens(names: Iterable[str]) -> dict[str, _Pen]:
-    pens = cycle(_Pen(colour, marker) for marker, colour in product(_MARKERS, _COLOURS))
-    return dict(zip(dict.fromkeys(names), pens, strict=False))
+def _drafter_pens(rows: Sequence[Row], sweep: Sequence[Row]) -> dict[str, _Pen]:
+    """A method's first drafter has the method's pen, and any other has a pen that no method has."""
+    spare = _pens()
+    methods = dict.fromkeys(row.method for row in sweep if row.method != PLAIN)
+    by_method = {method: next(spare) for method in methods}
+    return {
+        name: by_method.pop(first.method) if first.method in by_method else next(spare)
+        for name, (first, *_) in grouped(rows, lambda row: row.drafting).items()
+    }
+
+
+def _pens() -> Iterator[_Pen]:
+    return cycle(_Pen(colour, marker) for marker, colour in product(_MARKERS, _COLOURS))
 
 
 def _axes() -> Any:

@@ -55,6 +55,8 @@ def advise(rows: Sequence[Row]) -> Advice:
     )
     simulated = any(row.engine == "sim" for row in rows)
     summary = f"These figures are simulated. {advice.summary}" if simulated else advice.summary
+    if not any(row.concurrency for row in rows):
+        summary += " The sweep has no loads to compare, so this may not hold at another concurrency."
     return replace(
         advice, summary=summary, by_load=_by_load(compared), left_out=_left_out(drafted), simulated=simulated
     )
