@@ -14,6 +14,8 @@ from draftlane.errors import DraftlaneError
 STATUS_PATH = "/draftlane/status"
 POLICY_PATH = "/draftlane/policy"
 CONNECT_SECONDS = 30
+MAX_EVENT_BYTES = 2**25
+"""The last event of `/v1/responses` repeats the instructions, the tools and the whole answer."""
 
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ async def connect(
         headers={"authorization": f"Bearer {api_key}"} if api_key else {},
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=timeout),
         proxy=proxy,
+        read_bufsize=MAX_EVENT_BYTES,
     ) as session:
         yield Client(session, url, is_private)
 

@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from draftlane.tuning.estimate.transcripts import Conversation
+from draftlane.tuning.prompts import Conversation
 
 MAX_CHARACTERS = 12_000
 
@@ -31,4 +31,4 @@ def edits() -> Iterator[Conversation]:
                 {"role": "user", "content": request},
                 {"role": "assistant", "content": f"```\n{new}```"},
             ]
-            yield Conversation(f"{commit:.7} {path}", messages, prediction=old)
+            yield Conversation(f"{commit:.7} {path}", tuple(messages), answers=[1], prediction=old)

@@ -17,7 +17,7 @@ from draftlane.speculation.ngram import features
 from draftlane.speculation.ngram.drafter import NgramDrafter
 from draftlane.speculation.ngram.priors import PRIORS
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer, Turn
-from draftlane.tuning.estimate.transcripts import read_transcripts
+from draftlane.tuning.prompts import PromptFile, read_transcripts
 
 TOKENS_PER_FILE = 50_000
 PASSES = 2
@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for its tokenizer")
     args = parser.parse_args()
     tokenizer = ChatTokenizer(args.model)
-    files = [*map(read_transcripts, args.files), training_edits()]
+    files = [*(read_transcripts(PromptFile(path)) for path in args.files), training_edits()]
     show(fit([first_turns(turn for each in file for turn in tokenizer.turns(each)) for file in files]))
 
 

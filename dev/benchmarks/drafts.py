@@ -27,7 +27,7 @@ from draftlane.errors import DraftlaneError
 from draftlane.speculation.methods import NgramConfig
 from draftlane.tuning.estimate.replay import PRICES, NgramReplay, replay
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer, Turn
-from draftlane.tuning.estimate.transcripts import read_transcripts
+from draftlane.tuning.prompts import PromptFile, read_transcripts
 
 
 def compare(name: str, turns: list[Turn]) -> list[dict]:
@@ -105,7 +105,9 @@ def main() -> None:
     def tokenize(conversations) -> list[Turn]:
         return [turn for conversation in conversations for turn in tokenizer.turns(conversation)]
 
-    rows = [row for path in args.files for row in compare(path.stem, tokenize(read_transcripts(path)))]
+    rows = [
+        row for path in args.files for row in compare(path.stem, tokenize(read_transcripts(PromptFile(path))))
+    ]
     edited = tokenize(islice(edits(), args.edits))
     result = {"simulated": True, **summarize(rows), "files": rows}
     result["edits"] = compare_edits(edited) if edited else []

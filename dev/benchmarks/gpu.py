@@ -42,9 +42,8 @@ from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.engines.tokenizer import tokenizer_folder
 from draftlane.errors import DraftlaneError, UsageError, root_cause
 from draftlane.tuning.child_server import running
-from draftlane.tuning.estimate.transcripts import read_transcripts
 from draftlane.tuning.load import run_trial
-from draftlane.tuning.prompts import Prompt
+from draftlane.tuning.prompts import Prompt, PromptFile, read_transcripts
 from draftlane.tuning.sweep.plan import rotated
 
 ARMS = (
@@ -124,7 +123,7 @@ def command(arm: str, args: argparse.Namespace) -> list[str]:
 def read_turns(args: argparse.Namespace, is_forced: bool) -> Iterator[Turn]:
     """In an order that is random, and the same in every run. No prompt comes twice."""
     tokenizer = Tokenizer.from_file(str(Path(tokenizer_folder(args.model, None), "tokenizer.json")))
-    conversations = [each for path in args.transcripts for each in read_transcripts(path)]
+    conversations = [each for path in args.transcripts for each in read_transcripts(PromptFile(path))]
     random.Random(0).shuffle(conversations)
     seen = set()
     for conversation in conversations:

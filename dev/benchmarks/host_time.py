@@ -24,7 +24,7 @@ import random_llama
 from draftlane.cli.table import table
 from draftlane.engines.vllm import environment
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer
-from draftlane.tuning.estimate.transcripts import read_transcripts
+from draftlane.tuning.prompts import PromptFile, read_transcripts
 
 ARMS = {
     "plain": None,
@@ -90,7 +90,12 @@ def main() -> None:
 
     model = str(random_llama.write()[0])
     tokenizer = ChatTokenizer(model)
-    turns = (turn for path in args.files for each in read_transcripts(path) for turn in tokenizer.turns(each))
+    turns = (
+        turn
+        for path in args.files
+        for each in read_transcripts(PromptFile(path))
+        for turn in tokenizer.turns(each)
+    )
     tokens = [token for turn in turns for token in turn.answer]
     if len(tokens) <= PROMPT_TOKENS + ANSWER_TOKENS:
         parser.error(f"the answers have {len(tokens)} tokens; give more than {PROMPT_TOKENS + ANSWER_TOKENS}")

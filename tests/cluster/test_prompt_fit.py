@@ -28,13 +28,15 @@ async def test_tools_are_rendered_and_count_towards_the_context(tmp_path):
     with_tool = replace(short, tools=(tool,))
     one_over = replace(of_words(35), tools=(tool,))
 
+    odd = Prompt("odd", ({"role": "user", "content": 7},))
+
     async with serving(SMALL_MODEL, flags) as client:
         lane = await only_lane(client)
-        prompts = [short, with_tool, one_over, exact, over, huge]
+        prompts = [short, with_tool, one_over, exact, over, huge, odd]
         fitting = await prompts_that_fit(lane, prompts, max_tokens=10)
         assert fitting == [short, with_tool, exact]
         assert await prompts_that_fit(lane, prompts, max_tokens=10, context_length=50) == [short]
-        with pytest.raises(UsageError, match="No prompt leaves room"):
+        with pytest.raises(UsageError, match=r"No prompt is left.*no room for 10 tokens"):
             await prompts_that_fit(lane, [over], max_tokens=10)
 
         trial = await run_trial(client, fitting, 3, {"model": SMALL_MODEL, "max_tokens": 10})

@@ -10,6 +10,7 @@ from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
 from tests.support.browser import MARKUP, browse
 from tests.support.processes import DRAFTLANE, SMALL_MODEL, Cluster, Process, draftlane, http, wait_for
+from tests.support.recordings import recorded, write_recording
 
 SMALL = ("--num-prompts", "3", "--max-tokens", "25", "--concurrency", "1,3")
 
@@ -34,7 +35,7 @@ def test_a_sweep_counts_exactly_and_its_report_draws_offline(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert "Trial 24 of 24" in result.stderr
-    assert "Skipping 1 of 4 prompts" in result.stderr and "context of 128: line 3" in result.stderr
+    assert "Skipped a prompt" in result.stderr and "context of 128: line 3" in result.stderr
     assert "simulated" in result.stdout
     assert result.stdout.splitlines()[-1].startswith(f"  draftlane serve {SMALL_MODEL} --speculate")
 
@@ -80,6 +81,31 @@ def test_a_model_drafter_is_also_measured_with_ngram_beside_it(tmp_path):
         ("eagle3", "--mix-ngram", True, 1),
     ]
     assert not any("--ngram-memory" in row.command or "parser" in row.command for row in rows)
+
+
+def test_recorded_traffic_is_replayed_on_every_route(tmp_path):
+    asked = [{"role": "user", "content": "Why?"}]
+    requests = [
+        ("/v1/chat/completions", {"messages": asked, "max_tokens": 25}),
+        ("/v1/messages", {"messages": asked, "max_tokens": 9, "temperature": 0.5}),
+        ("/v1/completions", {"prompt": "long " * 999}),
+        ("/v1/completions", {"prompt": "Once", "max_tokens": 7}),
+        ("/v1/responses", {"input": "Why?", "instructions": " " * 9, "max_output_tokens": 16}),
+        ("/v1/responses", {"input": "Why?", "max_output_tokens": 16, "metadata": {"a": "b"}}),
+    ]
+    lines = [recorded(path, body, arrived=at / 20, tenant="ab") for at, (path, body) in enumerate(requests)]
+    engine = ("--engine", "sim", "--sim-accepted", "2", "--sim-step-ms", "5", "--max-model-len", "128")
+    given = ("--replay", write_recording(tmp_path / "traffic", lines), "--depth", "4", "--json")
+    result = draftlane("tune", SMALL_MODEL, *given, *engine, "-o", tmp_path / "sweep.csv")
+    assert result.returncode == 0, result.stderr
+    assert "cut short" in result.stderr
+    refusals = [line for line in result.stderr.splitlines() if "Skipped a request" in line]
+    assert len(refusals) == 2 and all(line.endswith(f": {lines[2].id}.") for line in refusals)
+    figures = [
+        (row["method"], row["dataset"], row["concurrency"], row["trials"], row["mean_accepted_length"])
+        for row in json.loads(result.stdout)["rows"]
+    ]
+    assert figures == [("none", "replay of traffic", None, 3, 1), ("ngram", "replay of traffic", None, 3, 3)]
 
 
 def test_a_file_with_only_the_published_columns_draws(tmp_path):
@@ -139,6 +165,8 @@ def test_a_deployment_gets_its_policy_back_however_the_sweep_ends(tmp_path):
         (("tune", SMALL_MODEL, "--speculate", "off", "--engine", "sim"), "no drafter to measure"),
         (("tune", SMALL_MODEL, "--mix-ngram", "--engine", "sim"), "can take --mix-ngram"),
         (("tune", SMALL_MODEL, "--ngram-memory", "1G"), "drop it until you serve"),
+        (("tune", "m", "--replay", "d", "--concurrency", "2"), "drop --concurrency"),
+        (("tune", "m", "--replay", "."), "holds no traffic"),
         (("report", "no-such.csv"), "Cannot read"),
         (("report", __file__), "line 1: no header"),
     ],

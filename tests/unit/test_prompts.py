@@ -1,6 +1,7 @@
 """Prompt files, in the forms that people have them."""
 
 import csv
+import gzip
 import io
 import json
 from contextlib import suppress
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlane.errors import UsageError
-from draftlane.tuning.prompts import BUILT_IN, PromptFile, read_prompts
+from draftlane.tuning.prompts import BUILT_IN, PromptFile, read_prompts, read_transcripts
 
 FIRST, SECOND = 'Say "café", twice; then stop.', "二つ目\u2028の質問"
 
@@ -64,6 +65,7 @@ SAVED = {
     "BOM": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "UTF-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "blank lines": lambda text: f"\n{text}\n".replace("\n", "\n \n").encode(),
 }
@@ -73,9 +75,9 @@ SAVED = {
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prompts")
 
-    def read(name, content, **options):
+    def read(name, content, reader=read_prompts, **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(PromptFile(folder / name, **options))
+        return reader(PromptFile(folder / name, **options))
 
     return read
 
@@ -102,7 +104,7 @@ def test_what_else_shapes_a_prompt(read, caplog):
     assert (alpaca.messages, alpaca.raw) == ((user("Translate.\n\nHallo"),), False)
     assert chat.messages == (system("Be brief."), user("Hi"))
     assert (raw.messages, raw.raw, raw.place) == ((user("Once"),), True, "line 3")
-    assert "Left out of the prompts: `max_tokens`." in caplog.text
+    assert "prompt's): `max_tokens`." in caplog.text
 
 
 def system(text):
@@ -118,9 +120,19 @@ LOG = {"query": "api-version=2", "request": {"system": "Be brief.", "messages": 
         ({"instruction": "Who?", "context": "Ann.", "category": "qa"}, None, [user("Who?\n\nAnn.")], None),
         ({"id": "a", "system_prompt": "Hm.", "question": "Why?"}, None, [system("Hm."), user("Why?")], None),
         ({"question": "Who?", "context": "Ann.", "score": 3}, None, [user("Who?")], "`context`."),
-        ({"prompt": ["a", "b"]}, None, [user("a")], "all but the first item of `prompt`."),
-        ({"data": ["Why?", "So."]}, "data", [user("Why?")], "all but the first item of `data`."),
-        (LOG, None, [user("api-version=2")], "`request`. --prompt-field"),
+        ({"prompt": ["a", "b"]}, None, [user("a")], "all but the first item of `prompt`: line 1"),
+        ({"data": ["Why?", "So."]}, "data", [user("Why?")], "all but the first item of `data`: line 1"),
+        (LOG, None, [system("Be brief."), user("Why?")], "`query`."),
+        (LOG, "query", [system("Be brief."), user("api-version=2")], "`messages`."),
+        ({"instruction": "Fix.", "input": '{"text": 1}'}, None, [user('Fix.\n\n{"text": 1}')], None),
+        ({"input": '{"args": [1]}'}, None, [user('{"args": [1]}')], "Took the JSON in `input`"),
+        ({"prompt": "a\ud83d"}, None, [user("a")], "half of a surrogate pair"),
+        (
+            {"messages": [user(["a", {"type": "image_url"}])]},
+            None,
+            [user("a")],
+            "'image_url': line 1, turn 1",
+        ),
         (LOG, "request", [system("Be brief."), user("Why?")], "`query`."),
         (LOG, "Request.messages", [system("Be brief."), user("Why?")], "`query`."),
         ({"query": "a=b", "body": {"input": "Why?"}}, "body.input", [user("Why?")], "`query`."),
@@ -132,7 +144,7 @@ def test_text_is_read_or_else_named(read, caplog, record, field, messages, left_
         messages
     ]
     if left_out:
-        assert f"Left out of the prompts: {left_out}" in caplog.text
+        assert left_out in caplog.text
     else:
         assert caplog.text == ""
 
@@ -151,8 +163,12 @@ def test_the_prompt_field_settles_a_table_and_is_never_ignored(read):
 @pytest.mark.parametrize(
     ("name", "content", "warning"),
     [
-        ("a.csv", "Ours\nquestion\nWhy?", "The header is line 2, and the text above it is left out"),
-        ("a.json", '{"system": "Hm.", "prompts": ["Why?"]}', "outside the list of records: `system`"),
+        ("a.csv", "Ours\nquestion\nWhy?", "Left out the text above the header: line 1"),
+        (
+            "a.json",
+            '{"system": "Hm.", "prompts": ["Why?"]}',
+            "Left out these fields (--prompt-field chooses the prompt's): `system`",
+        ),
         ("a.toml", "Why?", ".toml is not a known format"),
     ],
 )
@@ -165,10 +181,9 @@ def test_records_with_nothing_to_answer_are_skipped_and_counted(read, caplog):
     answer_only = {"conversations": [{"from": "gpt", "value": "Sure."}]}
     records = [sharegpt("a"), {"id": 2, "conversations": []}, answer_only, sharegpt("b"), sharegpt(None)]
     assert [prompt.messages for prompt in read("a.json", json.dumps(records))] == [(user("a"),), (user("b"),)]
-    assert "Skipped 3 of 5 records" in caplog.text
-    assert "record 2, line 1; record 3, line 1; record 5, line 1." in caplog.text
+    assert "to answer): record 2 from line 1; record 3 from line 1; record 5 from line 1." in caplog.text
     assert len(read("a.csv", "id,prompt\n1,a\n2")) == 1
-    assert "Skipped 1 of 2 records, which have no user's text to answer: line 3." in caplog.text
+    assert "Skipped a record (it has no user's text to answer): line 3." in caplog.text
     assert len(read("a.jsonl", '{"question": [[]]}\n{"question": "a"}')) == 1
 
 
@@ -180,6 +195,12 @@ AREA = {"name": "math_area", "description": "Of a square.", "parameters": {"type
     [
         {"id": "simple_0", "question": [[user("Why?")]], "function": [AREA | {"name": "math.area"}]},
         {"messages": [user("Why?")], "tools": [{"type": "function", "function": AREA}]},
+        {"input": {"messages": [user("Why?")], "tools": [AREA]}},
+        {"messages": [user("Why?")], "model_parameters": {"tools": [AREA]}},
+        {
+            "messages": [user("Why?")],
+            "tools": [{"name": "math_area", "description": "Of a square.", "input_schema": {"type": "dict"}}],
+        },
         {"input": "Why?", "tools": [{"type": "function", **AREA}]},
         sharegpt("Why?") | {"tools": json.dumps([AREA])},
     ],
@@ -193,7 +214,15 @@ def test_tools_are_part_of_the_prompt(read, caplog, record):
 
 
 @pytest.mark.parametrize(
-    "line", ["[INST] Hello [/INST]", "{name} says hello", "Fix grammar, input, and tone"]
+    "line",
+    [
+        "[INST] Hello [/INST]",
+        "{name} says hello",
+        "Fix grammar, input, and tone",
+        '{"a": 1} is what format?',
+        '{"a": 1}',
+        '["a", "b"] sorted',
+    ],
 )
 def test_text_is_not_mistaken_for_json_or_a_table(read, line):
     assert [prompt.messages for prompt in read("a.txt", f"{line}\nNext\n")] == [
@@ -205,25 +234,15 @@ def test_text_is_not_mistaken_for_json_or_a_table(read, line):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": "b"\n{"prompt": "c"}', "line 3: not valid JSON"),
-        ("a.jsonl", '{"prompt": "a"}\r\n{"promt": "b"}', "line 2: no prompt here, only promt"),
-        ("a.jsonl", '{"prompt": " "}', "holds no prompts. Skipped 1 of 1 records"),
-        ("a.jsonl", '{"prompt": [1, 2]}', "`prompt` must be text or a list of messages"),
-        ("a.jsonl", '{"messages": "Hi"}', "`messages` must be a list of messages"),
-        ("a.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', "the role 'usr'"),
-        ("a.jsonl", '{"messages": [{"role": "system", "content": "a"}]}', "no user's text to answer: line 1"),
-        ("a.jsonl", json.dumps({"messages": [user([{"type": "image_url"}])]}), "only text is supported"),
-        ("a.jsonl", r'{"prompt": "\ud83d"}', "half of a surrogate pair"),
-        ("a.json", '[\n {"prompt": "a"},\n\n {"id": 2}\n]', "line 4: no prompt here"),
-        ("a.json", '[\n "a",\n "b"\n "c"]', "line 4: not valid JSON"),
-        ("a.json", '{"prompts": ["a", 7]}', "record 2: "),
-        pytest.param("a.json", "[" * 100_000, "nested too deeply", id="nested"),
-        pytest.param("a.jsonl", '{"id": ' + "1" * 5000 + "}", "too many digits", id="digits"),
-        ("a.csv", 'id,prompt\n1,"a\nb"\n2,Hello, world', "line 4: more cells than the header's 2"),
+        ("a.jsonl", '{"prompt": " "}', "holds no prompts. Skipped a record (it has no user's text"),
+        ("a.json", '[\n "a",\n "b"\n "c"]', "not valid JSON: Expecting ',' delimiter: line 4"),
+        pytest.param("a.json", "[" * 100_000, "not valid JSON", id="nested"),
+        pytest.param("a.jsonl", '{"id": ' + "1" * 5000 + "}", "digits", id="digits"),
+        pytest.param("a.jsonl.gz", gzip.compress(b'"a"')[:-9], "Compressed file ended", id="gzip"),
         ("a.csv", 'id,prompt\n1,"open\n2,b', "line 2: bad quoting"),
         ("a.csv", "id,kind,body\n1,question,Why?\n2,remark,So.", "line 1: this looks like the header"),
         ("a.jsonl", '{"id": 0, "data": ["Why?", "So."]}\n' * 2, "give --prompt-field data"),
-        ("a.jsonl", '{"messages": [{"role": "user", "text": "a"}]}', "no `content`, only role, text"),
+        ("a.jsonl", '{"version": 2, "request": {"prompt": "a"}}', "is a recording of version 2"),
         ("a.yaml", "prompts:\n  - Why?\n", "YAML is not read"),
         ("a.txt", "Why?".encode("utf-16-le"), "not UTF-8 text"),
         ("a.csv", "id,name\n1,a", "no header names a `prompt` column"),
@@ -241,6 +260,50 @@ def test_a_bad_file_is_refused_with_its_place(read, name, content, message):
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("odd", "warning"),
+    [
+        ('{"prompt": "b"', "not valid JSON"),
+        ('{"promt": "b"}', "no prompt here, only promt"),
+        ('{"prompt": [1, 2]}', "`prompt` must be text or a list of messages"),
+        ('{"messages": ["a", "b"]}', "`messages` must be text or a list of messages"),
+        ('{"messages": [{"role": "usr", "content": "a"}]}', "the role 'usr'"),
+        ('{"messages": [{"role": "system", "content": "a"}]}', "no user's text"),
+        (json.dumps({"messages": [user("redacted-by-litellm")]}), "redacted"),
+        ("7", "must be text"),
+    ],
+)
+def test_an_odd_record_is_skipped_and_named(read, caplog, odd, warning):
+    prompts = read("a.jsonl", f'{{"prompt": "a"}}\n\n{odd}\n{{"prompt": "c"}}')
+    assert [(each.place, each.messages) for each in prompts] == [
+        ("line 1", (user("a"),)),
+        ("line 4", (user("c"),)),
+    ]
+    assert warning in caplog.messages[0] and "line 3" in caplog.messages[0]
+
+
+def test_a_cell_keeps_the_space_inside_its_quotes_and_an_odd_row_is_named(read, caplog):
+    prompts = read("a.csv", 'id,prompt\n1,"    return x\n"\n2,Hello, world\n3,  padded  \n')
+    assert [prompt.messages for prompt in prompts] == [(user("    return x\n"),), (user("padded"),)]
+    assert "more cells than the header's 2" in caplog.text and "line 4" in caplog.text
+
+
+def test_files_and_folders_are_each_read_once(tmp_path, caplog):
+    files = {
+        "a.txt": b"A",
+        "day/b.jsonl.gz": gzip.compress(b'"B"'),
+        "day/c.jsonl": b'{"pro',
+        "day/d.txt": b"D",
+    }
+    (tmp_path / "day").mkdir()
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    prompts = read_prompts(PromptFile(tmp_path), PromptFile(tmp_path / "day/../a.txt"))
+    assert [prompt.messages for prompt in prompts] == [(user("A"),), (user("B"),)]
+    assert prompts[1].place == f"{tmp_path}/day/b.jsonl.gz, line 1"
+    assert "c.jsonl" in caplog.text and "d.txt" in caplog.text
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"absent\.jsonl: No such file"):
         read_prompts(PromptFile(tmp_path / "absent.jsonl"))
@@ -254,27 +317,66 @@ seeded = settings(derandomize=True, database=None, deadline=None)
 
 
 @seeded
-@given(st.lists(st.text('ab ,;"\t|\n{é').map(str.strip).filter(bool), min_size=1), st.sampled_from(",;\t|"))
+@given(st.lists(st.text('ab ,;"\t|\n{é').filter(str.strip), min_size=1), st.sampled_from(",;\t|"))
 def test_any_text_survives_a_table_and_json(read, texts, delimiter):
     expected = [(user(text),) for text in texts]
-    rows = table([("id", "prompt"), *enumerate(texts)], delimiter=delimiter)
+    rows = table([("id", "prompt"), *enumerate(texts)], delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     assert [prompt.messages for prompt in read("a.csv", rows)] == expected
     assert [prompt.messages for prompt in read("a.json", json.dumps(texts, indent=1))] == expected
 
 
 KEYS = st.sampled_from(
-    ["prompt", "messages", "turns", "body", "role", "content", "system", "url", "data", "tools"]
+    [
+        "prompt",
+        "messages",
+        "turns",
+        "body",
+        "role",
+        "content",
+        "system",
+        "data",
+        "tools",
+        "input",
+        "response",
+        "choices",
+        "message",
+        "type",
+        "payload",
+        "tool_calls",
+        "function",
+        "name",
+        "id",
+        "output",
+        "call_id",
+        "prediction",
+        "metadata",
+    ]
 )
+WORDS = [
+    "user",
+    "assistant",
+    "tool",
+    "tool_use",
+    "tool_result",
+    "reasoning",
+    "response_item",
+    "compacted",
+    "session_meta",
+]
 VALUES = st.recursive(
-    st.sampled_from([None, 1, "", "user"]), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)
+    st.sampled_from([None, 1, "", *WORDS]), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)
+)
+RECORDS = st.builds(
+    lambda turns, rest: {"messages": [user("a"), *turns]} | rest,
+    st.lists(VALUES),
+    st.dictionaries(KEYS, VALUES),
 )
 
 
 @seeded
-@given(VALUES.map(json.dumps) | st.text('a,"\n[{').map("prompt,turns\n".__add__) | st.binary())
+@given((VALUES | RECORDS).map(json.dumps) | st.text('a,"\n[{').map("prompt,turns\n".__add__) | st.binary())
 def test_no_file_crashes_the_reader(read, content):
     for name in ("a.json", "a.csv", "a.txt"):
-        with suppress(UsageError):
-            assert read(name, content)
-        with suppress(UsageError):
-            assert read(name, content, field="data.prompt")
+        for options in ({}, {"field": "data.prompt"}, {"reader": read_transcripts}):
+            with suppress(UsageError):
+                assert read(name, content, **options)

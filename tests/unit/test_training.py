@@ -1,7 +1,9 @@
 """What `draftlane train` decides, and what it refuses before any engine starts."""
 
 import json
+from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -17,7 +19,7 @@ from draftlane.training.folder import Folder
 from draftlane.training.preflight import TrainArgs, prepare
 from draftlane.training.record import Job, Record
 from draftlane.tuning.prompts import Prompt, PromptFile
-from tests.support.checkpoints import targets
+from tests.support.checkpoints import drafters, targets
 from tests.support.processes import draftlane
 
 VERSION_1 = {
@@ -72,7 +74,7 @@ def test_time_that_a_stage_leaves_or_has_spent_counts():
 
 def test_a_record_of_version_1_opens_whole(tmp_path):
     (tmp_path / "training.json").write_text(json.dumps(VERSION_1))
-    assert Folder(tmp_path).record_of(JOB).model_dump(mode="json") == VERSION_1
+    assert Folder(tmp_path).record_of(JOB).model_dump(mode="json", exclude_unset=True) == VERSION_1
 
 
 @pytest.mark.parametrize(
@@ -106,9 +108,6 @@ RELEASED_RUNS = {
     "dolly.jsonl": (jsonl(lambda text: {"instruction": text, "context": "c"}), AS_PLAIN),
     "orca.jsonl": (jsonl(lambda text: {"question": text, "system_prompt": "s"}), AS_PLAIN),
     "tools.jsonl": (jsonl(lambda text: {"prompt": text, "tools": [{"name": "t"}]}), AS_PLAIN),
-    "ultra.jsonl": (jsonl(lambda text: {"data": [text, text * 2]}), ("08c15050e5a4a2b7", "1dc499d51ce1540b")),
-    "kinds.csv": ("id,kind\n0,question\n1,a\n2,b\n3,c\n4,d\n", ("c418e4a63f268a78", "6278ce5de043366e")),
-    "list.yaml": ("- a\n- b\n- c\n- d\n", ("a5565c0b3953aa74", "14231b8ecc721fc9")),
 }
 
 
@@ -120,29 +119,46 @@ def target(tmp_path_factory):
 def train_args(target, folder, name):
     (folder / name).write_text(RELEASED_RUNS[name][0])
     engine = EngineArgs(str(target), hardware=Hardware.CPU, skip_check=True)
-    return TrainArgs(engine, PromptFile(folder / name), folder / "out")
+    return TrainArgs(engine, [PromptFile(folder / name)], folder / "out")
 
 
-@pytest.mark.parametrize("name", RELEASED_RUNS)
-def test_a_run_that_the_release_began_goes_on_with_its_own_prompts(target, tmp_path, name):
+def begun_run(target, tmp_path, name):
     args = train_args(target, tmp_path, name)
     training, held_out = RELEASED_RUNS[name][1]
     job = JOB.model_copy(update={"model": str(target), "prompts": training, "held_out": held_out})
     Folder(args.output).save(Record(job=job, seconds={"collect": 9}))
+    return prepare(args)[0]
 
-    stage_args, _ = prepare(args)
 
-    assert stage_args.folder.record_of(stage_args.job).seconds == {"collect": 9}
-    assert plan.digest(stage_args.prompts) == training
+def test_a_run_that_the_first_release_began_goes_on(target, tmp_path):
+    args = begun_run(target, tmp_path, "plain.jsonl")
+    assert args.folder.record_of(args.job).seconds == {"collect": 9}
 
 
 @pytest.mark.parametrize("name", ["dolly.jsonl", "orca.jsonl", "tools.jsonl"])
-def test_a_new_run_has_the_whole_prompts_and_keeps_them(target, tmp_path, name):
-    args = train_args(target, tmp_path, name)
-    job = prepare(args)[0].job
-    assert job.prompts != AS_PLAIN[0]
-    Folder(args.output).save(Record(job=job))
-    assert prepare(args)[0].job == job
+def test_a_run_whose_prompts_are_now_read_differently_says_so_and_is_kept(target, tmp_path, name):
+    args = begun_run(target, tmp_path, name)
+    with pytest.raises(UsageError, match="an earlier release read differently"):
+        args.folder.record_of(args.job)
+    assert args.folder.stored_record().seconds == {"collect": 9}
+
+
+def test_a_drafter_that_is_fine_tuned_settles_the_method_and_the_layers(target, tmp_path):
+    init = drafters.dflash(tmp_path)
+    args = replace(train_args(target, tmp_path, "plain.jsonl"), init=f"dflash:{init}")
+    stage_args, _ = prepare(args)
+    layers = json.loads(Path(init, "config.json").read_text())["dflash_config"]["target_layer_ids"]
+    assert (stage_args.job.method, stage_args.job.init) == (Method.DFLASH, init)
+    assert stage_args.shape.aux_layers == tuple(layer + 1 for layer in layers)
+    refusals = {
+        "drop --method eagle3": {"method": Method.EAGLE3},
+        "give -o another folder": {"output": Path(init)},
+        "cannot be fine-tuned": {"init": drafters.dspark(tmp_path)},
+        "lacks the tensor `t2d`": {"init": drafters.eagle3(tmp_path)},
+    }
+    for message, change in refusals.items():
+        with pytest.raises(UsageError, match=message):
+            prepare(replace(args, **change))
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 import argparse
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from draftlane.cli import engine_options, options
+from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
+from draftlane.errors import UsageError
 from draftlane.speculation.methods import NgramConfig
+from draftlane.tuning.prompts import PromptFile
 
 if TYPE_CHECKING:
     from draftlane.tuning.estimate.run import Estimate
@@ -20,14 +21,11 @@ out, and the memory starts empty. `draftlane tune` measures the real gain."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a folder or hub name; only its tokenizer is read")
     parser.add_argument(
-        "--transcripts",
-        type=Path,
-        required=True,
-        metavar="FILE",
-        help="conversations with their answers: OpenAI `messages` or ShareGPT, as JSON Lines or an array",
+        "model", nargs="?", metavar="MODEL", help="a folder or hub name; only its tokenizer is read"
     )
+    workload.add_files(parser, "--transcripts", "requests with their answers, or agents' logs", required=True)
+    workload.add_field(parser)
     parser.add_argument(
         "--ngram-memory",
         type=options.memory_size,
@@ -47,8 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
     from draftlane.tuning.estimate.run import EstimateArgs, estimate
 
+    if args.model is None:  # It came last, where it looks like one more file.
+        args.model = str(args.transcripts.pop())
+    if not args.transcripts:
+        raise UsageError("Name a MODEL, before --transcripts.")
     template = args.chat_template.read_text() if args.chat_template else None
-    result = estimate(EstimateArgs(args.model, args.transcripts, args.ngram_memory, template))
+    files = [PromptFile(path, args.prompt_field) for path in args.transcripts]
+    result = estimate(EstimateArgs(args.model, files, args.ngram_memory, template))
     if args.json:
         print(json.dumps({"estimate": True, **asdict(result)}, indent=2))
     else:

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     args.connector = None
     selftest_args = SelftestArgs(
         engine=engine_options.engine_args(args, vllm_flags),
-        prompts=read_prompts(workload.prompt_file(args)),
+        prompts=read_prompts(*workload.prompt_files(args)),
         max_tokens=args.max_tokens,
         concurrency=args.concurrency,
         tolerance=args.tolerance,

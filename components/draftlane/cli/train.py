@@ -13,6 +13,7 @@ from draftlane.speculation.methods import Method
 from draftlane.training import card, plan
 from draftlane.training.preflight import TrainArgs
 from draftlane.training.train import TrainResult, train
+from draftlane.tuning.prompts import PromptFile
 from draftlane.tuning.sweep.table import cells
 
 log = logging.getLogger(__name__)
@@ -25,15 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
     workload.add_arguments(parser, required=True)
     parser.add_argument(
-        "--method", choices=list(map(str, plan.METHODS)), default="eagle3", help="default: eagle3"
+        "--method", choices=list(map(str, plan.METHODS)), help="default: that of --init, or eagle3"
     )
+    parser.add_argument("--init", metavar="DRAFT", help="a drafter to fine-tune: a hub name or a folder")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="new, or of a run to go on with"
     )
     parser.add_argument("--minutes", type=options.amount, metavar="N", help=f"in all; {default('minutes')}")
-    parser.add_argument(
-        "--held-out", type=Path, metavar="FILE", help="prompts to measure on; default: some of --prompts"
-    )
+    workload.add_files(parser, "--held-out", "prompts to measure on (default: some of --prompts)")
     parser.add_argument(
         "--max-tokens", type=options.count, metavar="N", help=f"of each answer; {default('max_tokens')}"
     )
@@ -45,10 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     train_args = TrainArgs(
         engine=engine_options.target_args(args, vllm_flags),
-        prompts=workload.prompt_file(args),
+        prompts=workload.prompt_files(args),
         output=args.output,
-        method=Method(args.method),
-        held_out=args.held_out,
+        method=Method(args.method) if args.method else None,
+        init=args.init,
+        held_out=[PromptFile(path, args.prompt_field, args.raw) for path in args.held_out],
         minutes=args.minutes,
         max_tokens=args.max_tokens,
         temperature=args.temperature,
@@ -67,6 +68,8 @@ def _as_json(result: TrainResult) -> str:
     fields = {
         "drafter": str(result.folder.path),
         "command": card.serve_line(result.rows),
+        "canary_command": card.canary_line(result.rows),
+        "gain_over_init": card.gain_over_init(result.rows),
         "rows": [row.as_json() for row in result.rows],
         "training": result.record.model_dump(mode="json"),
     }
@@ -75,10 +78,12 @@ def _as_json(result: TrainResult) -> str:
 
 def _as_text(result: TrainResult) -> str:
     rows = result.rows
-    verdict = card.acceptance(rows)
-    if not any(row.speedup and row.speedup > 1 for row in rows if row.n):
+    verdict = card.acceptance(rows) + card.comparison(rows)
+    gain = card.gain_over_init(rows)
+    pays = any(row.speedup and row.speedup > 1 for row in rows if row.n)
+    if not pays or (gain is not None and gain <= 1):
         verdict += " It does not pay yet: give a new run more --minutes, or more prompts."
-    return (
-        f"\n{table(cells(rows))}\n\n{verdict}\n"
-        f"The model card is {result.folder.card}. To serve it:\n\n  {card.serve_line(rows)}"
-    )
+    how = f"To serve it:\n\n  {card.serve_line(rows)}"
+    if gain is not None:
+        how += f"\n\nTo try it on 5% of a running cluster's traffic:\n\n  {card.canary_line(rows)}"
+    return f"\n{table(cells(rows))}\n\n{verdict}\nThe model card is {result.folder.card}. {how}"

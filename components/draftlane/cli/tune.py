@@ -20,6 +20,8 @@ from draftlane.planning.devices import detect
 from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Hardware
 from draftlane.tuning.prompts import read_prompts, spread
+from draftlane.tuning.replay import traffic
+from draftlane.tuning.replay.run import replay_config
 from draftlane.tuning.sweep.advice import advise
 from draftlane.tuning.sweep.deployed import Deployment
 from draftlane.tuning.sweep.plan import SweepPlan
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model", nargs="?", metavar="MODEL", help="with --url, needed only where there are several"
     )
     workload.add_arguments(parser)
+    workload.add_files(parser, "--replay", "traffic from `--record`, to send at its own pace and settings")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE.csv", help="default: sweep.csv, or a free name"
     )
@@ -76,13 +79,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sized("requests_per_client", "in one trial")
     parser.add_argument("--rounds", type=options.count, default=3, metavar="N", help="at least; default: 3")
     options.add_temperature(parser)
+    parser.set_defaults(temperature=None)  # A replay keeps each request's own.
     remote.add_arguments(parser, default_url=False)
     engine_options.add_target_arguments(parser)
 
 
 def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     output = args.output or files.unused("sweep", ".csv")
-    tune_args = TuneArgs(_server(args, vllm_flags), args.speculate, _sweep_config(args), output)
+    server = _server(args, vllm_flags)
+    config = _replay_config(args) if args.replay else _sweep_config(args)
+    tune_args = TuneArgs(server, args.speculate, replace(config, depths=args.depth), output)
     try:
         rows = asyncio.run(_tune_until_stopped(tune_args))
     except (KeyboardInterrupt, asyncio.CancelledError):
@@ -112,9 +118,19 @@ def _server(args: argparse.Namespace, vllm_flags: Flags) -> EngineArgs | Deploym
 def _sweep_config(args: argparse.Namespace) -> SweepConfig:
     defaults = _ON_A_CPU if (args.hardware or detect()) == Hardware.CPU else _ON_A_GPU
     sizes: dict[str, Any] = {name: getattr(args, name) or value for name, value in defaults.items()}
-    prompts = spread(read_prompts(workload.prompt_file(args)), sizes["num_prompts"])
+    sources = workload.prompt_files(args)
+    prompts = spread(read_prompts(*sources), sizes["num_prompts"])
     plan = SweepPlan(prompts, sorted(sizes["concurrency"]), args.rounds, sizes["requests_per_client"])
-    return SweepConfig(plan, args.prompts.stem, sizes["max_tokens"], args.temperature, args.depth)
+    return SweepConfig(plan, sources[0].path.stem, sizes["max_tokens"], args.temperature or 0)
+
+
+def _replay_config(args: argparse.Namespace) -> SweepConfig:
+    for name in ("prompts", "prompt_field", "raw", "concurrency", "requests_per_client"):
+        if getattr(args, name):
+            raise UsageError(f"--replay has its own requests and load; drop --{name.replace('_', '-')}.")
+    recorded = traffic.busiest(traffic.read_recording(args.replay, args.model), args.num_prompts)
+    recorded = [traffic.limited(each, args.max_tokens, args.temperature) for each in recorded]
+    return replay_config(recorded, args.replay[0].resolve().stem, args.rounds)
 
 
 async def _tune_until_stopped(args: TuneArgs) -> list[Row]:

@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     verify_args = VerifyArgs(
         engine=engine_options.engine_args(args, vllm_flags),
-        prompts=spread(read_prompts(workload.prompt_file(args)), args.num_prompts),
+        prompts=spread(read_prompts(*workload.prompt_files(args)), args.num_prompts),
         max_tokens=args.max_tokens,
         concurrency=args.concurrency,
         tolerance=args.tolerance,

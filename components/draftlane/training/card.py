@@ -21,9 +21,29 @@ def acceptance(rows: Sequence[Row]) -> str:
 
 
 def serve_line(rows: Sequence[Row]) -> str:
-    """The drafter was measured alone, and is served as any other is: fused with n-gram."""
-    words = shlex.split(next(row.command for row in rows if row.n == "auto"))
-    return shlex.join(word for word in words if word != "--no-mix-ngram")
+    return next(row.command for row in rows if row.n == "auto")
+
+
+def canary_line(rows: Sequence[Row]) -> str:
+    _, _, *engine = shlex.split(serve_line(rows))
+    return shlex.join(["draftlane", "worker", *engine, "--lane", "canary", "--weight", "5%"])
+
+
+def gain_over_init(rows: Sequence[Row]) -> float | None:
+    """As both are served. None if the drafter was trained from nothing."""
+    new, *old = (row for row in rows if row.n == "auto")
+    return new.output_tok_s / old[0].output_tok_s if old else None
+
+
+def comparison(rows: Sequence[Row]) -> str:
+    gain = gain_over_init(rows)
+    if gain is None:
+        return ""
+    new, old = (row for row in rows if row.n not in (0, "auto"))
+    return (
+        f" It is {gain:.2f} times as fast as {old.drafter}. At depth {new.n} it gets "
+        f"{new.mean_accepted_length or 1:.2f} tokens a step, against {old.mean_accepted_length or 1:.2f}."
+    )
 
 
 def model_card(record: Record, shape: DrafterShape, hardware: Hardware, rows: Sequence[Row]) -> str:
@@ -31,6 +51,7 @@ def model_card(record: Record, shape: DrafterShape, hardware: Hardware, rows: Se
     assert collected and trained
     # The hub refuses a card whose base model is not one of its own.
     base = "" if PurePath(job.model).is_absolute() else f"base_model: {json.dumps(job.model)}\n"
+    results = acceptance(rows) + comparison(rows)
     header, *body = cells(rows)
     table = "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
     return f"""\
@@ -50,7 +71,7 @@ those that it was trained on. On others, expect less.
 
 ## Results
 
-On {max(row.trials or 0 for row in rows)} held-out prompts, one at a time, on {hardware}. {acceptance(rows)}
+On {max(row.trials or 0 for row in rows)} held-out prompts, one at a time, on {hardware}. {results}
 
 {table}
 
@@ -61,6 +82,7 @@ Made by `draftlane train` with `speculators`, in {duration(sum(record.seconds.va
 | | |
 | --- | --- |
 | Target's revision | {job.revision or "the default"} |
+| Began as | {job.init or "random weights"} |
 | Data | {collected.tokens:,} tokens in {collected.answers:,} of the target's own answers |
 | Sampling | temperature {job.temperature:g}, at most {job.max_tokens} tokens |
 | Target's layers read | {", ".join(map(str, shape.aux_layers))}, of {shape.target_layers} |

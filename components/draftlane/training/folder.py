@@ -86,7 +86,9 @@ class Folder:
         for name, value in record.job:
             if value != getattr(job, name):
                 flag = "MODEL" if name == "model" else "--" + name.replace("_", "-")
-                was = "" if name in ("prompts", "held_out", "chat_template") else f" ({value})"
+                was = "" if name == "chat_template" else f" ({value})"
+                if name in ("prompts", "held_out"):
+                    was = ", or with prompts that an earlier release read differently"
                 raise UsageError(
                     f"{self.path} holds a run with another {flag}{was}. Repeat that, or give -o a new folder."
                 )

@@ -5,10 +5,11 @@ import json
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from draftlane.errors import UsageError
+from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
@@ -45,6 +46,7 @@ class Scale:
     """Of a drafter that writes whole blocks. EAGLE-3 has one."""
     ttt_steps: int
     """How many of its own steps EAGLE-3 is trained through (training-time test)."""
+    fine_tuning_rate: float
 
 
 # A CPU sees about a hundred thousand tokens, and does best with many small steps of a small drafter.
@@ -58,6 +60,7 @@ ON_A_CPU = Scale(
     draft_vocabulary=4096,
     block_layers=1,
     ttt_steps=2,
+    fine_tuning_rate=3e-4,
 )
 ON_A_GPU = Scale(
     minutes=120,
@@ -69,6 +72,7 @@ ON_A_GPU = Scale(
     draft_vocabulary=32_000,
     block_layers=5,
     ttt_steps=3,
+    fine_tuning_rate=1e-4,
 )
 
 
@@ -108,6 +112,35 @@ def shape_for(target: Checkpoint, method: Method, scale: Scale) -> DrafterShape:
     aux_layers = (2, layers // 2, layers - 3) if layers >= 8 else (1, layers // 2, layers - 1)
     depth = scale.block_layers if method.drafts_blocks else 1
     return DrafterShape(aux_layers, layers, width, depth, min(scale.draft_vocabulary, vocabulary), vocabulary)
+
+
+def method_to_fine_tune(init: Checkpoint, asked: Method | None) -> Method:
+    """The trainer takes its own checkpoints, and converts EAGLE-3 and DFlash from their authors' formats."""
+    method, kind = drafters.trained_method(init), init.config.get("speculators_model_type")
+    is_plain_eagle3 = method is Method.EAGLE3 and "peagle" not in str(init.architecture).lower()
+    is_convertible = kind is None and (is_plain_eagle3 or init.architecture == "DFlashDraftModel")
+    if method is None or not (kind in METHODS or is_convertible):
+        raise UsageError(
+            f"{init.name} cannot be fine-tuned. --init takes an EAGLE-3 or DFlash drafter, or a DSpark one "
+            "in the format of `speculators`."
+        )
+    if asked not in (None, method):
+        raise UsageError(f"{init.name} is a drafter for {method}; drop --method {asked}.")
+    if init.tensors and "d2t" in init.tensors and "t2d" not in init.tensors:
+        raise UsageError(f"{init.name} lacks the tensor `t2d`, which the trainer needs; drop --init.")
+    return method
+
+
+def shape_of(init: Checkpoint, usual: DrafterShape) -> DrafterShape:
+    """A drafter that is fine-tuned keeps its shape, and reads the layers that it was trained on."""
+    aux = drafters.aux_layers(init)
+    layers = tuple(layer + aux.offset for layer in aux.layers) if aux else usual.aux_layers
+    if max(layers) >= usual.target_layers:
+        raise UsageError(
+            f"{init.name} reads the target's last layer, which cannot be collected; drop --init."
+        )
+    vocabulary = init.integer("draft_vocab_size") or usual.target_vocabulary
+    return replace(usual, aux_layers=layers, layers=init.layers or usual.layers, vocabulary=vocabulary)
 
 
 def split(

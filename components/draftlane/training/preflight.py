@@ -1,7 +1,7 @@
 """Turns what was asked for into what the stages are told. Whatever can be seen to fail, fails here."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +12,7 @@ from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
+from draftlane.planning.checkpoints.read import read_checkpoint
 from draftlane.planning.finding import raise_errors
 from draftlane.planning.hardware import GIB
 from draftlane.planning.kv_format import Role
@@ -30,11 +31,14 @@ log = logging.getLogger(__name__)
 class TrainArgs:
     engine: EngineArgs
     """Of the target."""
-    prompts: PromptFile
+    prompts: Sequence[PromptFile]
     output: Path
-    method: Method = Method.EAGLE3
-    held_out: Path | None = None
-    """It is read as `prompts` is. None: some of those are held out."""
+    method: Method | None = None
+    """None: that of `init`, or else EAGLE-3."""
+    init: str | None = None
+    """The drafter to fine-tune."""
+    held_out: Sequence[PromptFile] = ()
+    """None given: some of `prompts` are held out."""
     minutes: float | None = None
     """None: the hardware's default, like `max_tokens`."""
     max_tokens: int | None = None
@@ -45,23 +49,28 @@ def prepare(args: TrainArgs) -> tuple[StageArgs, list[Prompt]]:
     """With the held-out prompts."""
     _refuse_unusable_engine(args.engine)
     preflight, context = VllmBackend().inspect(args.engine.without_drafter())
+    init = _read_init(args.init, args.output) if args.init else None
+    method = plan.method_to_fine_tune(init, args.method) if init else args.method or Method.EAGLE3
     if not args.engine.skip_check:
-        _refuse_what_would_not_serve(context, args.method, str(args.output))
+        _refuse_what_would_not_serve(context, method, init or Checkpoint(str(args.output)))
 
     scale = plan.scale_for(context.hardware)
     training, held_out = _read_prompts(args, scale.held_out)
-    model, template = preflight.config.model, args.engine.chat_template
+    template = args.engine.chat_template
     job = Job(
-        model=str(Path(model).resolve()) if Path(model).is_dir() else model,
+        model=_absolute(preflight.config.model),
         revision=context.flags.text("revision"),
-        method=args.method,
+        method=method,
+        init=_absolute(init.name) if init else None,
         prompts=plan.digest(training),
         held_out=plan.digest(held_out),
         chat_template=template.read_text("utf-8") if template else None,
         max_tokens=args.max_tokens or scale.max_tokens,
         temperature=args.temperature,
     )
-    shape = plan.shape_for(context.served, args.method, scale)
+    shape = plan.shape_for(context.served, method, scale)
+    if init:
+        shape = plan.shape_of(init, shape)
     state_bytes = plan.max_state_bytes(training, job.max_tokens, shape)
     return StageArgs(
         job, Folder(args.output), preflight.config, shape, scale, training, state_bytes
@@ -96,28 +105,26 @@ def _refuse_unusable_engine(engine: EngineArgs) -> None:
     refuse_unshared_flags(engine)
 
 
-def _refuse_what_would_not_serve(context: CheckContext, method: Method, name: str) -> None:
-    """The drafter has no files yet, so only the rules about target, method and hardware can object."""
-    speculation = Speculation(method, name, plan.PINNED_DEPTH, plan.PINNED_DEPTH, {})
-    raise_errors(check(replace(context, speculation=speculation, drafter=Checkpoint(name))))
+def _read_init(name: str, output: Path) -> Checkpoint:
+    """It may be named as in --speculate, after its method."""
+    method, _, rest = name.partition(":")
+    init = read_checkpoint(rest if method in plan.METHODS else name)
+    if Path(init.name).resolve() == output.resolve():
+        raise UsageError("The new drafter is measured against --init, so give -o another folder.")
+    return init
+
+
+def _absolute(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def _refuse_what_would_not_serve(context: CheckContext, method: Method, drafter: Checkpoint) -> None:
+    """A new drafter has no files yet, so only the rules about target, method and hardware can object."""
+    speculation = Speculation(method, drafter.name, plan.PINNED_DEPTH, plan.PINNED_DEPTH, {})
+    raise_errors(check(replace(context, speculation=speculation, drafter=drafter)))
 
 
 def _read_prompts(args: TrainArgs, max_held_out: int) -> tuple[list[Prompt], list[Prompt]]:
-    """Those to train on and those to measure on.
-
-    Kept answers are numbered by prompt. So a run that Draftlane 0.1 began goes on with the prompts as that
-    release read them.
-    """
-
-    def split(file: PromptFile) -> tuple[list[Prompt], list[Prompt]]:
-        prompts = read_prompts(file)
-        held_out = read_prompts(replace(file, path=args.held_out)) if args.held_out else None
-        return plan.split(prompts, held_out, max_held_out)
-
-    earlier = Folder(args.output).stored_record()
-    if earlier is not None:
-        with suppress(UsageError):
-            training, held_out = split(replace(args.prompts, legacy=True))
-            if (plan.digest(training), plan.digest(held_out)) == (earlier.job.prompts, earlier.job.held_out):
-                return training, held_out
-    return split(args.prompts)
+    """Those to train on and those to measure on."""
+    held_out = read_prompts(*args.held_out) if args.held_out else None
+    return plan.split(read_prompts(*args.prompts), held_out, max_held_out)

@@ -13,6 +13,8 @@ class Job(BaseModel):
     model: str
     revision: str | None
     method: Method
+    init: str | None = None
+    """The drafter that it began as."""
     prompts: str
     """A digest, like `held_out`."""
     held_out: str

@@ -61,7 +61,8 @@ def _announce(args: StageArgs, record: Record, minutes: float, held_out: int) ->
         log.info("%s is already trained and measured", args.folder.path)
         return
     job, count = args.job, f"{len(args.prompts):,}"
-    log.info("Training %s for %s, from %s prompts, with %d held out", job.method, job.model, count, held_out)
+    work = f"Fine-tuning {job.init}" if job.init else f"Training {job.method}"
+    log.info("%s for %s, from %s prompts, with %d held out", work, job.model, count, held_out)
     budget = f"up to {duration(60 * minutes)}"
     spent = sum(record.seconds.values())
     if spent:
@@ -71,6 +72,7 @@ def _announce(args: StageArgs, record: Record, minutes: float, held_out: int) ->
 
 
 def _measure(args: TrainArgs, job: Job, prompts: list[Prompt], deadline: float) -> list[Row]:
+    """The new drafter's rows come before those of the one that it began as."""
     config = SweepConfig(
         SweepPlan(prompts, concurrencies=[1], min_rounds=plan.MIN_PROMPTS, requests_per_client=1),
         dataset="held out",
@@ -79,7 +81,8 @@ def _measure(args: TrainArgs, job: Job, prompts: list[Prompt], deadline: float) 
         depths=[plan.PINNED_DEPTH, "auto"],
         deadline=deadline,
     )
-    targets, config = launched_targets(args.engine, [f"{job.method}:{args.output}"], config)
+    drafters = [f"{job.method}:{name}" for name in (args.output, job.init) if name]
+    targets, config = launched_targets(args.engine, drafters, config, as_served=True)
     sweep = Sweep(targets, config)
     asyncio.run(sweep.run(lambda _: None))
     return sweep.rows()

@@ -9,7 +9,8 @@ from draftlane.client import HttpError
 from draftlane.errors import UsageError
 from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.load import send_each
-from draftlane.tuning.prompts import Prompt, list_places
+from draftlane.tuning.notes import Notes
+from draftlane.tuning.prompts import Prompt
 
 log = logging.getLogger(__name__)
 
@@ -34,21 +35,26 @@ async def prompts_that_fit(
         "speculation": {"lane": lane.status.lane},
     }
 
-    async def fits(prompt: Prompt) -> bool:
+    too_long = f"leaves no room for {max_tokens} tokens (--max-tokens) in the context of {limit}"
+
+    async def obstacle(prompt: Prompt) -> str | None:
         try:
             answer = await lane.client.call("POST", *prompt.request(options))
         except HttpError as error:
             if error.status == 413 or error.code == "context_length_exceeded":
-                return False
+                return too_long
+            if error.status == 400:
+                return f"the server refuses ({error!s:.200})"
             raise
-        return bool(answer["usage"]["prompt_tokens"] + max_tokens <= limit)
+        return too_long if answer["usage"]["prompt_tokens"] + max_tokens > limit else None
 
-    verdicts = list(zip(prompts, await send_each(prompts, _CONCURRENCY, fits), strict=True))
-    too_long = [prompt.place for prompt, does_fit in verdicts if not does_fit]
-    cause = f"room for an answer of {max_tokens} tokens in the context of {limit}"
-    if len(too_long) == len(prompts):
-        raise UsageError(f"No prompt leaves {cause}. Shorten them, or lower --max-tokens.")
-    if too_long:
-        count = f"{len(too_long)} of {len(prompts)}"
-        log.warning("Skipping %s prompts, which leave no %s: %s", count, cause, list_places(too_long))
-    return [prompt for prompt, does_fit in verdicts if does_fit]
+    fitting, notes = [], Notes()
+    for prompt, cause in zip(prompts, await send_each(prompts, _CONCURRENCY, obstacle), strict=True):
+        if cause:
+            notes.add(f"Skipped a prompt that {cause}", prompt.place)
+        else:
+            fitting.append(prompt)
+    if not fitting:
+        raise UsageError(" ".join(["No prompt is left.", *notes.sentences()]))
+    notes.warn()
+    return fitting

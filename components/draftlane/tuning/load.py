@@ -17,6 +17,9 @@ from draftlane.tuning.prompts import Prompt
 
 T = TypeVar("T")
 
+_TEXT_FIELDS = ("reasoning_content", "content", "thinking", "text", "partial_json")
+"""Of a delta, in OpenAI's chat and in Anthropic's messages."""
+
 
 @dataclass(frozen=True)
 class RequestResult:
@@ -36,7 +39,7 @@ class Trial:
     answers: tuple[RequestResult, ...]
     """In the order of the prompts."""
     seconds: float
-    """From the first request to the last byte, prefill included."""
+    """From the first request to the last byte, prefill included. In a replay, the sum of each request's."""
 
     @property
     def tokens(self) -> int:
@@ -67,7 +70,7 @@ async def run_trial(
     async def send(prompt: Prompt) -> RequestResult:
         times_sent[id(prompt)] += 1
         salt = {"cache_salt": f"{trial_id}-{times_sent[id(prompt)]}"} if salted else {}
-        return await _stream(client, prompt, {**options, **salt})
+        return await stream(client, *prompt.request({**options, **salt}))
 
     start = time.perf_counter()
     answers = await send_each(prompts, concurrency, send)
@@ -95,30 +98,35 @@ async def send_each(
     return [task.result() for task in tasks]
 
 
-async def _stream(client: Client, prompt: Prompt, options: Mapping[str, Any]) -> RequestResult:
+async def stream(client: Client, path: str, body: Mapping[str, Any]) -> RequestResult:
+    """On any of the four routes. The body must ask for a stream, and for its usage."""
     start = time.perf_counter()
-    ttft = usage = None
+    ttft = tokens = None
     chunks = []
     spec_decode = SpecDecodeStats()
-    async with aclosing(client.events(*prompt.request(options))) as events:
+    async with aclosing(client.events(path, body)) as events:
         async for event in events:
-            text = "".join(map(_text, event["choices"]))
-            if text:
+            if text := _text(event):
                 ttft = ttft or time.perf_counter() - start
                 chunks.append(text)
-            usage = event.get("usage") or usage
+            if usage := event.get("response", event).get("usage"):
+                tokens = usage.get("completion_tokens", usage.get("output_tokens"))
             if event.get("speculation"):
                 spec_decode = SpecDecodeStats.from_summary(event["speculation"])
     seconds = time.perf_counter() - start
-    if usage is None:
+    if tokens is None:
         raise DraftlaneError("The stream ended without its usage.")
-    return RequestResult(
-        "".join(chunks), usage["completion_tokens"], len(chunks), ttft or seconds, seconds, spec_decode
-    )
+    return RequestResult("".join(chunks), tokens, len(chunks), ttft or seconds, seconds, spec_decode)
 
 
-def _text(choice: Mapping[str, Any]) -> str:
-    delta = choice.get("delta") or {}
-    parts = [choice.get("text"), delta.get("reasoning_content"), delta.get("content")]
-    parts += [json.dumps(call.get("function")) for call in delta.get("tool_calls") or ()]
-    return "".join(part for part in parts if part)
+def _text(event: Mapping[str, Any]) -> str:
+    match event:
+        case {"choices": choices}:
+            return "".join(map(_text, choices))
+        case {"delta": dict(delta)}:
+            parts = [delta.get(name) for name in _TEXT_FIELDS]
+            parts += [json.dumps(call.get("function")) for call in delta.get("tool_calls") or ()]
+            return "".join(part for part in parts if part)
+        case {"delta": str(text)} | {"text": str(text), "index": _}:
+            return text
+    return ""

@@ -9,6 +9,7 @@ from draftlane import files
 from draftlane.client import connect
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
+from draftlane.tuning.replay.run import Replay
 from draftlane.tuning.sweep.deployed import Deployment, deployed_targets
 from draftlane.tuning.sweep.launched import launched_targets
 from draftlane.tuning.sweep.row import Row
@@ -49,11 +50,12 @@ async def tune(args: TuneArgs) -> list[Row]:
 
 
 async def _sweep(args: TuneArgs, record: Callable[[list[Row]], None]) -> None:
+    kind = Replay if args.sweep.recorded else Sweep
     if isinstance(args.server, Deployment):
         async with connect(args.server.url, args.server.api_key) as client:
             targets = await deployed_targets(client, args.server.model, args.speculate)
             log.warning("While this runs, the depth changes for every client of these lanes")
-            await Sweep(targets, args.sweep).run(record)
+            await kind(targets, args.sweep).run(record)
     else:
         targets, config = launched_targets(args.server, args.speculate, args.sweep)
-        await Sweep(targets, config).run(record)
+        await kind(targets, config).run(record)

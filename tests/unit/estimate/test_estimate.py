@@ -12,7 +12,7 @@ from draftlane.errors import DraftlaneError, UsageError
 from draftlane.tuning.estimate.replay import PRICES, Counts, NgramReplay, replay
 from draftlane.tuning.estimate.run import EstimateArgs, estimate
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer, Turn
-from draftlane.tuning.estimate.transcripts import read_transcripts
+from draftlane.tuning.prompts import PromptFile, read_transcripts
 
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}{{ eos_token }}\n{% endfor %}"
@@ -45,7 +45,7 @@ def model(tmp_path):
 def saved(folder, *records):
     path = folder / "log.jsonl"
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
+    return PromptFile(path)
 
 
 def texts(model, record, template=None):
@@ -57,7 +57,7 @@ def texts(model, record, template=None):
 
 
 def speedup(model, *records, memory_bytes=1 << 20):
-    return estimate(EstimateArgs(str(model), saved(model, *records), memory_bytes)).loads[0].speedup
+    return estimate(EstimateArgs(str(model), [saved(model, *records)], memory_bytes)).loads[0].speedup
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_each_answer_is_a_request(model, record):
 def test_an_array_reads_as_json_lines_do(model):
     records = [{"messages": [user("Q"), assistant(answer)]} for answer in "AB"]
     (model / "log.json").write_text(json.dumps(records, indent=2))
-    array, lines = read_transcripts(model / "log.json"), read_transcripts(saved(model, *records))
+    array, lines = read_transcripts(PromptFile(model / "log.json")), read_transcripts(saved(model, *records))
     assert [each.messages for each in array] == [each.messages for each in lines]
 
 
@@ -107,8 +107,10 @@ def test_tool_calls_take_the_templates_form_or_else_a_common_one(model):
     calls = (
         "{% for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments.a }}{% endfor %}"
     )
-    template = "{{ tools | tojson }}" + TEMPLATE.replace("{{ m.content }}", "{{ m.content }}" + calls)
-    assert texts(model, record, template) == [('[{"name": "<add>"}][user]Q$\n[assistant]', "add1$", "")]
+    template = "{{ tools[0].function | tojson }}" + TEMPLATE.replace(
+        "{{ m.content }}", "{{ m.content }}" + calls
+    )
+    assert texts(model, record, template) == [('{"name": "<add>"}[user]Q$\n[assistant]', "add1$", "")]
     assert texts(model, record)[0][1] == '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>$'
 
 
@@ -122,35 +124,34 @@ def test_the_memory_the_salt_and_the_prediction_all_count(model):
     record = {"messages": [user("Q"), assistant(NOISE)]}
     assert speedup(model, record, record) > 1.6
     assert speedup(model, record, record, memory_bytes=0) < 1.15
-    assert speedup(model, record | {"cache_salt": "a"}, record | {"cache_salt": "b"}) < 1.15
+    for owner in ("cache_salt", "user", "tenant"):
+        assert speedup(model, record | {owner: "a"}, record | {owner: "b"}) < 1.15
     assert speedup(model, record | {"prediction": {"type": "content", "content": NOISE}}) > 10
 
 
-@pytest.mark.parametrize(
-    ("record", "message"),
-    [
-        ({"messages": [user("Q")]}, "holds no answers"),
-        ({"prompt": "Q"}, "line 1: no conversation with answers"),
-        ({"messages": "Q"}, "line 1: `messages` must be a list"),
-        ({"messages": [{"role": "narrator", "content": "Q"}]}, "line 1: .* role 'narrator'"),
-        ({"messages": [user([{"type": "image_url"}])]}, "line 1: only text"),
-        ({"messages": [user("Q"), assistant("", tool_calls=[{"id": 1}])]}, "line 1: a tool call needs"),
-        ({"messages": [user("Q"), assistant("A")], "prediction": 3}, "line 1: `prediction` must be"),
-        ({"messages": [user("Q"), assistant("A")], "tools": "add"}, "line 1: `tools` must be"),
-    ],
-)
-def test_a_bad_file_is_named_with_its_fault(tmp_path, record, message):
-    with pytest.raises(UsageError, match=message):
-        read_transcripts(saved(tmp_path, record))
+def test_a_recorded_answer_and_a_completion_are_replayed_as_they_were_written(model):
+    record = {"arrived": 1.0, "response": {"choices": [{"text": " <think>hm</think>A "}]}}
+    chat = record | {"path": "/v1/messages", "request": {"messages": [user("Q")]}}
+    completion = record | {"path": "/v1/completions", "request": {"prompt": "Q"}}
+    assert texts(model, chat) == [("[user]Q$\n[assistant]", " <think>hm</think>A ", "")]
+    (model / "tokenizer_config.json").unlink()
+    assert texts(model, completion) == [("Q", " <think>hm</think>A ", "")]
 
 
-def test_a_model_or_template_that_cannot_serve_is_named(model):
-    record = [user("Q"), assistant("A")]
-    with pytest.raises(UsageError, match=r"refuses the conversation at line 1 \(no\)"):
-        texts(model, record, "{{ raise_exception('no') }}")
+def test_what_the_template_refuses_is_skipped_and_named(model, caplog):
+    template = "{{ raise_exception('no') if messages[0].content == 'odd' }}" + TEMPLATE
+    path = saved(model, [user("odd"), assistant("AB")], [user("Q"), assistant("CD")])
+    result = estimate(EstimateArgs(str(model), [path], 0, template))
+    assert (result.conversations, result.answers) == (1, 1)
+    assert "refuses (no); --chat-template FILE gives another: line 1." in caplog.text
+
+
+def test_a_file_or_model_that_cannot_serve_is_named(model):
+    with pytest.raises(UsageError, match=r"holds no answers.*`draftlane tune` takes prompts alone\): line 1"):
+        speedup(model, {"prompt": "Q"})
     (model / "tokenizer_config.json").unlink()
     with pytest.raises(UsageError, match="no chat template"):
-        ChatTokenizer(str(model))
+        speedup(model, [user("Q"), assistant("AB")])
     (model / "tokenizer.json").unlink()
     with pytest.raises(DraftlaneError, match=r"tokenizer\.json"):
         ChatTokenizer(str(model))
@@ -186,7 +187,7 @@ def test_settings_that_share_a_drafter_get_what_each_would_alone():
 
 
 def test_the_command_marks_its_estimate_and_needs_neither_torch_nor_vllm(model):
-    path = saved(model, {"messages": [user(NOISE), assistant(NOISE)]})
+    path = saved(model, {"messages": [user(NOISE), assistant(NOISE)]}).path
     code = "import sys; sys.modules.update(torch=None, vllm=None)\n"
     code += "from draftlane.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-c", code, "estimate", model, "--transcripts", path, "--ngram-memory", "1MiB"]
@@ -196,6 +197,11 @@ def test_the_command_marks_its_estimate_and_needs_neither_torch_nor_vllm(model):
     assert "Conversation 1 of 1" in shown.stderr
     result = json.loads(subprocess.check_output([*command, "--json"]))
     assert (result["estimate"], result["answers"], result["decoded_tokens"]) == (True, 1, 400)
+    more = [path.with_name(f"{name}.jsonl") for name in "ab"]
+    for each in more:
+        each.write_bytes(path.read_bytes())
+    several = [*command[:4], "--json", "--transcripts", path, "--transcripts", *more, model]
+    assert json.loads(subprocess.check_output(several))["answers"] == 3
     light, medium, heavy = (load["speedup"] for load in result["loads"])
     assert light > medium > heavy > 2
     assert f"{medium:.2f}x" in shown.stdout

@@ -23,8 +23,10 @@ from draftlane.training.plan import MIN_PROMPTS
 from draftlane.training.record import Collected
 from draftlane.training.stage_args import StageArgs
 from draftlane.training.stages import cpu, samples
+from draftlane.tuning.notes import Notes
 from draftlane.tuning.progress import Progress
-from draftlane.tuning.prompts import Prompt, list_places
+from draftlane.tuning.prompts import Prompt
+from draftlane.tuning.templates import with_parsed_arguments
 
 SHORTEST_CUT = 8
 """The deadline cuts answers off, and what they have is kept. It spares those with fewer tokens than this."""
@@ -90,24 +92,17 @@ class Collector:
         self._bytes = sum(len(sample.tokens) for sample in kept) * args.shape.bytes_per_token
         self._written = self._tokens
         """With the answers in flight."""
-        self._too_long: list[str] = []
+        self._notes = Notes()
 
     async def run(self) -> Collected:
         waiting = (each for each in enumerate(self._args.prompts) if each[0] not in self._answered)
         async with asyncio.TaskGroup() as clients:
             for _ in range(self._args.scale.concurrency):
                 clients.create_task(self._answer_each(waiting))
-        summary = f"Answered {len(self._answered):,} prompts"
-        cause = "The answers are empty"
-        if self._too_long:
-            room = self._longest - self._args.job.max_tokens
-            left_out = f"{len(self._too_long)} prompts of over {room} tokens were left out"
-            left_out += f" ({list_places(self._too_long)})"
-            summary += f"; {left_out}"
-            cause = f"{left_out}; shorten them, or lower --max-tokens"
+        skipped = " ".join(self._notes.sentences())
         if len(self._answered) < MIN_PROMPTS:
-            raise DraftlaneError(f"There is nothing to train on. {cause}.")
-        self._progress.finish(summary)
+            raise DraftlaneError(f"There is nothing to train on. {skipped or 'The answers are empty.'}")
+        self._progress.finish(f"Answered {len(self._answered):,} prompts. {skipped}")
         return Collected(answers=len(self._answered), tokens=self._tokens)
 
     def _is_out_of_time(self) -> bool:
@@ -122,8 +117,12 @@ class Collector:
             if self._is_done():
                 return
             tokens = self._tokenize(prompt)
-            if len(tokens) + self._args.job.max_tokens > self._longest:
-                self._too_long.append(prompt.place)
+            if tokens is None:
+                continue
+            room = self._longest - self._args.job.max_tokens
+            if len(tokens) > room:
+                cause = f"Skipped a prompt of over {room} tokens; a lower --max-tokens leaves more room"
+                self._notes.add(cause, prompt.place)
                 continue
             file = self._incoming / f"{number}.safetensors"
             if await self._answer(number, tokens, file):
@@ -131,7 +130,7 @@ class Collector:
                 file.unlink()
                 Path(f"{file}.lock").unlink()
 
-    def _tokenize(self, prompt: Prompt) -> list[int]:
+    def _tokenize(self, prompt: Prompt) -> list[int] | None:
         tokenizer = self._llm.get_tokenizer()
         if prompt.raw:
             return list(tokenizer.encode(prompt.messages[-1]["content"]))
@@ -142,14 +141,15 @@ class Collector:
             )
         try:
             text = tokenizer.apply_chat_template(
-                list(prompt.messages),
+                [with_parsed_arguments(message) for message in prompt.messages],
                 tools=list(prompt.tools) or None,
                 chat_template=template,
                 add_generation_prompt=True,
                 tokenize=False,
             )
         except Exception as error:  # A template may raise anything.
-            raise DraftlaneError(f"The chat template refuses the prompt at {prompt.place}: {error}") from None
+            self._notes.add(f"Skipped a prompt that the chat template refuses ({error!s:.200})", prompt.place)
+            return None
         return list(tokenizer.encode(text, add_special_tokens=False))
 
     async def _answer(self, number: int, prompt: list[int], file: Path) -> int:

@@ -5,7 +5,6 @@ import math
 import shutil
 import time
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from draftlane.speculation.methods import Method
 from draftlane.training import plan
 from draftlane.training.record import Trained
 from draftlane.training.stage_args import StageArgs
-from draftlane.training.stages import cpu, samples, weight_init
+from draftlane.training.stages import cpu, fine_tuning, samples, weight_init
 from draftlane.tuning.progress import Progress
 
 MIN_STEPS = 8
@@ -34,10 +33,12 @@ _STATE = "progress.json"
 def run(args: StageArgs, deadline: float, progress: Progress) -> Trained:
     work, checkpoints = args.folder.work, args.folder.work / "checkpoints"
     kept = [samples.read(path) for path in args.folder.state_files()]
-    _write_dataset(kept, work)
+    counts = Counter(token for sample in kept for token in sample.answer.tolist())
+    _write_dataset(kept, counts, work)
+    target = _target_folder(args)
     longest = max(len(sample.tokens) for sample in kept)
     settings = plan.trainer_settings(args.job.method, args.shape, args.scale, longest) | {
-        "verifier_name_or_path": _target_folder(args),
+        "verifier_name_or_path": target,
         "trust_remote_code": bool(args.engine.engine_flags.switch("trust-remote-code")),
         "data_path": str(work),
         "hidden_states_path": str(args.folder.states),
@@ -48,10 +49,24 @@ def run(args: StageArgs, deadline: float, progress: Progress) -> Trained:
     }
     if args.engine.hardware is Hardware.CPU:
         settings |= cpu.patch_trainer()
-    is_short = args.job.method is Method.EAGLE3 and args.scale == plan.ON_A_CPU
+    is_eagle3 = args.job.method is Method.EAGLE3
+    is_short = is_eagle3 and args.scale == plan.ON_A_CPU and not args.job.init
     if is_short:
         settings |= weight_init.SETTINGS
-    cli.Trainer = partial(TimedTrainer, deadline=deadline, progress=progress, init_weights=is_short)
+    if args.job.init:
+        settings |= fine_tuning.settings(args.job.init, args, target)
+
+    def trainer(drafter: Any, *arguments: Any) -> TimedTrainer:
+        """A checkpoint of this run, if there is one, then replaces the weights."""
+        drafter.float()  # Steps this small would be lost in a checkpoint's 16 bits.
+        if is_short:
+            weight_init.apply(drafter)
+        elif is_eagle3 and args.job.init:
+            fine_tuning.take_embeddings(drafter)
+            fine_tuning.refit_vocabulary(drafter, counts)
+        return TimedTrainer(drafter, *arguments, deadline=deadline, progress=progress)
+
+    cli.Trainer = trainer
     cli.main(TrainConfig.from_flat(settings))
 
     last = max(checkpoints.glob("[0-9]*"), key=lambda path: int(path.name))
@@ -62,13 +77,11 @@ def run(args: StageArgs, deadline: float, progress: Progress) -> Trained:
 class TimedTrainer(Trainer):  # type: ignore[misc]
     """Ends at a deadline. Its checkpoints are numbered by step, and a kill never leaves half of one."""
 
-    def __init__(self, *arguments: Any, deadline: float, progress: Progress, init_weights: bool) -> None:
+    def __init__(self, *arguments: Any, deadline: float, progress: Progress) -> None:
         super().__init__(*arguments)
         self._deadline, self._progress_bar = deadline, progress
         earlier = self.checkpointer.prev_path
         self._state = Trained.model_validate_json((earlier / _STATE).read_bytes()) if earlier else Trained()
-        if init_weights and not earlier:
-            weight_init.apply(self.model)
         self._stepped_at = self._saved_at = time.monotonic()
         self.model.register_forward_hook(lambda _model, _batch, output: self._note_loss(output[1].item()))
 
@@ -120,7 +133,7 @@ class TimedTrainer(Trainer):  # type: ignore[misc]
         return f"Step {self._state.steps:,}, epoch {self._state.epochs:.1f}, loss {self._state.loss:.2f}"
 
 
-def _write_dataset(kept: list[samples.Sample], folder: Path) -> None:
+def _write_dataset(kept: list[samples.Sample], counts: Counter[int], folder: Path) -> None:
     """Only answers are learnt, and their commonest tokens become the drafter's vocabulary."""
     columns = {
         "input_ids": [sample.tokens.numpy() for sample in kept],
@@ -128,7 +141,6 @@ def _write_dataset(kept: list[samples.Sample], folder: Path) -> None:
         "seq_len": [len(sample.tokens) for sample in kept],
     }
     Dataset.from_dict(columns).with_format("torch").save_to_disk(str(folder))
-    counts = Counter(token for sample in kept for token in sample.answer.tolist())
     torch.save(dict(counts), folder / "token_freq.pt")
 
 

@@ -1,14 +1,17 @@
-"""From a file of transcripts to the estimate."""
+"""From transcripts to the estimate."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+from jinja2 import TemplateError
 
 from draftlane.errors import UsageError
 from draftlane.tuning.estimate.replay import PRICES, NgramReplay, replay
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer, Turn
-from draftlane.tuning.estimate.transcripts import Conversation, read_transcripts
+from draftlane.tuning.notes import Notes
 from draftlane.tuning.progress import Progress
+from draftlane.tuning.prompts import Conversation, PromptFile, read_transcripts
 
 LOADS = dict(zip(PRICES, ("light", "medium", "heavy"), strict=True))
 
@@ -16,7 +19,7 @@ LOADS = dict(zip(PRICES, ("light", "medium", "heavy"), strict=True))
 @dataclass(frozen=True)
 class EstimateArgs:
     model: str
-    transcripts: Path
+    transcripts: Sequence[PromptFile]
     memory_bytes: int
     chat_template: str | None = None
 
@@ -43,12 +46,25 @@ class Estimate:
 
 
 def estimate(args: EstimateArgs) -> Estimate:
-    conversations = read_transcripts(args.transcripts)
+    conversations = read_transcripts(*args.transcripts)
     tokenizer = ChatTokenizer(args.model, args.chat_template)
-    counts = replay(NgramReplay(args.memory_bytes), PRICES, _turns(tokenizer, conversations))
+    replayed, notes = Counter[int](), Notes()
+
+    def turns() -> Iterator[Turn]:
+        with Progress("Conversation", len(conversations)) as progress:
+            for number, conversation in enumerate(conversations):
+                for turn in _renderable_turns(tokenizer, conversation, notes):
+                    replayed[number] += 1
+                    yield turn
+                progress.update()
+
+    counts = replay(NgramReplay(args.memory_bytes), PRICES, turns())
     decoded_tokens = counts[PRICES[0]].tokens
     if not decoded_tokens:
-        raise UsageError(f"No answer in {args.transcripts} is longer than one token. Give longer answers.")
+        raise UsageError(
+            " ".join(["No answer of more than one token could be replayed.", *notes.sentences()])
+        )
+    notes.warn()
     loads = [
         LoadEstimate(
             load=LOADS[price],
@@ -60,12 +76,12 @@ def estimate(args: EstimateArgs) -> Estimate:
         )
         for price, total in counts.items()
     ]
-    answers = sum(len(conversation.answers) for conversation in conversations)
-    return Estimate(args.model, len(conversations), answers, decoded_tokens, loads)
+    return Estimate(args.model, len(replayed), replayed.total(), decoded_tokens, loads)
 
 
-def _turns(tokenizer: ChatTokenizer, conversations: list[Conversation]) -> Iterator[Turn]:
-    with Progress("Conversation", len(conversations)) as progress:
-        for conversation in conversations:
-            yield from tokenizer.turns(conversation)
-            progress.update()
+def _renderable_turns(tokenizer: ChatTokenizer, conversation: Conversation, notes: Notes) -> Iterator[Turn]:
+    try:
+        yield from tokenizer.turns(conversation)
+    except TemplateError as error:
+        cause = f"Skipped what the template refuses ({error!s:.200}); --chat-template FILE gives another"
+        notes.add(cause, conversation.place)

@@ -22,9 +22,11 @@ from tokenizers import Tokenizer
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.checkpoints.folders import read_json
-from draftlane.tuning.estimate.transcripts import Conversation, Message
+from draftlane.tuning.prompts import Conversation, Message
+from draftlane.tuning.templates import with_parsed_arguments
 
 _TOKENIZER, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+_NO_TEMPLATE = "{{ raise_exception('the model has no chat template') }}"
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,7 @@ class ChatTokenizer:
             for name, token in config.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
-        template = template or _own_template(folder, config)
-        if not template:
-            raise UsageError(f"{model} has no chat template. Give one with --chat-template FILE.")
+        template = template or _own_template(folder, config) or _NO_TEMPLATE
         self._renders_tool_calls = "tool_calls" in template
         try:
             self._template = _environment().from_string(template)
@@ -67,28 +67,39 @@ class ChatTokenizer:
             ) from None
 
     def turns(self, conversation: Conversation) -> Iterator[Turn]:
-        """Each answer, as a request whose prompt is all that came before it."""
-        messages = conversation.messages
+        """Each answer, as a request whose prompt is all that came before it. Raises `TemplateError`."""
+        messages = [with_parsed_arguments(message) for message in conversation.messages]
         if not self._renders_tool_calls:
             messages = [_with_tool_calls_as_text(message) for message in messages]
-        answers = conversation.answers
-        for index in answers:
-            prompt = self._render(conversation, messages[:index], add_generation_prompt=True)
-            whole = self._render(conversation, messages[: index + 1], add_generation_prompt=False)
-            answer = whole[len(commonprefix([prompt, whole])) :].rstrip()  # noqa: RUF071 (not paths)
-            reasoning, content = messages[index].get("reasoning_content", ""), messages[index]["content"]
-            # Templates drop thinking, or rewrite it, but the model did write it.
-            if "</think>" in content and "</think>" not in answer:
-                answer = content.partition("</think>")[0] + "</think>" + answer
-            elif reasoning.strip() not in answer:
-                answer = f"{reasoning}\n{answer}"
-            prediction = conversation.prediction if index == answers[-1] else ""
-            yield Turn(
-                self._encode(prompt), self._encode(answer), self._encode(prediction), conversation.tenant
-            )
+        earlier, tokens = "", list[int]()
+        for index in conversation.answers:
+            if conversation.raw:
+                prompt = messages[index - 1]["content"]
+            else:
+                prompt = self._render(conversation, messages[:index], add_generation_prompt=True)
+            if not prompt.startswith(earlier):  # Otherwise only what is new needs the tokenizer.
+                earlier, tokens = "", []
+            earlier, tokens = prompt, tokens + self._encode(prompt.removeprefix(earlier))
+            answer = self._answer(conversation, messages[: index + 1], prompt)
+            prediction = conversation.prediction if index == conversation.answers[-1] else ""
+            yield Turn(tokens, self._encode(answer), self._encode(prediction), conversation.tenant)
+
+    def _answer(self, conversation: Conversation, messages: list[Message], prompt: str) -> str:
+        content: str = messages[-1]["content"]
+        if conversation.is_verbatim:
+            return content
+        whole = self._render(conversation, messages, add_generation_prompt=False)
+        shared = prompt if whole.startswith(prompt) else commonprefix([prompt, whole])  # noqa: RUF071
+        answer = whole.removeprefix(shared).rstrip()
+        reasoning = messages[-1].get("reasoning_content", "")
+        # Templates drop thinking, or rewrite it, but the model did write it.
+        if "</think>" in content and "</think>" not in answer:
+            return content.partition("</think>")[0] + "</think>" + answer
+        return answer if reasoning.strip() in answer else f"{reasoning}\n{answer}"
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        whole = text.encode(errors="replace").decode()  # A tool call may hold half of a surrogate pair.
+        return list(self._tokenizer.encode(whole, add_special_tokens=False).ids)
 
     def _render(
         self, conversation: Conversation, messages: list[Message], add_generation_prompt: bool
@@ -96,15 +107,12 @@ class ChatTokenizer:
         try:
             return self._template.render(
                 messages=messages,
-                tools=conversation.tools,
+                tools=list(conversation.tools) or None,
                 add_generation_prompt=add_generation_prompt,
                 **self._special_tokens,
             )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"The chat template refuses the conversation at {conversation.place} ({error}). "
-                "Remove that record, or give another template with --chat-template FILE."
-            ) from None
+        except (TypeError, ValueError) as error:
+            raise TemplateError(str(error)) from None
 
 
 def _tokenizer_folder(model: str) -> Path:

@@ -1,40 +1,35 @@
-"""Reads prompt files. The documented layouts are read, and whatever text is left out is named."""
+"""The one reader of prompts and logs. It skips what is odd, and names whatever it leaves out."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from draftlane.errors import UsageError
-from draftlane.tuning.prompts.formats import read_records
-from draftlane.tuning.prompts.prompt import Prompt, PromptFile
-from draftlane.tuning.prompts.records import EmptyRecord, to_prompt
-from draftlane.tuning.text import BadRecord, decode
+from draftlane.tuning.notes import Notes
+from draftlane.tuning.prompts.formats import read_files
+from draftlane.tuning.prompts.prompt import Conversation, Message, Prompt, PromptFile
+from draftlane.tuning.prompts.records import RecordReader
+from draftlane.tuning.prompts.repeats import without_repeats
 
-__all__ = ["BUILT_IN", "Prompt", "PromptFile", "list_places", "read_prompts", "spread"]
+__all__ = ["Conversation", "Message", "Prompt", "PromptFile"]
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 BUILT_IN = Path(__file__).with_name("built_in.jsonl")
 """A few prompts of each kind, from those that a drafter predicts well to those that it cannot."""
 
-_PLACES_LISTED = 8
+
+def read_prompts(*files: PromptFile) -> list[Prompt]:
+    """At least one, in the files' order. Each ends at its record's last turn that awaits an answer."""
+    return _read(files, RecordReader.prompt, "prompts")
 
 
-def read_prompts(file: PromptFile) -> list[Prompt]:
-    """At least one, in the file's order. An empty record is skipped, and a malformed one is an error."""
-    try:
-        prompts, notes = _parse(file.path.read_bytes(), file)
-    except OSError as error:
-        raise UsageError(f"Cannot read the prompt file {file.path}: {error.strerror}.") from None
-    except BadRecord as error:
-        raise UsageError(f"{file.path}, {error}.") from None
-    if not prompts:
-        raise UsageError(". ".join([f"{file.path} holds no prompts", *notes]) + ".")
-    if not file.legacy:  # That reading is only tried, to see whether it is the one that began a run.
-        for note in notes:
-            log.warning("%s: %s.", file.path, note)
-    return prompts
+def read_transcripts(*files: PromptFile) -> list[Conversation]:
+    """At least one, in the files' order. Each answer is counted in only one of them."""
+    return without_repeats(_read(files, RecordReader.conversation, "answers"))
 
 
 def spread(prompts: list[Prompt], count: int) -> list[Prompt]:
@@ -45,35 +40,15 @@ def spread(prompts: list[Prompt], count: int) -> list[Prompt]:
     return [prompts[index * len(prompts) // count] for index in range(count)]
 
 
-def list_places(places: Sequence[str]) -> str:
-    text = "; ".join(places[:_PLACES_LISTED])
-    if len(places) > _PLACES_LISTED:
-        text += f" and {len(places) - _PLACES_LISTED} more"
-    return text
-
-
-def _parse(data: bytes, file: PromptFile) -> tuple[list[Prompt], list[str]]:
-    """With warnings for the user."""
-    records, notes = read_records(decode(data), file)
-    prompts, skipped = [], []
-    left_out: dict[str, None] = {}
-    for place, record in records:
+def _read(files: Sequence[PromptFile], convert: Callable[[RecordReader], T], wanted: str) -> list[T]:
+    found, notes = [], Notes()
+    for file, place, record in read_files(files, notes):
         try:
-            prompt, unused = to_prompt(record, place, file)
-        except EmptyRecord:
-            skipped.append(place)
-        else:
-            prompts.append(_as_raw(prompt) if file.raw else prompt)
-            left_out |= dict.fromkeys(unused)
-    if skipped:
-        count = f"{len(skipped)} of {len(records)}"
-        notes.append(f"Skipped {count} records, which have no user's text to answer: {list_places(skipped)}")
-    if left_out:
-        notes.append(f"Left out of the prompts: {', '.join(left_out):.500}. --prompt-field chooses the field")
-    return prompts, notes
-
-
-def _as_raw(prompt: Prompt) -> Prompt:
-    if len(prompt.messages) > 1:
-        raise BadRecord(prompt.place, "a conversation needs a template; drop --raw")
-    return replace(prompt, raw=True)
+            found.append(convert(RecordReader(record, place, file, notes)))
+        except (ValueError, RecursionError) as error:
+            notes.add(f"Skipped a record ({error})", place)
+    if not found:
+        names = ", ".join(str(file.path) for file in files)
+        raise UsageError(" ".join([f"{names} holds no {wanted}.", *notes.sentences()]))
+    notes.warn()
+    return found

@@ -1,183 +1,221 @@
-"""From one record, in any of the documented layouts, to a prompt. Pure."""
+"""From one record, in any of the documented layouts, to a prompt or a conversation. Pure."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from draftlane.tuning.prompts.messages import is_blank, message, to_message
-from draftlane.tuning.prompts.prompt import Message, Prompt, PromptFile
-from draftlane.tuning.text import BadRecord
+from draftlane.tuning.notes import Notes
+from draftlane.tuning.prompts.messages import LOOKS_LIKE_JSON, MessageList, first_of, from_json_text, is_turn
+from draftlane.tuning.prompts.prompt import Conversation, Message, Prompt, PromptFile
 
-CONVERSATION_FIELDS = ("messages", "conversations", "conversation")
-PROMPT_FIELDS = (*CONVERSATION_FIELDS, "prompt", "turns", "instruction", "question", "query", "input", "text")
+_CONVERSATION_FIELDS = ("messages", "conversations", "conversation")
+PROMPT_FIELDS = (
+    *_CONVERSATION_FIELDS,
+    "prompt",
+    "turns",
+    "instruction",
+    "question",
+    "query",
+    "input",
+    "text",
+)
 """Where a record has several, the first of these counts."""
-
-_INPUT_FIELDS = ("input", "context")
-"""They follow an `instruction`."""
-_SYSTEM_FIELDS = ("system", "instructions", "system_prompt")
-_TOOL_FIELDS = ("tools", "function")
-_NOT_READ_WHEN_RAW = ("system_prompt", *_TOOL_FIELDS)
-_NOT_READ_BY_LEGACY = ("context", *_NOT_READ_WHEN_RAW)
-
-_LABELS = {"id", "category", "model", "method", "url"}
+_ANSWER_FIELDS = ("response", "output", "outputs", "completion", "answer")
+_ENVELOPES = ("model_parameters", "request", "proxy_server_request", "body", "inputs", "input", "messages")
+"""An object in one of these holds the request, or some of its fields."""
+_TENANT_FIELDS = ("tenant", "cache_salt", "safety_identifier", "user", "end_user", "user_id")
+_SPANS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
+"""Langfuse's observations, other than a model's generation."""
+_LABELS = {"id", "category", "model", "method", "url", "path", "lane", "key_name", *_TENANT_FIELDS}
 """Nobody would expect these in a prompt, so they are left out without a word, like any `*_id`."""
-_SETTINGS = {
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-    "seed",
-    "temperature",
-    "top_k",
-    "top_p",
-}
+_SETTINGS = ("max_", "top_", "seed", "temperature")
 """They are named although they hold no text. The command that reads the file chooses its own."""
 
 
-class EmptyRecord(Exception):
-    """It has no user's text to answer."""
+class RecordReader:
+    """Takes from `_fields` what it uses, so that the rest is what was left out. Raises `ValueError`."""
 
+    def __init__(self, record: Any, place: str, file: PromptFile, notes: Notes) -> None:
+        if isinstance(record, ValueError):
+            raise record
+        self._place, self._notes = place, notes
+        self._fields = fields = _lower(record) if isinstance(record, dict) else {"prompt": record}
+        if fields.get("type") in _SPANS or fields.get("cache_hit") in (True, "True", "true"):
+            raise ValueError("it is a span or a cache hit, and no call to a model")
+        self._wanted: Sequence[str] = PROMPT_FIELDS
+        self._open_request((file.field or "").strip().lower())
+        self._raw = file.raw or first_of(fields, "url", "path") == "/v1/completions"
+        self._messages = self._take_messages()
+        self._tools = () if self._raw else self._take_tools()
 
-def to_prompt(record: Any, place: str, file: PromptFile) -> tuple[Prompt, list[str]]:
-    """With the names of what was left out. Raises `BadRecord` or `EmptyRecord`."""
-    try:
-        return _RecordReader(record, file).read(place)
-    except ValueError as error:
-        raise BadRecord(place, str(error)) from None
-
-
-class _RecordReader:
-    """Takes from `_fields` what it uses, so that the rest is what was left out."""
-
-    def __init__(self, record: Any, file: PromptFile) -> None:
-        self._fields = record_fields(record)
-        self._wanted: tuple[str, ...] = PROMPT_FIELDS
-        self._left_out: list[str] = []
-        if file.field:
-            self._descend(file.field.strip().lower().removeprefix("body."))  # The body is already open.
-        if file.legacy:
-            self._leave_out(_NOT_READ_BY_LEGACY)
-        elif file.raw:
-            self._leave_out(_NOT_READ_WHEN_RAW)
-
-    def read(self, place: str) -> tuple[Prompt, list[str]]:
-        name = self._prompt_field()
-        raw = self._fields.get("url") == "/v1/completions"
-        if raw and not isinstance(self._fields.get("prompt"), str):
-            raise ValueError("a request to /v1/completions needs one text as its `prompt`")
-        messages = self._messages(name, self._fields.pop(name))
+    def prompt(self) -> Prompt:
+        messages = self._messages
         while messages and messages[-1]["role"] not in ("user", "tool"):
             messages.pop()
-        if not messages or is_blank(messages[-1]["content"]):
-            raise EmptyRecord
-        if messages[0]["role"] != "system":
-            system = self._take(_SYSTEM_FIELDS)
-            if system is not None:
-                messages.insert(0, message("system", system))
-        prompt = Prompt(place, tuple(messages), raw, () if raw else self._tools())
-        self._leave_out(tuple(self._fields))
-        return prompt, self._left_out
+        if not messages or (messages[-1]["role"] == "user" and not messages[-1]["content"].strip()):
+            raise ValueError("it has no user's text to answer")
+        if self._raw and len(messages) > 1:
+            raise ValueError("a conversation needs a template; drop --raw")
+        self._take(*_ANSWER_FIELDS)
+        name_left_out(self._fields, self._notes)
+        return Prompt(self._place, tuple(messages), self._raw, self._tools)
 
-    def _descend(self, path: str) -> None:
-        """An object on the way is read as the record, so that the prompt keeps the fields beside it."""
-        head, _, rest = path.partition(".")
-        if not isinstance(self._fields.get(head), dict):
-            self._wanted = (path,)
-            return
-        inner = record_fields(self._fields.pop(head))
-        self._leave_out(tuple(self._fields))
-        self._fields = inner
-        if rest:
-            self._descend(rest)
+    def conversation(self) -> Conversation:
+        """Where the answer is beside the request, the request's own assistant turns are only its history."""
+        fields, messages = self._fields, self._messages
+        if fields.get("status") == "failure" or fields.get("level") == "ERROR":
+            raise ValueError("the call failed")
+        first = 1  # A greeting before any prompt is not an answer.
+        if messages and (response := self._take_response()):
+            if messages[-1]["role"] == "assistant":
+                messages.pop()
+            first = len(messages)
+            messages += response
+        answers = [index for index in range(first, len(messages)) if _is_answer(messages[index])]
+        if not answers:
+            raise ValueError("it has no answer; `draftlane tune` takes prompts alone")
+        prediction = self._prediction()
+        metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+        owners = [*map(fields.get, _TENANT_FIELDS), metadata.get("user_id")]
+        trace = first_of(fields, "trace_id", "traceid", "id", "request_id")
+        name_left_out(fields, self._notes)
+        return Conversation(
+            self._place,
+            tuple(messages),
+            self._raw,
+            self._tools,
+            answers,
+            is_verbatim=self._raw or "arrived" in fields,
+            prediction=prediction,
+            tenant="\n".join(str(owner) for owner in owners if owner) or None,
+            trace=None if trace is None else str(trace),
+        )
 
-    def _leave_out(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            if is_worth_naming(name, self._fields.pop(name, None)):
-                self._left_out.append(f"`{name}`")
+    def _open_request(self, path: str) -> None:
+        """`path` is --prompt-field. The objects on its way are opened, and its end names the prompt."""
+        while path and self._open(path.partition(".")[0]):
+            path = path.partition(".")[2]
+        for name in _ENVELOPES:
+            if name != "input" or "instruction" not in self._fields:
+                self._open(name)
+        if path:
+            self._wanted = [path]
 
-    def _prompt_field(self) -> str:
-        present = [name for name in self._wanted if name in self._fields]
-        for name in present:
-            if self._fields[name] is not None:
-                return name
-        if present or not self._fields:
-            raise EmptyRecord
-        missing = "no prompt" if self._wanted == PROMPT_FIELDS else f"no `{self._wanted[0]}`"
-        found = ", ".join(self._fields)
-        raise ValueError(f"{missing} here, only {found:.200}; name the prompt's field with --prompt-field")
+    def _open(self, name: str) -> bool:
+        inner = from_json_text(self._fields.get(name))
+        if not isinstance(inner, dict) or is_turn(inner):
+            return False
+        prompt_fields = [each for each in PROMPT_FIELDS if each in _lower(inner)]
+        if name == "input" and not prompt_fields:
+            return False
+        del self._fields[name]
+        self._fields |= _lower(inner)
+        self._wanted = prompt_fields or self._wanted
+        return True
 
-    def _messages(self, name: str, value: Any) -> list[Message]:
-        if is_blank(value):
-            raise EmptyRecord
-        is_conversation = name in CONVERSATION_FIELDS and self._wanted == PROMPT_FIELDS
+    def _take_messages(self) -> list[Message]:
+        name = next((name for name in self._wanted if self._fields.get(name) is not None), None)
+        if name is None:
+            missing = "prompt" if self._wanted == PROMPT_FIELDS else f"`{self._wanted[0]}`"
+            found = ", ".join(self._fields) or "braces"
+            raise ValueError(f"no {missing} here, only {found:.200}; name its field with --prompt-field")
+        gathered = MessageList(self._place, self._notes)
+        for number, turn in enumerate(self._turns(name, self._fields.pop(name)), start=1):
+            gathered.place = f"{self._place}, turn {number}"
+            gathered.add(turn)
+        messages = gathered.messages
+        if any(message["content"] == "redacted-by-litellm" for message in messages):
+            raise ValueError("its text is redacted")
+        if messages and messages[0]["role"] != "system" and not self._raw:
+            gathered.place = self._place
+            if system := gathered.text_of(self._take("system", "instructions", "system_prompt")):
+                messages.insert(0, {"role": "system", "content": system})
+        return messages
+
+    def _turns(self, name: str, value: Any) -> list[Any]:
+        parsed = from_json_text(value)
+        if is_turn(parsed) or name in (*_CONVERSATION_FIELDS, "turns"):
+            value = parsed
         match value:
-            case str(text) if name == "instruction":
-                inputs = [f"\n\n{each}" for each in self._take_all(_INPUT_FIELDS)]
-                return [message("user", "".join([text, *inputs]))]
-            case str(text) if not is_conversation:
-                return [message("user", text)]
-            case [str() | [] | [dict(), *_] as first_turn, *later] if not is_conversation:
+            case str(text):
+                if name in (*_CONVERSATION_FIELDS, "input") and LOOKS_LIKE_JSON.match(text):
+                    self._notes.add(f"Took the JSON in `{name}` for the user's words", self._place)
+                while name == "instruction" and (more := self._take("input", "context")):
+                    text += f"\n\n{more}"
+                return [{"role": "user", "content": text}]
+            case [str() | list() as first, *later] if name not in _CONVERSATION_FIELDS:
                 if later:  # They would need the model's answers to the first.
-                    self._left_out.append(f"all but the first item of `{name}`")
-                return self._messages(name, first_turn)
-            case [*turns] if all(isinstance(turn, dict) for turn in turns):
-                return [to_message(turn) for turn in turns]
-        wanted = "a list of messages" if is_conversation else "text or a list of messages"
-        raise ValueError(f"`{name}` must be {wanted}, not {value!r:.40}")
+                    self._notes.add(f"Left out all but the first item of `{name}`", self._place)
+                return self._turns(name, first)
+            case [] | [dict() | list(), *_]:
+                return list(value)
+            case dict() if is_turn(value):
+                return [value]
+        raise ValueError(f"`{name}` must be text or a list of messages")
 
-    def _tools(self) -> tuple[dict[str, Any], ...]:
-        """In OpenAI's form. A field of that name with something else in it stays among those left out."""
-        for name in _TOOL_FIELDS:
-            tools = _parse_tools(self._fields.get(name))
-            if tools is not None:
+    def _take_response(self) -> list[Message]:
+        response = self._take(*_ANSWER_FIELDS)
+        match parsed := from_json_text(response):
+            case {"choices": [dict(), *_]} | {"object": "response"} | {"role": "assistant"}:
+                response = parsed
+            case _ if is_turn(parsed):
+                response = parsed
+            case str() if self._messages[-1]["role"] == "assistant":  # It is a data set's label.
+                return []
+        gathered = MessageList(f"{self._place}, the answer", self._notes)
+        gathered.add(response, "assistant")
+        return gathered.messages
+
+    def _prediction(self) -> str:
+        prediction = self._take("prediction")
+        content = prediction.get("content") if isinstance(prediction, dict) else prediction
+        parts = content if isinstance(content, list) else [content]
+        return "".join(map(MessageList(f"{self._place}, `prediction`", self._notes).text_of, parts))
+
+    def _take_tools(self) -> tuple[dict[str, Any], ...]:
+        """A field of that name with something else in it stays among those left out."""
+        for name in ("tools", "functions", "function"):
+            tools = from_json_text(self._fields.get(name))
+            if isinstance(tools, list):
                 del self._fields[name]
-                return tuple(map(_openai_tool, tools))
+                functions = tuple(filter(None, map(_openai_tool, tools)))
+                if len(functions) < len(tools):
+                    self._notes.add("Left out a tool that is no function", self._place)
+                return functions
         return ()
 
-    def _take(self, names: tuple[str, ...]) -> Any:
-        return next(self._take_all(names), None)
-
-    def _take_all(self, names: tuple[str, ...]) -> Iterator[Any]:
-        for name in names:
-            if not is_blank(self._fields.get(name)):
-                yield self._fields.pop(name)
+    def _take(self, *names: str) -> Any:
+        return next((self._fields.pop(name) for name in names if not _is_blank(self._fields.get(name))), None)
 
 
-def record_fields(record: Any) -> dict[str, Any]:
-    """A bare text or conversation is a prompt. An OpenAI batch record has its request in `body`."""
-    if not isinstance(record, dict):
-        return {"prompt": record}
-    fields = {name.strip().lower(): value for name, value in record.items()}
-    if isinstance(fields.get("body"), dict):
-        fields |= fields.pop("body")
-    return fields
+def name_left_out(fields: Mapping[str, Any], notes: Notes) -> None:
+    for name, value in fields.items():
+        is_label = name in _LABELS or name.endswith("_id") or _is_blank(value)
+        if not is_label and (name.startswith(_SETTINGS) or isinstance(value, str | list | dict)):
+            notes.add("Left out these fields (--prompt-field chooses the prompt's)", f"`{name:.60}`")
 
 
-def is_worth_naming(name: str, value: Any) -> bool:
-    if name in _LABELS or name.endswith("_id") or is_blank(value):
-        return False
-    return name in _SETTINGS or isinstance(value, str | list | dict)
+def _lower(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name.strip().lower(): value for name, value in fields.items()}
 
 
-def _parse_tools(value: Any) -> list[dict[str, Any]] | None:
-    """ShareGPT and CSV have them as JSON in a string."""
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            return None
-    if isinstance(value, list) and all(map(_is_function, value)):
-        return value
+def _is_blank(value: Any) -> bool:
+    return (value.strip() if isinstance(value, str) else value) in (None, "", [], {}, "{}", "null")
+
+
+def _is_answer(message: Message) -> bool:
+    return message["role"] == "assistant" and bool(
+        first_of(message, "content", "tool_calls", "reasoning_content")
+    )
+
+
+def _openai_tool(tool: Any) -> dict[str, Any] | None:
+    """Anthropic, Responses and data sets give the bare function. The API bans the dots in BFCL's names."""
+    match tool:
+        case {"function": dict()}:
+            return dict(tool)
+        case {"name": str(name)}:
+            function = {key: value for key, value in tool.items() if key not in ("type", "cache_control")}
+            if "input_schema" in function:
+                function["parameters"] = function.pop("input_schema")
+            return {"type": "function", "function": function | {"name": name.replace(".", "_")}}
     return None
-
-
-def _is_function(tool: Any) -> bool:
-    return isinstance(tool, dict) and ("function" in tool or isinstance(tool.get("name"), str))
-
-
-def _openai_tool(tool: dict[str, Any]) -> dict[str, Any]:
-    """BFCL, ShareGPT and Responses give the bare function. The API bans the dots in BFCL's names."""
-    if "function" in tool:
-        return tool
-    function = {key: value for key, value in tool.items() if key != "type"}
-    function["name"] = tool["name"].replace(".", "_")
-    return {"type": "function", "function": function}

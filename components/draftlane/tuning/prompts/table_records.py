@@ -1,89 +1,87 @@
 """The records of a CSV file, whatever its delimiter. Pure."""
 
 import csv
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
-from draftlane.tuning.prompts.records import CONVERSATION_FIELDS, PROMPT_FIELDS
+from draftlane.tuning.notes import Notes
+from draftlane.tuning.prompts.records import PROMPT_FIELDS
 from draftlane.tuning.text import BadRecord
 
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"
+_DELIMITERS = "\x1f,;\t|"
+"""The first occurs in no text, and stands for a table of one column."""
 _MAX_TITLE_LINES = 20
 
 
-@dataclass(frozen=True)
-class Header:
-    index: int
-    """Of its line. Titles may come before."""
-    delimiter: str
+def looks_like_table(text: str) -> bool:
+    """Its first line is single words between delimiters, and one of them names a prompt column."""
+    first = text.lstrip().partition("\n")[0].rstrip()
+    return " " not in first and _find_header([first], PROMPT_FIELDS) is not None
 
 
-def find_header(lines: Sequence[str], field: str | None) -> Header | None:
-    """The first line that names the prompt's column."""
-    wanted = {field.strip().lower()} if field else set(PROMPT_FIELDS)
+def table_records(lines: Sequence[str], field: str | None, notes: Notes) -> Iterator[tuple[str, Any]]:
+    """Each after its place. A `ValueError` stands for a row that does not fit the header."""
+    wanted = [field.strip().lower()] if field else PROMPT_FIELDS
+    header = _find_header(lines, wanted)
+    if header is None:
+        fix = "name the column with --prompt-field, or drop that and name a plain list .txt"
+        raise BadRecord("line 1", f"no header names a `{field or 'prompt'}` column; {fix}")
+    start, delimiter = header
+    _note_titles(lines[:start], len(_filled_cells(lines[start], delimiter)), delimiter, notes)
+    rows = _rows(lines, start, delimiter)
+    place, cells = next(rows)
+    names = [cell.strip().lower() for cell in cells]
+    for name in wanted:
+        if names.count(name) > 1:
+            raise BadRecord(place, f"two columns are named `{name}`; rename one")
+    width = max((index for index, name in enumerate(names, start=1) if name), default=0)
+    for place, cells in rows:
+        if any(cells[width:]):
+            yield place, ValueError(f"more cells than the header's {width}; quote one that holds a delimiter")
+        elif any(cells) and [cell.lower() for cell in cells] != names:
+            yield place, dict(zip_longest(names, cells, fillvalue=""))
+
+
+def _find_header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str] | None:
+    """The index and the delimiter of the first line that names the prompt's column."""
     for index, line in enumerate(lines[:_MAX_TITLE_LINES]):
-        for delimiter in (_NO_DELIMITER, *_DELIMITERS):
-            if wanted.intersection(_filled_cells(line, delimiter)):
-                return Header(index, delimiter)
+        for delimiter in _DELIMITERS:
+            if set(wanted).intersection(_filled_cells(line, delimiter)):
+                return index, delimiter
     return None
 
 
-def title_lines(lines: Sequence[str], header: Header) -> list[int]:
-    """The numbers of the lines above the header that hold text.
-
-    A title is narrower than its table. Under a line of the full width, a cell that says `question` is data.
-    """
-    width = len(_filled_cells(lines[header.index], header.delimiter))
-    numbers = []
-    for number, line in enumerate(lines[: header.index], start=1):
-        filled = len(_filled_cells(line, header.delimiter))
+def _note_titles(lines: Sequence[str], width: int, delimiter: str, notes: Notes) -> None:
+    """A title is narrower than its table. Below a line of full width, a cell that says `question` is data."""
+    for number, line in enumerate(lines, start=1):
+        filled = len(_filled_cells(line, delimiter))
         if filled >= width > 1:
-            raise BadRecord(
-                f"line {number}",
-                f"this looks like the header, but only line {header.index + 1} names a prompt column; "
-                "name the column with --prompt-field, or delete the lines above the header",
-            )
+            problem = f"this looks like the header, but only line {len(lines) + 1} names a prompt column"
+            raise BadRecord(f"line {number}", f"{problem}; give --prompt-field, or delete the lines above it")
         if filled:
-            numbers.append(number)
-    return numbers
+            notes.add("Left out the text above the header", f"line {number}")
 
 
-def table_records(lines: Sequence[str], header: Header, field: str | None) -> Iterator[tuple[str, Any]]:
+def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    """Space around a cell is dropped, unless it is inside the cell's quotes."""
     csv.field_size_limit(2**31 - 1)
-    rows = csv.reader(lines[header.index :], delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    place = f"line {header.index + 1}"
+    rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    index = start
     try:
-        names = [name.strip().lower() for name in next(rows)]
-        for name in [field.strip().lower()] if field else PROMPT_FIELDS:
-            if names.count(name) > 1:
-                raise BadRecord(place, f"two columns are named `{name}`; rename one")
-        place = f"line {header.index + rows.line_num + 1}"
         for row in rows:
-            cells = [cell.strip() for cell in row]
-            is_repeated_header = [cell.lower() for cell in cells] == names
-            if any(cells) and not is_repeated_header:
-                yield place, _row_record(names, cells, place)
-            place = f"line {header.index + rows.line_num + 1}"
+            source = "".join(lines[index : start + rows.line_num])
+            yield f"line {index + 1}", [cell if _quoted(cell) in source else cell.strip() for cell in row]
+            index = start + rows.line_num
     except csv.Error as error:
-        raise BadRecord(place, f'bad quoting ({error}); quote the cell, and double each " in it') from None
+        fix = 'quote the cell, and double each " in it'
+        raise BadRecord(f"line {index + 1}", f"bad quoting ({error}); {fix}") from None
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
 def _filled_cells(line: str, delimiter: str) -> list[str]:
     cells = (cell.strip().strip('"').strip().lower() for cell in line.split(delimiter))
     return [cell for cell in cells if cell]
-
-
-def _row_record(names: list[str], cells: list[str], place: str) -> dict[str, Any]:
-    named = max(index for index, name in enumerate(names, start=1) if name)
-    if any(cells[named:]):
-        raise BadRecord(place, f"more cells than the header's {named}; quote a cell that holds the delimiter")
-    record: dict[str, Any] = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-    for name in record.keys() & {*CONVERSATION_FIELDS, "turns"}:
-        try:
-            record[name] = json.loads(record[name] or "null")
-        except (ValueError, RecursionError):
-            raise BadRecord(place, f"the `{name}` cell must hold a JSON list") from None
-    return record

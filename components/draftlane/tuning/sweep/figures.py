@@ -25,7 +25,7 @@ def figures(trials: Mapping[int, Trial], baseline: Mapping[int, Trial], is_greed
         "ttft_ms": 1000 * median(answer.ttft for answer in answers),
         "tpot_ms": _share(1000 * decoding, sum(max(answer.tokens - 1, 0) for answer in answers)),
         "chunk_ms": _share(1000 * decoding, sum(max(answer.chunks - 1, 0) for answer in answers)),
-        "mean_accepted_length": spec_decode.mean_accepted_length,
+        "mean_accepted_length": spec_decode.mean_accepted_length if spec_decode.steps else None,
         "acceptance_rate": _share(spec_decode.accepted, spec_decode.drafted),
         "per_position": tuple(count / spec_decode.steps for count in spec_decode.accepted_at if count),
     }

@@ -29,21 +29,23 @@ MIXED = "--mix-ngram"
 
 
 def launched_targets(
-    engine: EngineArgs, drafters: Sequence[str], config: SweepConfig
+    engine: EngineArgs, drafters: Sequence[str], config: SweepConfig, *, as_served: bool = False
 ) -> tuple[list[BenchmarkTarget], SweepConfig]:
     """The baseline and each drafter, and `config` with whether they can all be loaded at once.
 
     A drafter is a value of `--speculate`, or vLLM's JSON. With none, all that fit the model are taken.
     A model drafter is also measured with `--mix-ngram`, if `engine` has that or no drafter is named.
+    With `as_served` it is measured only as `draftlane serve` would run it.
     """
     refuse_unshared_flags(engine)
     preflight = get_backend(engine.engine).check(engine.without_drafter())
-    has_tools = any(prompt.tools for prompt in config.plan.prompts)
-    needs_parser = has_tools and preflight.config.tool_call_parser in (None, "none")
+    needs_parser = config.has_tools and preflight.config.tool_call_parser in (None, "none")
     targets = _Targets(
         engine,
         deepest=max((depth for depth in config.depths if depth != "auto"), default=0),
         tool_call_parser=IDLE_TOOL_PARSER if needs_parser else engine.tool_call_parser,
+        as_served=as_served,
+        repeats_prompts=not config.recorded,
     )
     for drafter in dict.fromkeys(drafters or preflight.candidates):
         args = _with_drafter(engine, drafter)
@@ -75,9 +77,18 @@ def refuse_unshared_flags(engine: EngineArgs) -> None:
 class _Targets:
     """Each is measured with flags that may differ from those of the command that is recommended for it."""
 
-    def __init__(self, engine: EngineArgs, deepest: int, tool_call_parser: str | None) -> None:
+    def __init__(
+        self,
+        engine: EngineArgs,
+        deepest: int,
+        tool_call_parser: str | None,
+        as_served: bool,
+        repeats_prompts: bool,
+    ) -> None:
         self._deepest = deepest
         self._tool_call_parser = tool_call_parser
+        self._as_served = as_served
+        self._repeats_prompts = repeats_prompts
         plain = engine.without_drafter()
         self.found = [BenchmarkTarget("off", 0, self._opener(plain), partial(_serve_command, plain))]
 
@@ -87,15 +98,18 @@ class _Targets:
         speculation = config.speculation
         if speculation is None:
             return None
-        if speculation.mixes_ngram and not args.mix_ngram:  # Mixing is a target of its own.
+        if speculation.mixes_ngram and not (
+            args.mix_ngram or self._as_served
+        ):  # That is a target of its own.
             return self.add(replace(args, mix_ngram=False))
         if speculation.max_depth < self._deepest and args.max_depth is None:
             return self.add(replace(args, max_depth=self._deepest))
-        variant = MIXED if args.mix_ngram else ""
+        keeps_memory = speculation.ngram and not self._repeats_prompts
+        variant = MIXED if speculation.mixes_ngram else ""
         target = BenchmarkTarget(
             name=f"{args.speculate or args.speculative_config} {variant}".strip(),
             ceiling=speculation.max_depth,
-            open=self._opener(_without_memory(args, speculation)),
+            open=self._opener(args if keeps_memory else _without_memory(args, speculation)),
             command=partial(_serve_command, args),
             context_length=config.drafter_context,
             variant=variant,

@@ -12,6 +12,7 @@ from typing import Any
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from draftlane.cluster.recording import RecordedRequest
 from draftlane.cluster.status import Depth, LaneStatus
 from draftlane.errors import UsageError
 from draftlane.speculation.governor.modes import Mode
@@ -40,6 +41,13 @@ class SweepConfig:
     side_by_side: bool = True
     deadline: float = math.inf
     """By `time.monotonic`. Past it, the sweep ends once all arms are level, at `min_rounds` or more."""
+    recorded: Sequence[RecordedRequest] = ()
+    """What a `Replay` sends in place of the plan's prompts, in the order of arrival."""
+
+    @property
+    def has_tools(self) -> bool:
+        in_recording = any(each.request.get("tools") for each in self.recorded)
+        return in_recording or any(prompt.tools for prompt in self.plan.prompts)
 
 
 class Sweep:
@@ -77,7 +85,10 @@ class Sweep:
                     await self._load(stage, lanes, stack)
                     progress.unpause()  # Loading says nothing of the time that trials take.
                     for trial in stage:
-                        await self._measure(trial, lanes[trial.arm.target])
+                        lane = lanes[trial.arm.target]
+                        if trial.arm.depth is not None:
+                            await lane.set_depth(trial.arm.depth)
+                        await self._measure(trial, lane)
                         progress.update()
                         record(self.rows())
                         if time.monotonic() > deadline and self._is_level():
@@ -146,8 +157,6 @@ class Sweep:
         await run_trial(lane.client, longest, count, options, salted=True)
 
     async def _measure(self, trial: PlannedTrial, lane: LaneHandle) -> None:
-        if trial.arm.depth is not None:
-            await lane.set_depth(trial.arm.depth)
         prompts = self._plan.prompts_of(trial)
         result = await run_trial(lane.client, prompts, trial.concurrency, self._options(lane), salted=True)
         self._trials[trial.arm, trial.concurrency][trial.round] = result
@@ -174,7 +183,7 @@ class Sweep:
             baseline="no drafter" if self._baseline.depth is None else "depth 0",
             engine=lane.workers[0].engine,
             command=shlex.join(self._targets[arm.target].command(arm.depth)),
-            **figures(trials, baseline, is_greedy=not self._config.temperature),
+            **figures(trials, baseline, is_greedy=not (self._config.temperature or self._config.recorded)),
         )
 
     def _variant(self, name: str) -> str:

@@ -1,0 +1,1 @@
+"""`tune --replay`: a sweep whose load is recorded traffic, at its own pace and settings."""
