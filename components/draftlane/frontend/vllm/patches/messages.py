@@ -33,7 +33,8 @@ def adapt(serving: Any) -> None:
 
     serving.to_chat_completion_request, serving.messages_full_converter = to_chat, to_message
     # Each request gets a copy of `serving`. All of them should use what this one has found out.
-    serving._get_disabled_thinking_effort = serving._get_disabled_thinking_effort
+    if hasattr(serving, "_get_disabled_thinking_effort"):  # vLLM 0.36 has an object for it, which they share.
+        serving._get_disabled_thinking_effort = serving._get_disabled_thinking_effort
 
 
 class _OfAnyLength(ChatCompletionRequest):  # type: ignore[misc]
