@@ -1,49 +1,61 @@
-#!/usr/bin/env python
-"""What Draftlane costs beside vLLM's own server and Dynamo's bare pipeline, from interleaved rounds."""
+"""Compares the host's work for a token with that of vLLM's own server, with tool and reasoning parsers on.
+
+    .venv/cuda/bin/python -m tests.support.stand_in python dev/benchmarks/overhead.py
+
+The model has one small layer and no drafter, so that its steps hide little, and on the stand-in GPU nothing.
+Three servers stay loaded and take turns: vLLM's, `draftlane serve`, and a frontend with a worker.
+"""
 
 import argparse
 import asyncio
-import json
-import subprocess
-import sys
+import itertools
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
 import fleet
 import psutil
-from servers import DTYPE, draftlane_server, vllm_server
+import random_llama
+from servers import draftlane_server, vllm_server
 
-from draftlane.child_cleanup import API_SERVER_MARK
-from draftlane.client import Client, connect
-from draftlane.tuning.load import Trial, run_trial
-from draftlane.tuning.prompts import Prompt, PromptFile, read_prompts
+from draftlane.cli.table import table
 
-ENGINE = ("--enforce-eager", "--kv-cache-memory-bytes", "1G", "--gpu-memory-utilization", "0.1")
-ENGINE += ("--max-model-len", "2048", "--no-enable-prefix-caching", *DTYPE)
-NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 3, "prompt_lookup_max": 5}
-WHOLE_LENGTH = {"ignore_eos": True}
-ONE_LAYER = ("--load-format", "dummy", "--hf-overrides", '{"num_hidden_layers": 1}')
-"""With this a CPU steps about as often as a GPU, so that the cost of chunks outweighs that of idling."""
-SIMULATED = ("--engine", "sim", "--served-model-name", "m", "--speculate", "off")
-STREAMS = 64
+FLAGS = (
+    "--served-model-name",
+    "m",
+    "--load-format",
+    "dummy",
+    "--dtype",
+    "bfloat16",
+    "--max-model-len",
+    "1024",
+)
+FLAGS += ("--max-num-seqs", "256", "--kv-cache-memory-bytes", "256M", "--gpu-memory-utilization", "0.1")
+FLAGS += ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3")
+OURS = (*FLAGS, "--speculate", "off")
+TOOLS = [{"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}]
+TOKENS = 256
+REQUESTS = {1: 6, 64: 192, 256: 512}
+"""In one trial, by the number of users."""
+_numbers = itertools.count()
 
-Figures = dict[str, float | list[float]]
 
+def write_model() -> str:
+    """Its vocabulary is small too, or a CPU would spend each step on the logits."""
+    from transformers import AutoTokenizer, LlamaConfig
 
-def interleaved(arms: Sequence[str], rounds: int) -> Iterator[str]:
-    """ABBA, so that neither arm always goes first."""
-    for number in range(rounds):
-        yield from reversed(arms) if number % 2 else arms
-
-
-def ratio(name: str, ours: Sequence[float], theirs: Sequence[float]) -> Figures:
-    """Round by round, without the first, which warms up."""
-    ratios = [a / b for a, b in zip(ours[1:], theirs[1:], strict=True)]
-    return {name: median(ratios), f"{name}_rounds": ratios}
+    folder = random_llama.FOLDER / "one-layer"
+    loaded = AutoTokenizer.from_pretrained(fleet.SMALL_MODEL)
+    tokenizer = loaded.train_new_from_iterator([Path(__file__).read_text()], 1000)
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    tokenizer.save_pretrained(folder)
+    shape = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
+    LlamaConfig(architectures=["LlamaForCausalLM"], vocab_size=len(tokenizer), **shape).save_pretrained(
+        folder
+    )
+    return str(folder)
 
 
 def process_at(url: str) -> psutil.Process:
@@ -51,192 +63,60 @@ def process_at(url: str) -> psutil.Process:
     return next(child for child in psutil.Process().children() if str(urlsplit(url).port) in child.cmdline())
 
 
-def cpu_seconds(process: psutil.Process) -> float:
-    return sum(process.cpu_times()[:2])
+async def trial(url: str, users: int, stream: bool) -> tuple[float, float]:
+    """Tokens for a second, and for a second of the API process's CPU time."""
+    process, requests = process_at(url), iter(range(REQUESTS[users]))
+
+    async def user() -> int:
+        tokens = 0
+        for _ in requests:
+            body = fleet.chat(
+                f"Request {next(_numbers)}: compare the host's work.", TOKENS, stream, tools=TOOLS
+            )
+            tokens += (await fleet.ask(client, url, body)).tokens
+        return tokens
+
+    async with fleet.session() as client:
+        began, cpu_before = time.perf_counter(), sum(process.cpu_times()[:2])
+        tokens = sum(await asyncio.gather(*(user() for _ in range(users))))
+        assert tokens == REQUESTS[users] * TOKENS, "a request failed"
+        return tokens / (time.perf_counter() - began), tokens / (sum(process.cpu_times()[:2]) - cpu_before)
 
 
-def megabytes(process: psutil.Process) -> float:
-    return process.memory_info().rss / 1e6
+async def compare(urls: dict[str, str], rounds: int) -> str:
+    ours = [arm for arm in urls if arm != "vllm"]
+    rows = [["users", "streamed", "vLLM, tokens/s", *ours, *(f"{arm}, by CPU" for arm in ours)]]
+    for url in urls.values():
+        await trial(url, 64, stream=True)
+    for users, stream in itertools.product(REQUESTS, (True, False)):
+        speed: dict[str, list[float]] = {arm: [] for arm in urls}
+        thrift: dict[str, list[float]] = {arm: [] for arm in urls}
+        for arm in fleet.interleaved(list(urls), rounds):
+            per_second, per_cpu_second = await trial(urls[arm], users, stream)
+            speed[arm].append(per_second)
+            thrift[arm].append(per_cpu_second)
+        ratios = [fleet.ratio(figures[arm], figures["vllm"]) for figures in (speed, thrift) for arm in ours]
+        rows.append([str(users), "yes" if stream else "no", f"{median(speed['vllm']):,.0f}", *ratios])
+    sizes = (f"{arm} {process_at(url).memory_info().rss / 1e6:.0f} MB" for arm, url in urls.items())
+    return f"{table(rows)}\nThe API process's memory: {', '.join(sizes)}."
 
 
-async def against_vllm(model: str, prompts: list[Prompt], rounds: int) -> Figures:
-    """Both servers stay loaded, with the same engine flags and n-gram at depth 4."""
-    figures: Figures = {}
-    ours = (*ENGINE, "--speculative-config", json.dumps(NGRAM), "--depth", "4")
-    options = {"model": model, "max_tokens": 64, "temperature": 0, **WHOLE_LENGTH}
-    async with draftlane_server(model, ours) as draftlane, vllm_server(model, ENGINE, NGRAM) as vllm:
-        clients = {"draftlane": draftlane, "vllm": vllm}
-        for concurrency, requests in ((1, 2), (16, 16)):
-            speeds: dict[str, list[float]] = {arm: [] for arm in clients}
-            for arm in interleaved(list(clients), 1 + rounds):  # The first round warms up.
-                trial = await run_trial(clients[arm], prompts[:requests], concurrency, options)
-                speeds[arm].append(trial.tokens_per_second)
-            figures |= ratio(f"vs_vllm_at_{concurrency}", speeds["draftlane"], speeds["vllm"])
-        figures["serve_mb"] = megabytes(process_at(draftlane.url))
-        figures["abort_seconds"] = max([await abort_seconds(draftlane, model) for _ in range(rounds)])
-    return figures
-
-
-async def against_api_process(prompts: list[Prompt], rounds: int, tool_parser: str | None) -> Figures:
-    """A frontend of its own beside vLLM's API process, each over a real engine that sends a token a chunk."""
-    flags = (*ENGINE, *ONE_LAYER)
-    if tool_parser:
-        flags += ("--enable-auto-tool-choice", "--tool-call-parser", tool_parser)
-    options = {"model": fleet.SMALL_MODEL, "max_tokens": 128, "temperature": 0, **WHOLE_LENGTH}
-    with fleet.cluster() as cluster:
-        front = cluster.frontend()
-        cluster.worker(*flags, "--speculate", "off", cold=True)
-        async with vllm_server(fleet.SMALL_MODEL, flags) as vllm, connect(front.url, is_private=True) as ours:
+async def main(args: argparse.Namespace) -> None:
+    model = write_model()
+    eager = ("--enforce-eager",) if args.enforce_eager else ()
+    async with AsyncExitStack() as stack:
+        vllm = await stack.enter_async_context(vllm_server(model, (*FLAGS, *eager)))
+        serve = await stack.enter_async_context(draftlane_server(model, (*OURS, *eager)))
+        with fleet.cluster() as cluster:
+            front = cluster.frontend()
+            cluster.worker(*OURS, *eager, model=model)
             cluster.wait_for_workers(front, 1)
-            clients = {"draftlane": ours, "vllm": vllm}
-            processes = {arm: process_at(client.url) for arm, client in clients.items()}
-            cpu: dict[str, list[float]] = {arm: [] for arm in clients}
-            for arm in interleaved(list(clients), 1 + rounds):
-                before = cpu_seconds(processes[arm])
-                trial = await run_trial(clients[arm], (prompts * STREAMS)[:STREAMS], STREAMS, options)
-                chunks = sum(answer.chunks for answer in trial.answers)
-                cpu[arm].append((cpu_seconds(processes[arm]) - before) / chunks)
-            return {
-                **ratio("chunk_cpu_vs_vllm", cpu["draftlane"], cpu["vllm"]),
-                "chunk_microseconds": 1e6 * median(cpu["draftlane"][1:]),
-                "vllm_chunk_microseconds": 1e6 * median(cpu["vllm"][1:]),
-                "frontend_mb": megabytes(processes["draftlane"]),
-                "vllm_api_process_mb": megabytes(processes["vllm"]),
-            }
-
-
-def over_processes(prompts: list[Prompt], rounds: int, count: int) -> Figures:
-    """`--api-server-count` against one process, over the same simulated workers.
-
-    Throughput can only grow where there are cores to spare. The busiest process's share of the CPU time
-    says on any machine how far it could.
-    """
-    with fleet.cluster() as cluster:
-        fronts = {
-            arm: cluster.frontend("--api-server-count", number)
-            for arm, number in (("one", 1), ("several", count))
-        }
-        for _ in range(count):
-            cluster.worker(*SIMULATED)
-        processes = {}
-        for arm, front in fronts.items():
-            cluster.wait_for_workers(front, count)
-            first = psutil.Process(front.popen.pid)
-            processes[arm] = [
-                first,
-                *(each for each in first.children() if API_SERVER_MARK in each.cmdline()),
-            ]
-        shares = []
-        cpu: dict[str, list[float]] = {arm: [] for arm in fronts}
-        speeds: dict[str, list[float]] = {arm: [] for arm in fronts}
-        for arm in interleaved(list(fronts), 1 + rounds):
-            before = {process: cpu_seconds(process) for process in processes[arm]}
-            run = asyncio.run(greedy_trial(fronts[arm].url, "m", (prompts * STREAMS)[:STREAMS], STREAMS, 128))
-            spent = [cpu_seconds(each) - before[each] for each in before]
-            cpu[arm].append(sum(spent) / run.tokens)
-            if arm == "several":
-                shares.append(max(spent) / sum(spent))
-            speeds[arm].append(run.tokens_per_second)
-        return {
-            "busiest_process_share": median(shares[1:]),
-            **ratio("cpu_vs_one_process", cpu["several"], cpu["one"]),
-            **ratio("throughput_vs_one_process", speeds["several"], speeds["one"]),
-            "largest_process_mb": max(map(megabytes, processes["several"])),
-        }
-
-
-async def abort_seconds(client: Client, model: str) -> float:
-    """From a client's hanging up to a report of an idle engine. Reports come every half second."""
-
-    async def running() -> int:
-        return (await client.status()).lanes[0].workers[0].running
-
-    body = {"model": model, "prompt": "Once", "max_tokens": 2000, "stream": True, **WHOLE_LENGTH}
-    async with aclosing(client.events("/v1/completions", body)) as events:
-        await anext(events)
-        await asyncio.sleep(1)
-        assert await running()
-    left = time.perf_counter()
-    while await running():
-        await asyncio.sleep(0.02)
-    return time.perf_counter() - left
-
-
-async def greedy_trial(
-    url: str, model: str, prompts: list[Prompt], concurrency: int, max_tokens: int
-) -> Trial:
-    options = {"model": model, "max_tokens": max_tokens, "temperature": 0}
-    async with connect(url, is_private=True) as client:
-        return await run_trial(client, prompts, concurrency, options)
-
-
-def against_pipeline(prompts: list[Prompt], rounds: int) -> Figures:
-    """The `dynamo` layer. The simulated worker behind both sends a token a chunk, a relay's worst case."""
-    with fleet.cluster() as cluster:
-        front, router = cluster.frontend(), cluster.router()
-        cluster.worker(*SIMULATED)
-        cluster.wait_for_workers(front, 1)
-        bare, bare_url = fleet.bare_pipeline(cluster)
-        arms = {
-            "draftlane": (psutil.Process(front.popen.pid), front.url, "m"),
-            "bare": (psutil.Process(bare.popen.pid), bare_url, f"m@{front.lanes()[0]['lane']}"),
-        }
-        cpu: dict[str, list[float]] = {arm: [] for arm in arms}
-        first: dict[str, list[float]] = {arm: [] for arm in arms}
-        for arm in interleaved(list(arms), 1 + rounds):
-            process, url, model = arms[arm]
-            before = cpu_seconds(process)
-            run = asyncio.run(greedy_trial(url, model, (prompts * STREAMS)[:STREAMS], STREAMS, 256))
-            cpu[arm].append((cpu_seconds(process) - before) / run.tokens)
-            idle = asyncio.run(greedy_trial(url, model, prompts[:1] * 50, 1, 1))
-            first[arm].append(median(answer.ttft for answer in idle.answers))
-        memory = sum(megabytes(psutil.Process(each.popen.pid)) for each in (front, router))
-    return {
-        **ratio("cpu_vs_pipeline", cpu["draftlane"], cpu["bare"]),
-        "cpu_microseconds_per_token": median(cpu["draftlane"][1:]) * 1e6,
-        "added_first_token_ms": 1e3
-        * median(a - b for a, b in zip(first["draftlane"], first["bare"], strict=True)),
-        "frontend_and_router_mb": memory,
-    }
-
-
-def help_seconds() -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        subprocess.run(
-            [Path(sys.executable).with_name("draftlane"), "--help"], capture_output=True, check=True
-        )
-        return time.perf_counter() - start
-
-    return median(once() for _ in range(9))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prompts", type=Path, required=True, help="JSON Lines with a `prompt` in each")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=("frontend", "chunks", "processes", "engine"))
-    parser.add_argument("--api-server-count", type=int, default=2, help="what is compared with one process")
-    parser.add_argument("--tool-call-parser", help="for both servers whose chunks are compared")
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-    prompts = read_prompts(PromptFile(args.prompts))
-    figures: Figures = {"help_seconds": help_seconds()}
-    if args.only in (None, "frontend"):
-        figures |= against_pipeline(prompts, args.rounds)
-    if args.only in (None, "chunks"):
-        figures |= asyncio.run(against_api_process(prompts, args.rounds, args.tool_call_parser))
-    if args.only in (None, "processes"):
-        figures |= over_processes(prompts, args.rounds, args.api_server_count)
-    if args.only in (None, "engine"):
-        figures |= asyncio.run(against_vllm(args.model, prompts, args.rounds))
-    if args.json:
-        print(json.dumps(figures, indent=2))
-    else:
-        for name, value in figures.items():
-            print(f"{name:30}", *(f"{each:.3f}" for each in (value if isinstance(value, list) else [value])))
+            report = await compare({"vllm": vllm.url, "serve": serve.url, "frontend": front.url}, args.rounds)
+    print(report)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--enforce-eager", action="store_true", help="for a CPU, which has no graphs")
+    asyncio.run(main(parser.parse_args()))

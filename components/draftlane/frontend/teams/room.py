@@ -16,6 +16,8 @@ STANDBY_SHARE = 1 / 8
 PREFILL_BYTES = 2**18
 PREFILL_REQUESTS = 2
 """For each worker, prompts of this size in all, or this many, may be on their way to a first token."""
+BURST = 64
+"""For each worker. The frontend renders such a burst in one go, while its other requests wait."""
 
 
 @dataclass
@@ -38,7 +40,8 @@ class Room:
         has_prompts = self.unstarted >= PREFILL_REQUESTS * self.prefillers
         if has_prompts and self.unstarted_bytes >= PREFILL_BYTES * self.prefillers:
             return False
-        return self.has_free_slots or self.unstarted < self.standby
+        is_filling = self.has_free_slots and self.unstarted < BURST * self.prefillers
+        return is_filling or self.unstarted < self.standby
 
     @property
     def has_free_slots(self) -> bool:
