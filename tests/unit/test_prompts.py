@@ -282,9 +282,13 @@ def test_an_odd_record_is_skipped_and_named(read, caplog, odd, warning):
     assert warning in caplog.messages[0] and "line 3" in caplog.messages[0]
 
 
-def test_a_cell_keeps_the_space_inside_its_quotes_and_an_odd_row_is_named(read, caplog):
-    prompts = read("a.csv", 'id,prompt\n1,"    return x\n"\n2,Hello, world\n3,  padded  \n')
-    assert [prompt.messages for prompt in prompts] == [(user("    return x\n"),), (user("padded"),)]
+def test_a_cell_keeps_its_indentation_and_an_odd_row_is_named(read, caplog):
+    prompts = read("a.csv", 'id,prompt\n1,"    return x\n"\n2,Hello, world\n3, padded  \n4,    pass\n')
+    assert [prompt.messages for prompt in prompts] == [
+        (user("    return x\n"),),
+        (user("padded"),),
+        (user("    pass"),),
+    ]
     assert "more cells than the header's 2" in caplog.text and "line 4" in caplog.text
 
 

@@ -64,22 +64,25 @@ def _note_titles(lines: Sequence[str], width: int, delimiter: str, notes: Notes)
 
 
 def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    """Space around a cell is dropped, unless it is inside the cell's quotes."""
     csv.field_size_limit(2**31 - 1)
     rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     index = start
     try:
         for row in rows:
             source = "".join(lines[index : start + rows.line_num])
-            yield f"line {index + 1}", [cell if _quoted(cell) in source else cell.strip() for cell in row]
+            yield f"line {index + 1}", [_as_meant(cell, source, delimiter) for cell in row]
             index = start + rows.line_num
     except csv.Error as error:
         fix = 'quote the cell, and double each " in it'
         raise BadRecord(f"line {index + 1}", f"bad quoting ({error}); {fix}") from None
 
 
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'
+def _as_meant(cell: str, row: str, delimiter: str) -> str:
+    """Space is kept inside quotes, and as an indentation, which a spreadsheet saves without them."""
+    if '"' + cell.replace('"', '""') + '"' in row:
+        return cell
+    indented = (each for each in row.split(delimiter) if each.startswith(("  ", "\t")) and each.strip())
+    return next((each.rstrip() for each in indented if each.strip() == cell.strip()), cell.strip())
 
 
 def _filled_cells(line: str, delimiter: str) -> list[str]:
