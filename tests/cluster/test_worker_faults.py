@@ -114,7 +114,11 @@ def test_a_request_that_crashes_engines_is_stopped_before_it_has_reached_them_al
     start = partial(patched_worker, cluster, POISONED, "poisoned", *flags)
     with ExitStack() as stack:
         workers = [stack.enter_context(start()) for _ in range(5)]
-        wait_for(lambda: len(registered(cluster, "poisoned")) == 5, "the workers", seconds=120)
+        wait_for(
+            lambda: cluster.front.is_ready() and len(registered(cluster, "poisoned")) == 5,
+            "the workers",
+            seconds=120,
+        )
 
         def ask(token):
             return post(cluster.front, COMPLETIONS, model="poisoned", prompt=[token], max_tokens=1)
@@ -127,7 +131,7 @@ def test_a_request_that_crashes_engines_is_stopped_before_it_has_reached_them_al
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.thorough)])
-def test_a_stream_that_cannot_move_ends_with_an_error(cluster, fault):
+def test_structured_output_moves_and_several_choices_end_with_an_error(cluster, fault):
     lost, _ = cluster.simulated(model := f"b{fault}", 2)
     with (
         traffic(cluster, model, streams=8, n=2, temperature=1) as several,
@@ -136,9 +140,9 @@ def test_a_stream_that_cannot_move_ends_with_an_error(cluster, fault):
         lost.popen.send_signal(fault)
         several.wait_for_new_answers()
     lost.popen.kill()
-    for load in (several, structured):
-        assert load.verdicts().keys() == {"whole", "error"}, load.failures()
-        assert not any(detail.startswith("5") for _, detail in load.failures()), "a new request failed"
+    assert not structured.failures()
+    assert several.verdicts().keys() == {"whole", "error"}, several.failures()
+    assert not any(detail.startswith("5") for _, detail in several.failures()), "a new request failed"
 
 
 def test_when_a_lane_is_gone_its_streams_are_told_and_new_requests_change_lane(cluster):

@@ -47,6 +47,9 @@ REQUESTS = {
     "quotes the mark": request([THINK, END, *PROMPT], structure=CODE),
     "opens a thought": request(structure=CODE, reasoning=UNDECIDED, **THINKS_ONCE),
     "is in a thought": request([*PROMPT, THINK], structure=CODE, thinking_token_budget=4),
+    "would end in its thought": request(
+        [*PROMPT, THINK], structure=CODE, thinking_token_budget=4, logit_bias={END: 100}
+    ),
     "may not think": request([*PROMPT, THINK, END_THINK], structure=CODE, logit_bias={THINK: 100}),
 }
 FLAGS = "--reasoning-parser qwen3 --dtype float32 --max-model-len 256 --max-num-seqs 16"
@@ -59,7 +62,7 @@ ENGINES = [
         for each in (
             "v1 eagle3 prefill decode",
             "v1 off agg",
-            "0.36 eagle3 prefill decode",
+            "0.36 ngram prefill decode",
             "0.35 eagle3 agg",
         )
     ),
@@ -115,6 +118,7 @@ def test_a_moved_stream_gets_drafts_and_kv(job):
         ("quotes the mark", ""),
         ("may not think", ""),
         ("opens a thought", f"{THINK:c}.{{3}}{END_THINK:c}"),
+        ("would end in its thought", f".{{4}}{END_THINK:c}"),
         ("is in a thought", f".{{4}}{END_THINK:c}"),
     ],
 )

@@ -6,17 +6,20 @@ test_gpu_release.py runs this file on the release that GPUs get, too.
 """
 
 import ast
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+import draftlane.engines.vllm
 from draftlane.engines.vllm import each_process
 from draftlane.engines.vllm.core import fatal_errors
 from draftlane.engines.vllm.plan import capabilities
 from tests.support import runner_v2
 
+OURS = Path(draftlane.engines.vllm.__file__).parent
 VLLM = Path(find_spec("vllm").origin).parent
 HAS_V1 = capabilities.installed().has_runner_v1
 
@@ -114,6 +117,8 @@ CONTRACTS = {
         (f"{GRAMMARS}:_get_constraint_bounds", "if structured_req.reasoning_ended: return _CONSTRAINED"),
         (f"{GRAMMARS}:accept_tokens", "structured_req.reasoning_ended = True return grammar.accept_tokens("),
         (f"{GRAMMARS}:grammar_init", "self.executor.submit(self._create_grammar"),
+        (f"{GRAMMARS}:grammar_bitmask", "self._fill_bitmasks((("),
+        (f"{GRAMMARS}:_fill_bitmasks", "for grammar, index, apply_bitmask"),
         (f"{GRAMMARS}:_fill_bitmasks", "grammar.fill_bitmask(self._grammar_bitmask, index)"),
     ],
     "patches/grammar_backends.py": on_cpus((f"{GRAMMARS}:grammar_init", "if self.backend is None:")),
@@ -159,6 +164,14 @@ def without_layout(code):
 def test_vllm_still_has_what_we_rely_on(ours, place, line):
     is_there = without_layout(line) in without_layout(source_of(place))
     assert is_there, f"{ours} relies on `{line}` in vLLM's {place}"
+
+
+def test_the_manual_lists_each_change_and_each_has_a_contract():
+    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    first_cells = re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
+    listed = {name for cell in first_cells for name in re.findall(r"`(.*?\.py)`", cell)}
+    assert {name for name in listed if (OURS / name).is_file()} == CONTRACTS.keys()
+    assert {f"patches/{path.name}" for path in OURS.glob("patches/[a-z]*.py")} <= CONTRACTS.keys()
 
 
 @pytest.mark.skipif(not HAS_V1, reason="It reads both releases")

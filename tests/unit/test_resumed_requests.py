@@ -19,13 +19,13 @@ ENGINE = EngineInfo(Path(), context_length=100, block_size=16, kv_blocks=1, max_
 
 def moved(answer, **stops):
     """As the pipeline restates a request for 10 tokens, at least 6, after a prompt of 3."""
-    limits = {"max_tokens": 10 - len(answer), "min_tokens": max(6 - len(answer), 0)}
+    limits = {"max_tokens": 10 - len(answer)}
     payload = {
         "token_ids": [1, 2, 3, *answer],
         "sampling_options": {},
         "stop_conditions": limits | stops,
         "output_options": {},
-        "annotations": [RequestOptions(max_tokens=10).to_annotation()],
+        "annotations": [RequestOptions(max_tokens=10, sampling={"min_tokens": 6}).to_annotation()],
     }
     return protocol.to_engine_request(payload, "id", ENGINE)
 

@@ -37,8 +37,8 @@ def test_how_long_the_last_lane_is_tried_again(error, has_worker, seconds):
 
 
 def test_a_resumed_request_counts_its_answer_so_far():
-    request = {"token_ids": [1, 2, 3], "stop_conditions": {"max_tokens": 6, "min_tokens": 3}}
+    request = {"token_ids": [1, 2, 3], "stop_conditions": {"max_tokens": 6}}
     assert retry.resumed(request, [4, 5, 6, 7]) == {
         "token_ids": [1, 2, 3, 4, 5, 6, 7],
-        "stop_conditions": {"max_tokens": 2, "min_tokens": 0},
+        "stop_conditions": {"max_tokens": 2},
     }

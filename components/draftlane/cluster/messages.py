@@ -288,8 +288,6 @@ class RequestOptions(Message):
     adapter: str | None = None
     count_only: bool = False
     """The worker answers with `PROMPT_TOKENS`, and generates nothing."""
-    report_crash: bool = False
-    """The frontend understands `CRASHED`."""
     prediction: str = ""
     memory_tenant: str | None = None
     """Whose n-gram memory the request reads and adds to. Without one, it has none."""

@@ -87,17 +87,12 @@ def _is_fleet_fault(error: ApiError) -> bool:
 
 
 def resume_pauses(request: Json) -> Sequence[float]:
-    """The state of a grammar, or of several choices, is lost with the worker."""
-    sampling = request["sampling_options"]
-    if (sampling.get("n") or 1) > 1 or sampling.get("guided_decoding"):
-        return ()
-    return RESUME_PAUSES
+    """Several choices cannot go on, because a request has one prompt."""
+    return () if (request["sampling_options"].get("n") or 1) > 1 else RESUME_PAUSES
 
 
 def resumed(request: Json, answer: Sequence[int]) -> Json:
     """Restates a token request to go on where its answer broke off, as Dynamo's migration does."""
     stops = dict(request["stop_conditions"])
-    for limit in ("max_tokens", "min_tokens"):
-        if stops.get(limit):
-            stops[limit] = max(stops[limit] - len(answer), 0)
+    stops["max_tokens"] = max(stops["max_tokens"] - len(answer), 0)
     return {**request, "token_ids": [*request["token_ids"], *answer], "stop_conditions": stops}

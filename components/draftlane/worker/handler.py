@@ -96,7 +96,7 @@ class Handler:
             yield protocol.broken_off_message()
         except EngineDeadError:
             self._has_crashed = True
-            if not had_crashed and protocol.wants_crash_report(payload):
+            if not had_crashed:
                 yield protocol.crash_message(self.worker_id)
             raise
 
@@ -129,7 +129,7 @@ class Handler:
         except InvalidRequest as error:
             yield protocol.refusal(str(error))
         else:
-            yield protocol.handoff_message(handoff, time.perf_counter() - arrived, self._info)
+            yield protocol.handoff_message(handoff, time.perf_counter() - arrived, self._info.kv)
 
     async def _run(self, request: EngineRequest, context: Context) -> AsyncGenerator[EngineOutput, None]:
         """The engine's outputs, timed for the router, until they end or the client leaves."""

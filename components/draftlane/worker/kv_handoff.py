@@ -31,7 +31,7 @@ class HandoffIssuer:
             async for message in messages:
                 if message is KEEP_ALIVE and key is None:
                     key = uuid4().hex
-                    message = protocol.deferral_message({"lease": self._instance_id, "number": key})
+                    message = protocol.deferral_message({"instance_id": self._instance_id, "key": key})
                 elif message is not KEEP_ALIVE and key is not None:
                     self._handoffs[key] = message
                     asyncio.get_running_loop().call_later(KEEP_SECONDS, self._handoffs.pop, key, None)
@@ -39,7 +39,7 @@ class HandoffIssuer:
 
     def take(self, reference: Json) -> Json:
         """Empty for a reference that is unknown, and for a ping."""
-        return self._handoffs.pop(reference.get("number", ""), {})
+        return self._handoffs.pop(reference.get("key", ""), {})
 
 
 class HandoffRedeemer:
@@ -53,5 +53,5 @@ class HandoffRedeemer:
         reference = protocol.deferral_in(request)
         if reference is None:
             return request
-        result = await self._rpc.call(reference["lease"], reference, stall_seconds())
+        result = await self._rpc.call(reference["instance_id"], reference, stall_seconds())
         return {**request, "prefill_result": result}

@@ -16,7 +16,8 @@ frontend/eviction.py
 frontend/dynamo/pipeline.py
     Routed engines are built only for the HTTP service, so one runs on loopback.
 `RequestOptions` in cluster/messages.py
-    The token request has no place for some of vLLM's options, so they travel in an annotation.
+    The token request has no place for some of vLLM's options, so they travel in an annotation. So does
+    a grammar, because Dynamo migrates no stream that it knows to have one.
 frontend/retry.py
     A migration can fail when a node takes a prefill worker with it, so the stream is resumed after a pause.
 `OPEN_ENDED` in cluster/messages.py

@@ -44,7 +44,6 @@ def token_request(
         update={
             "adapter": adapter and adapter.name,
             "count_only": not request.route.generates,
-            "report_crash": True,
             "max_tokens": max_tokens,
             "logit_bias": params.logit_bias,
             "bad_words": params.bad_words or None,
@@ -61,7 +60,6 @@ def token_request(
         else None,
         "stop_conditions": {
             "max_tokens": max_tokens,
-            "min_tokens": params.min_tokens or None,
             "stop": params.stop or None,
             "stop_token_ids": list(stop_tokens(params)),
             "ignore_eos": params.ignore_eos,
@@ -72,7 +70,6 @@ def token_request(
             "n": params.n,
             "seed": params.seed,
             "include_stop_str_in_output": params.include_stop_str_in_output,
-            "guided_decoding": _guided_decoding(params.structured_outputs),
         },
         "output_options": {"logprobs": params.logprobs, "skip_special_tokens": params.skip_special_tokens},
         "eos_token_ids": [],
@@ -99,6 +96,10 @@ def _other_sampling(params: Any, is_streamed: bool) -> dict[str, Any]:
     sampling = {name: getattr(params, name) for name in _OTHER_SAMPLING if getattr(params, name) is not None}
     if not is_streamed:
         sampling["stream_interval"] = UNSTREAMED_PIECE_TOKENS
+    if params.min_tokens:  # In Dynamo's own field, a migration would lower it.
+        sampling["min_tokens"] = params.min_tokens
+    if params.structured_outputs is not None:  # There, it would rule a migration out.
+        sampling["structured_outputs"] = json.dumps(_structure(params.structured_outputs))
     if not params.spaces_between_special_tokens:
         sampling["spaces_between_special_tokens"] = False
     if params.repetition_detection is not None:
@@ -108,10 +109,7 @@ def _other_sampling(params: Any, is_streamed: bool) -> dict[str, Any]:
     return sampling
 
 
-def _guided_decoding(structure: Any) -> dict[str, Any] | None:
-    """Dynamo must know of it, because such a stream cannot migrate."""
-    if structure is None:
-        return None
+def _structure(structure: Any) -> dict[str, Any]:
     guided = {
         name: getattr(structure, name) for name in ("json", "regex", "choice", "grammar", "structural_tag")
     }
@@ -125,6 +123,6 @@ def _guided_decoding(structure: Any) -> dict[str, Any] | None:
 
 
 def _number(digits: str) -> int | float:
-    """Dynamo's integers have 64 bits."""
+    """Integers have 64 bits in the messages of both vLLM and Dynamo."""
     number = int(digits)
     return number if -(2**63) <= number < 2**64 else float(number)

@@ -65,6 +65,7 @@ def to_engine_request(
         "bad_words": options.bad_words,
     }
     sampling = {**engine.sampling_defaults, **_given(asked), **options.sampling}
+    structure = _structure(sampling.pop("structured_outputs", None), request)
     resumed, prompt = _resumed(request, options), _prompt(request, options, images)
     if resumed:  # The first worker has sent them.
         sampling.pop("prompt_logprobs", None)
@@ -72,8 +73,6 @@ def to_engine_request(
     if images is not None and wanted:  # The frontend could not know how much room they leave.
         wanted = max(min(wanted, engine.context_length - len(images.tokens)), 1)
     sampling["max_tokens"] = _max_tokens(len(prompt) - resumed, wanted, engine)
-    if stops.get("min_tokens"):  # A migration lowers it, as it does `max_tokens`.
-        sampling["min_tokens"] += resumed
     handoff = handoff_in(request)
     can_draft = not any(sampling.get(name) for name in engine.undrafted)
     return EngineRequest(
@@ -85,7 +84,7 @@ def to_engine_request(
         drafts=can_draft
         and wants_drafts(options.drafts, sampling.get("seed"), sampling.get("temperature", 1.0)),
         report=options.report,
-        structure=_structure(request["sampling_options"].get("guided_decoding")),
+        structure=structure,
         reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
         cache_salt=_cache_salt(request),
         priority=options.priority,
@@ -117,10 +116,6 @@ def is_count_only(request: Json) -> bool:
 
 def count_message(images: ImagePrompt) -> dict[str, Any]:
     return {"token_ids": [], "finish_reason": "stop", "engine_data": {PROMPT_TOKENS: images.tokens}}
-
-
-def wants_crash_report(request: Json) -> bool:
-    return _options(request).report_crash
 
 
 def crash_message(worker: str) -> dict[str, Any]:
@@ -206,33 +201,24 @@ def to_prefill(
     )
 
 
-def handoff_message(
-    handoff: Json | None, seconds: float = 0.0, engine: EngineInfo | None = None
-) -> dict[str, Any]:
+def handoff_message(handoff: Json | None, seconds: float = 0.0, kv: KvFormat | None = None) -> dict[str, Any]:
     """The prefill worker's whole answer. The pipeline puts it in the decode worker's request."""
-    params: dict[str, Any] = {"kv_transfer_params": handoff, "seconds": seconds}
-    if engine is not None:
-        params |= {"kv": _KV.dump_python(engine.kv, mode="json"), "taints": sorted(engine.taints)}
+    params = {"kv_transfer_params": handoff, "seconds": seconds, "kv": _KV.dump_python(kv, mode="json")}
     return {"token_ids": [], "disaggregated_params": params}
 
 
 def can_use_handoff(request: Json, own: KvFormat | None) -> bool:
-    """The pipeline pairs any two workers of a lane, whose drafters may have one name and other contents.
-
-    A prefill worker of an earlier release also computes KV without the request's adapter or images.
-    """
+    """The pipeline pairs any two workers of a lane, whose drafters may have one name and other contents."""
     sent = _KV.validate_python(_from_prefill(request).get("kv"))
-    if not _required_taints(request).issubset(_from_prefill(request).get("taints", ())):
-        return False
     return sent is None or own is None or not sent.mismatches(own)
 
 
 def deferral_message(reference: Json) -> dict[str, Any]:
-    return {"token_ids": [], "disaggregated_params": {"ticket": reference}}
+    return {"token_ids": [], "disaggregated_params": {"deferral": reference}}
 
 
 def deferral_in(request: Json) -> Json | None:
-    return _from_prefill(request).get("ticket")
+    return _from_prefill(request).get("deferral")
 
 
 def handoff_in(request: Json) -> Json | None:
@@ -310,7 +296,9 @@ def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> in
     return min(wanted, room, engine.max_tokens_cap or room)
 
 
-def _structure(guided: Json | None) -> Json | None:
+def _structure(ours: str | None, request: Json) -> Json | None:
+    """Our frontend sends it as JSON text. Dynamo's has a field for it, and then does not migrate."""
+    guided = json.loads(ours) if ours else request["sampling_options"].get("guided_decoding")
     structure = _given(guided or {})
     structure.pop("backend", None)
     if isinstance(structure.get("structural_tag"), dict):

@@ -1,12 +1,13 @@
 """Brings a request's grammar to where its answer stands, before the request is scheduled.
 
 - With a reasoning parser, vLLM holds the grammar back until a thought ends. An answer that never thinks is
-  then never constrained. Here its first token must either open a thought or obey the grammar.
+  then never constrained. Here its first token must either open a thought or obey the grammar, and it
+  cannot end within a thought.
 - The grammar of a stream that has moved here takes the answer so far.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -23,6 +24,14 @@ def grammar_init(begin_compiling: Callable[..., None], manager: Any, request: An
         structured.grammar = manager.executor.submit(_prepare, manager, request, structured._grammar)
 
 
+def fill_bitmasks(fill: Callable[..., None], manager: Any, rows: Sequence[Any]) -> None:
+    fill(manager, rows)
+    for grammar, row, is_constrained, *_ in rows:
+        if not is_constrained:
+            for token in getattr(grammar, "barred_in_thought", ()):
+                _set_allowed(manager._grammar_bitmask[row], token, False)
+
+
 def _prepare(manager: Any, request: Any, compiled: Future[Any]) -> Any:
     """It works on a copy, because the scheduler takes the request as soon as it has a grammar."""
     answer, trial = answer_so_far(request), copy.copy(request)
@@ -31,9 +40,15 @@ def _prepare(manager: Any, request: Any, compiled: Future[Any]) -> Any:
     grammar = state.grammar = compiled.result()
 
     opener = None
-    if _awaits_unopened_thought(manager, trial):
-        opener = manager.tokenizer.get_vocab().get(state.reasoner.reasoning_start_str)
-        state.reasoning_ended = answer[:1] != [opener]
+    if marks := _marks_of_awaited_thought(manager, trial):
+        (start, end), vocabulary = marks, manager.tokenizer.get_vocab()
+        if end in vocabulary:  # Else vLLM may miss it, and the answer could never end.
+            size = manager.vllm_config.model_config.get_vocab_size()
+            stop_tokens = request.sampling_params.all_stop_token_ids
+            grammar.barred_in_thought = [token for token in stop_tokens if 0 <= token < size]
+        if not ends_in_thought(trial.prompt_token_ids, manager.tokenizer, start, end):
+            opener = vocabulary.get(start)
+            state.reasoning_ended = answer[:1] != [opener]
     if not manager.accept_tokens(trial, answer):
         raise ValueError("The answer so far does not fit the grammar")
 
@@ -44,14 +59,21 @@ def _prepare(manager: Any, request: Any, compiled: Future[Any]) -> Any:
     return _GrammarOrThought(grammar, opener, structured)
 
 
-def _awaits_unopened_thought(manager: Any, request: Any) -> bool:
+def _marks_of_awaited_thought(manager: Any, request: Any) -> tuple[str, str] | None:
+    """None if vLLM applies the grammar at once, or if the parser has no such marks, as Harmony's has not."""
     if manager._get_constraint_bounds(request, ()).constraint_start == 0:
-        return False
+        return None
     reasoner = request.structured_output_request.reasoner
     start, end = reasoner.reasoning_start_str, reasoner.reasoning_end_str
-    if not (start and end):  # As in Harmony, where every answer names its channel.
-        return False
-    return not ends_in_thought(request.prompt_token_ids, manager.tokenizer, start, end)
+    return (start, end) if start and end else None
+
+
+def _set_allowed(mask: Any, token: int, is_allowed: bool) -> None:
+    words, bit = mask.numpy().view(np.uint32), np.uint32(1 << token % 32)
+    if is_allowed:
+        words[token // 32] |= bit
+    else:
+        words[token // 32] &= ~bit
 
 
 class _GrammarOrThought:
@@ -65,8 +87,7 @@ class _GrammarOrThought:
 
     def fill_bitmask(self, bitmask: Any, row: int) -> None:
         self._grammar.fill_bitmask(bitmask, row)
-        word, bit = divmod(self._opener, 32)
-        bitmask[row].numpy().view(np.uint32)[word] |= np.uint32(1 << bit)
+        _set_allowed(bitmask[row], self._opener, True)
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         self._structured.grammar = self._grammar

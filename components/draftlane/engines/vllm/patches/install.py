@@ -27,6 +27,7 @@ def _install() -> None:
     if not release.mixes_grammar_backends:
         _wrap(StructuredOutputManager, "grammar_init", grammar_backends.grammar_init)
     _wrap(StructuredOutputManager, "grammar_init", grammar_start.grammar_init)
+    _wrap(StructuredOutputManager, "_fill_bitmasks", grammar_start.fill_bitmasks)
     _wrap(NewRequestData, "from_request", resume.new_request_data)
     if release.has_runner_v1:
         from vllm.v1.worker.gpu_input_batch import InputBatch

@@ -88,10 +88,12 @@ def for_answers(parser: Any, tool_parser: str | None, reasoning_parser: str | No
     def adapted(parser: Any) -> Any:
         return long_calls.in_growing_pieces(_losing_no_text(parser), tool_parser)
 
-    if reasoning_parser not in ("qwen3", "qwen3_on_text"):
+    has_reasoning = parser is not None and parser.reasoning_parser_cls is not None
+    if not has_reasoning or parser.parse_delta is not DelegatingParser.parse_delta:
         return adapted(parser)
     plain = type(parser.__name__, (parser,), {"reasoning_parser_cls": None})
-    return thinking.optional(adapted(parser), adapted(plain))
+    always = reasoning_parser in ("qwen3", "qwen3_on_text")
+    return thinking.optional(adapted(parser), adapted(plain), always=always)
 
 
 def _losing_no_text(parser: Any) -> Any:
