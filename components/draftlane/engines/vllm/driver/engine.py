@@ -131,8 +131,9 @@ class VllmEngine:
             raise DraftlaneError(f"vLLM could not run headless: {error}") from None
 
     def _load(self, arguments: Any) -> Any:
-        # Ctrl-C goes to the whole process group, and would make the engine core abort its requests. The core
-        # inherits this thread's mask. The resource tracker starts first, since starting it would undo that.
+        # Ctrl-C and a closing terminal signal the whole process group, and would end the engine core's
+        # requests. The core inherits this thread's mask. Starting the resource tracker unblocks SIGINT.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         vllm_config = self._vllm_config(arguments)
