@@ -124,7 +124,40 @@ def test_by_default_one_amd_gpu_serves_with_servers_of_its_own(defaults):
     assert worker["resources"]["limits"] == {"amd.com/gpu": 1}
     assert environment(worker)["NATS_SERVER"] == "nats://r-draftlane-nats:4222"
     kinds = {"Deployment", "StatefulSet", "Service", "PodDisruptionBudget", "NetworkPolicy"}
-    assert {kind for kind, _ in defaults} == kinds
+    assert {kind for kind, _ in defaults} == {*kinds, "Secret", "ConfigMap"}
+    assert [each["secretRef"]["name"] for each in worker["envFrom"]] == [
+        "r-draftlane-nats",
+        "r-draftlane-etcd",
+    ]
+
+
+def test_the_included_servers_can_take_credentials_of_your_own():
+    objects = render("{nats: {credentialsSecret: mine}, etcd: {credentialsSecret: mine}}")
+    assert "Secret" not in {kind for kind, _ in objects}
+    assert environment(container(objects, "nats"))["NATS_AUTH_TOKEN"]["secretKeyRef"]["name"] == "mine"
+    assert '"secretName": "mine"' in json.dumps(objects["StatefulSet", "etcd"])
+    assert container(objects, "frontend")["envFrom"] == [{"secretRef": {"name": "mine"}}]
+
+
+@pytest.mark.parametrize(("claim", "volume"), [("", "cache"), ("answers", "ngram-state")])
+def test_the_ngram_state_goes_on_a_lasting_volume_of_the_workers_that_draft(claim, volume):
+    more = (
+        "  - {name: out, model: m, ngramState: false}\n  - {name: alone, model: m, args: [--no-mix-ngram]}\n"
+    )
+    values = EVERYTHING.replace("secrets:", f"{more}secrets:")
+    objects = render(f"{values}ngramState: {{enabled: true, existingClaim: '{claim}'}}")
+    folders = {
+        name: word.partition("=")[2]
+        for kind, name in objects
+        if kind == "Deployment"
+        for word in container(objects, name)["args"]
+        if word.startswith("--ngram-state=")
+    }
+    (mount,) = (each for each in container(objects, "split-decode")["volumeMounts"] if each["name"] == volume)
+    (source,) = (each for each in pod(objects, "split-decode")["volumes"] if each["name"] == volume)
+    assert list(folders) == ["split-decode"]
+    assert folders["split-decode"].startswith(mount["mountPath"] + "/")
+    assert source["persistentVolumeClaim"]["claimName"] == (claim or "models")
 
 
 def test_draftlane_takes_the_flags_and_listens_where_it_is_probed(everything):
@@ -280,7 +313,8 @@ def lane(more):
         ("{secrets: {hubToken: {name: a, key: b}}, worker: {env: {HF_TOKEN: c}}}", "HF_TOKEN in its env"),
         ("image: {tag: 1.10}", "image.tag"),
         ("gpuResource: nvidia", "gpuResource"),
-        ("nats: {credentialsSecret: s}", "Set nats.externalUrls too"),
+        ("ngramState: {enabled: true}", "needs a volume that outlasts a pod"),
+        ("ngramState: {existingClaim: a}", "Set ngramState.enabled too"),
         ("etcd: {externalUrls: ['http://me:sesame@a']}", "holds credentials"),
         ("modelCache: {hostPath: /a, size: 1Ti}", "only one of"),
         ("rdma: {hostNetwork: true}", "Add those to networkPolicy.peers"),

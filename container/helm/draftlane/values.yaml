@@ -17,6 +17,7 @@ lanes:
     # speculate: ngram          # as --speculate; default: Draftlane chooses
     # weight: 5%                # its first share of requests; later, use `draftlane policy`
     # args: [--max-model-len, 32768]
+    # ngramState: false         # leaves this lane out of `ngramState` below
     # image: {tag: canary}
     # framework: vllm           # or sglang or trtllm, which need an image of their own
     # engineArgs: [--speculative-algorithm, NGRAM]   # for those two; `args` stay those of `draftlane worker`
@@ -133,6 +134,12 @@ modelCache:
   size: ""
   storageClass: ""
 
+# Keeps the n-gram drafter's memory across restarts, as --ngram-state does. That memory holds users' answers.
+ngramState:
+  enabled: false
+  # A ReadWriteMany claim; default: a folder in the model cache.
+  existingClaim: ""
+
 # For the KV cache's way from prefill to decode workers. Aggregated workers ignore it.
 rdma:
   # What your device plugin calls the adapters, such as rdma/hca.
@@ -145,11 +152,11 @@ rdma:
   # Workers on one node then need different values of `probePort`, and `networkPolicy.peers` must name the nodes.
   hostNetwork: false
 
-# The included servers have one replica each and ask for no credentials. The NetworkPolicy guards them.
+# The included servers have one replica each. The chart makes their credentials, unless you name a Secret.
 nats:
   # Set this to use your own, as in [nats://nats.infra:4222].
   externalUrls: []
-  # A Secret with NATS_AUTH_TOKEN, or NATS_AUTH_USERNAME and NATS_AUTH_PASSWORD.
+  # A Secret with NATS_AUTH_TOKEN. Your own server may take NATS_AUTH_USERNAME and NATS_AUTH_PASSWORD instead.
   credentialsSecret: ""
   image: {repository: docker.io/library/nats, tag: 2.11.4}
   resources:
@@ -160,7 +167,8 @@ nats:
 etcd:
   # Set this to use your own, as in [http://etcd.infra:2379].
   externalUrls: []
-  # A Secret with ETCD_AUTH_USERNAME and ETCD_AUTH_PASSWORD, or with the three variables for TLS.
+  # A Secret with ETCD_AUTH_CA, ETCD_AUTH_CLIENT_CERT and ETCD_AUTH_CLIENT_KEY. The included etcd serves with the
+  # same certificate, so that must name its Service. Your own may take ETCD_AUTH_USERNAME and ETCD_AUTH_PASSWORD instead.
   credentialsSecret: ""
   image: {repository: quay.io/coreos/etcd, tag: v3.6.1}
   # Policy is stored here. Without a volume it is lost with the pod.

@@ -46,9 +46,6 @@
 
 {{- range $name := list "nats" "etcd" }}
   {{- $server := get $values $name }}
-  {{- if and $server.credentialsSecret (not $server.externalUrls) }}
-    {{- fail (printf "%[1]s.credentialsSecret is for a server of your own. Set %[1]s.externalUrls too" $name) }}
-  {{- end }}
   {{- if contains "@" (join "," $server.externalUrls) }}
     {{- fail (printf "%[1]s.externalUrls holds credentials. Put them in a Secret, and set %[1]s.credentialsSecret" $name) }}
   {{- end }}
@@ -60,6 +57,12 @@
 {{- end }}
 {{- if and $cache.storageClass (not $cache.size) }}
   {{- fail "modelCache.storageClass is for the claim that the chart makes. Set modelCache.size too" }}
+{{- end }}
+{{- if and $values.ngramState.enabled (not (or $values.ngramState.existingClaim $cache.existingClaim $cache.hostPath $cache.size)) }}
+  {{- fail "ngramState needs a volume that outlasts a pod. Set ngramState.existingClaim, or a modelCache" }}
+{{- end }}
+{{- if and $values.ngramState.existingClaim (not $values.ngramState.enabled) }}
+  {{- fail "ngramState.existingClaim has no use yet. Set ngramState.enabled too" }}
 {{- end }}
 {{- if and $values.rdma.hostNetwork $values.networkPolicy.enabled (not $values.networkPolicy.peers) }}
   {{- fail "With rdma.hostNetwork, workers have their nodes' addresses. Add those to networkPolicy.peers" }}

@@ -35,6 +35,14 @@ labels:
   helm.sh/chart: {{ .root.Chart.Name }}-{{ replace "+" "_" .root.Chart.Version }}
 {{- end }}
 
+{{/* The Secret that opens a server. It takes `root` and `component`. An external server may have none. */}}
+{{- define "draftlane.credentials" -}}
+{{- $settings := get .root.Values .component }}
+{{- if or $settings.credentialsSecret $settings.externalUrls }}{{ $settings.credentialsSecret }}
+{{- else }}{{ include "draftlane.name" .root }}-{{ .component }}
+{{- end }}
+{{- end }}
+
 {{- define "draftlane.image" -}}
 {{- if .digest }}{{ printf "%s@%s" .repository .digest | toJson }}
 {{- else }}{{ printf "%s:%s" .repository .tag | toJson }}

@@ -9,7 +9,7 @@ and `where`, which names it in errors.
 {{- $name := include "draftlane.name" .root }}
 {{- $texts := dict
   "NATS_SERVER" (join "," $values.nats.externalUrls | default (printf "nats://%s-nats:4222" $name))
-  "ETCD_ENDPOINTS" (join "," $values.etcd.externalUrls | default (printf "http://%s-etcd:2379" $name))
+  "ETCD_ENDPOINTS" (join "," $values.etcd.externalUrls | default (printf "https://%s-etcd:2379" $name))
   "DRAFTLANE_LOG" $values.log.level
   "DRAFTLANE_LOG_FORMAT" $values.log.format }}
 {{- $secrets := dict "DRAFTLANE_METRICS_KEY" $values.secrets.metricsKey | merge (default dict .secrets) -}}
@@ -32,7 +32,9 @@ env:
     value: {{ include "draftlane.text" $text }}
   {{- end }}
 {{- $sources := .settings.envFrom }}
-{{- range list $values.nats.credentialsSecret $values.etcd.credentialsSecret | compact | uniq }}
+{{- $nats := include "draftlane.credentials" (dict "root" .root "component" "nats") }}
+{{- $etcd := include "draftlane.credentials" (dict "root" .root "component" "etcd") }}
+{{- range list $nats $etcd | compact | uniq }}
   {{- $sources = append $sources (dict "secretRef" (dict "name" .)) }}
 {{- end }}
 envFrom: {{ toJson $sources }}

@@ -21,6 +21,9 @@
 - {{ default "off" $lane.speculate | print "--speculate=" | include "draftlane.text" }}
 {{- end }}
 {{- if eq (default "vllm" $lane.framework) "vllm" }}
+{{- if include "draftlane.keepsNgramState" . }}
+- --ngram-state={{ .root.Values.ngramState.existingClaim | empty | ternary "/cache/ngram-state" "/ngram-state" }}/{{ include "draftlane.name" .root }}
+{{- end }}
 {{- include "draftlane.engineArgs" (dict "gpus" .settings.gpus "args" .args) }}
 {{- else }}
 - --engine=dynamo
@@ -28,6 +31,14 @@
 - --endpoint={{ include "draftlane.engineEndpoint" . }}
 {{- include "draftlane.args" .args }}
 {{- end }}
+{{- end }}
+
+{{/* Not empty if the group may run the n-gram drafter. A worker that cannot would refuse the flag. */}}
+{{- define "draftlane.keepsNgramState" -}}
+{{- $method := hasKey .lane "speculate" | ternary (default "off" .lane.speculate) "auto" }}
+{{- $drafts := and (ne .role "prefill") (not (has $method (list "off" "suffix"))) }}
+{{- $isOwnChoice := include "draftlane.flagsIn" .args | regexMatch " (--no-mix-ngram|--ngram-state|--speculative-config\\S*|-sc\\S*) " }}
+{{- if and .root.Values.ngramState.enabled $drafts (not $isOwnChoice) (dig "ngramState" true .lane) }}true{{ end }}
 {{- end }}
 
 {{/* It takes `gpus` and `args`. The three engines spell tensor parallelism alike. */}}
@@ -74,6 +85,9 @@ volumeMounts:
   - {name: tmp, mountPath: /tmp}
   - {name: shm, mountPath: /dev/shm}
   - {name: cache, mountPath: /cache}
+  {{- if .root.Values.ngramState.existingClaim }}
+  - {name: ngram-state, mountPath: /ngram-state}
+  {{- end }}
   {{- range .settings.volumeMounts }}
   - {{ toJson . }}
   {{- end }}

@@ -25,18 +25,23 @@ spec:
           command:
             - etcd
             - --data-dir=/data/etcd
-            - --listen-client-urls=http://0.0.0.0:2379
-            - --advertise-client-urls=http://{{ $service }}:2379
+            - --listen-client-urls=https://0.0.0.0:2379
+            - --advertise-client-urls=https://{{ $service }}:2379
+            - --client-cert-auth
+            - --trusted-ca-file=/credentials/ETCD_AUTH_CA
+            - --cert-file=/credentials/ETCD_AUTH_CLIENT_CERT
+            - --key-file=/credentials/ETCD_AUTH_CLIENT_KEY
+            - --listen-metrics-urls=http://0.0.0.0:2381
             - --auto-compaction-retention=1
           ports:
             - {name: etcd, containerPort: 2379}
           # A full etcd still answers reads, and must stay reachable to be repaired.
           readinessProbe:
-            httpGet: {path: "/health?exclude=NOSPACE", port: etcd}
+            httpGet: {path: "/health?exclude=NOSPACE", port: 2381}
             periodSeconds: 2
             timeoutSeconds: 5
           livenessProbe:
-            tcpSocket: {port: etcd}
+            tcpSocket: {port: 2381}
             timeoutSeconds: 10
             failureThreshold: 6
           resources: {{ toJson $settings.resources }}
@@ -44,9 +49,11 @@ spec:
             {{- include "draftlane.serverSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: credentials, mountPath: /credentials, readOnly: true}
+      volumes:
+        - {name: credentials, secret: {secretName: {{ include "draftlane.credentials" $group | toJson }}}}
   {{- with $settings.persistence }}
   {{- if not .enabled }}
-      volumes:
         - {name: data, emptyDir: {}}
   {{- else }}
   volumeClaimTemplates:

@@ -21,7 +21,13 @@ spec:
       containers:
         - name: nats
           image: {{ include "draftlane.image" $settings.image }}
-          args: [--port=4222, --http_port=8222]
+          args: [--port=4222, --http_port=8222, --config=/config/nats.conf]
+          env:
+            - name: NATS_AUTH_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "draftlane.credentials" $group | toJson }}, key: NATS_AUTH_TOKEN}
+            # NATS parses a variable's value, and would read a token that begins with a digit as a number.
+            - {name: QUOTED_TOKEN, value: "'$(NATS_AUTH_TOKEN)'"}
           ports:
             - {name: nats, containerPort: 4222}
           readinessProbe:
@@ -35,6 +41,20 @@ spec:
           resources: {{ toJson $settings.resources }}
           securityContext:
             {{- include "draftlane.serverSecurity" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: {{ include "draftlane.name" . }}-nats}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "draftlane.metadata" $group | nindent 2 }}
+data:
+  nats.conf: |
+    authorization {
+      token: $QUOTED_TOKEN
+    }
 ---
 apiVersion: v1
 kind: Service

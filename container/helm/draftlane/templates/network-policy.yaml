@@ -10,7 +10,7 @@ spec:
       {{- include "draftlane.releaseLabels" $ | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    # Workers, NATS and etcd trust whoever reaches them. KV transfers take any port.
+    # KV transfers take any port, and ask for no credentials.
     - from:
         - podSelector:
             matchLabels:

@@ -47,6 +47,9 @@ spec:
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ toJson $settings.sharedMemory }}}}
         - name: cache
           {{- include "draftlane.cacheVolume" $ | nindent 10 }}
+        {{- with $.Values.ngramState.existingClaim }}
+        - {name: ngram-state, persistentVolumeClaim: {claimName: {{ toJson . }}}}
+        {{- end }}
         {{- range $settings.volumes }}
         - {{ toJson . }}
         {{- end }}
