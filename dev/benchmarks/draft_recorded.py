@@ -136,6 +136,6 @@ def _new_drafter() -> NgramDrafter:
 
 def _start(drafter: NgramDrafter, run: Run) -> None:
     """A server does not know where the answer will end, so `max_tokens` must not tell."""
-    drafter.add(_IDS[0], run.prompt, max_tokens=len(run.answer) + 2 * CEILING)
+    drafter.add(_IDS[0], run.prompt, max_tokens=len(run.answer) + 2 * CEILING, tenant="everyone")
     while drafter.is_indexing(_IDS[0]):
         drafter.observe(_IDS, [[]])

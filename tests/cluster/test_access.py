@@ -49,7 +49,10 @@ def test_every_endpoint_of_a_worker_asks_for_the_secret_but_the_shared_one():
 
 
 def test_a_request_in_the_shared_namespace_cannot_pose_as_a_tenant():
-    ours = {"annotations": [RequestOptions(priority=-9).to_annotation()], "routing": {"cache_salt": "team"}}
+    ours = {
+        "annotations": [RequestOptions(memory_tenant="shared").to_annotation()],
+        "routing": {"cache_salt": "team"},
+    }
     theirs = membership._untrusted(ours)
     assert protocol._options(theirs) == RequestOptions() != protocol._options(ours)
     assert protocol._cache_salt(theirs) not in (None, protocol._cache_salt(ours))

@@ -197,6 +197,16 @@ def test_policy_sets_its_weight_but_not_its_depth(cluster, scripted):
     wait_for(lambda: lane_of(cluster, scripted)["weight"] == 1, "the weight")
 
 
+def test_sglangs_ngram_drafter_becomes_a_lane_only_if_all_share_its_memory(cluster, front, tmp_path):
+    command = (sys.executable, upstream.__file__, "ngram", tokenizer_folder(SMALL_MODEL), tmp_path / "log")
+    with Process(*command, env=upstream.environment(cluster) | {"DRAFTER": "NGRAM"}):
+        refused = start_worker(cluster, "shares", "ngram")
+        assert (refused.popen.wait(120), "--share-memory all" in refused.log) == (2, True)
+        allowed = start_worker(cluster, "shares", "ngram", "--share-memory", "all")
+        assert lane_of(cluster, allowed)["method"] == "ngram"
+        assert allowed.stop() == 0
+
+
 def test_a_wrong_endpoint_or_tokenizer_is_named(cluster, scripted, tmp_path):
     folder = shutil.copytree(
         tokenizer_folder(SMALL_MODEL),

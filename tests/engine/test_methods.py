@@ -106,6 +106,8 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, flags, folder):
     pair = write_pair(method, folder)
     expected = [decode_plainly(pair.target, prompt) for prompt in PROMPTS]
 
+    if method == "suffix":
+        flags = ("--share-memory", "all")
     with serve(pair.target, "--speculate", pair.speculate, *FLAGS, *flags, env=pair.env) as server:
         governed = ask_together(server)
         mode = server.workers()[0]["governor"]["mode"]

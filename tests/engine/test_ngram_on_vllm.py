@@ -100,6 +100,15 @@ def test_memory_and_a_prediction_save_steps_with_drafts_longer_than_a_models(run
     assert 0 < edited["ngram_accepted"] < edited["drafted"]
 
 
+def test_an_answer_helps_no_other_tenant_and_no_request_without_one(run):
+    [remembered] = answers(run, "remembered")
+    assert all(each["ngram_accepted"] < remembered["ngram_accepted"] for each in answers(run, "strangers"))
+
+
+def test_an_engine_that_stops_leaves_its_memory_for_the_next(run):
+    assert run["restarted"] == {"a": answers(run, "first")[0]["tokens"][:1], "new": []}
+
+
 @pytest.mark.parametrize("run", [each for each in CASES if each.id in SAMPLES], indirect=True)
 def test_sampling_keeps_its_distribution(run):
     """The prediction is all one digit. Accepting it too often, or drawing it again, would favour that one."""

@@ -3,7 +3,7 @@
 # ruff: noqa: F811 (the fixture `rig` is imported)
 import pytest
 
-from draftlane.engines.vllm.core.ipc import NO_DRAFTS, PREDICTION
+from draftlane.engines.vllm.core.ipc import MEMORY_TENANT, NO_DRAFTS, PREDICTION
 from draftlane.speculation.depth import DepthPolicy
 from draftlane.speculation.methods import NgramConfig
 from tests.support.scheduler_rig import CEILING, rig, vllm_environment  # noqa: F401
@@ -13,9 +13,11 @@ BESIDE = NgramConfig(memory_bytes=8 << 20, max_depth=16)
 TRUE = {PREDICTION: list(range(3, 20_000))}
 
 
-def drafted_tokens(engine, name, **request):
+def drafted_tokens(engine, name, tenant="ours", extra_args=None, **request):
     """All that is drafted for one request, which runs to its end."""
-    engine.add(name, good=0, max_tokens=60, **request)
+    engine.add(
+        name, good=0, max_tokens=60, extra_args={MEMORY_TENANT: tenant} | (extra_args or {}), **request
+    )
     drafted = []
     while name in engine.scheduler.requests:
         drafted += engine.step().scheduled_spec_decode_tokens.get(name, ())
@@ -24,10 +26,11 @@ def drafted_tokens(engine, name, **request):
 
 async def test_an_answer_is_drafted_for_its_own_tenant_and_no_other(rig):
     engine = await rig("ngram", policy=DepthPolicy(4), ngram=ALONE)
-    assert not drafted_tokens(engine, "first", cache_salt="ours")
-    assert len(drafted_tokens(engine, "again", cache_salt="ours")) > 30
-    assert not drafted_tokens(engine, "other", cache_salt="theirs")
-    assert not drafted_tokens(engine, "unsalted")
+    assert not drafted_tokens(engine, "nobody's", None, cache_salt="same")
+    assert not drafted_tokens(engine, "first", cache_salt="same")
+    assert len(drafted_tokens(engine, "again", cache_salt="same")) > 30
+    assert not drafted_tokens(engine, "other", "theirs", cache_salt="same")
+    assert not drafted_tokens(engine, "nobody's again", None, cache_salt="same")
 
 
 @pytest.mark.parametrize("runner", [False, True], ids=["v1", "v2"])
@@ -41,7 +44,7 @@ async def test_an_adapters_answers_are_drafted_for_it_alone(rig, runner):
     assert len(drafted_tokens(engine, "again", adapter=sql)) > 30
     assert not drafted_tokens(engine, "base")
     assert not drafted_tokens(engine, "other", adapter=chat)
-    assert not drafted_tokens(engine, "salted", adapter=sql, cache_salt="theirs")
+    assert not drafted_tokens(engine, "another's", "theirs", adapter=sql)
 
 
 async def test_without_memory_nothing_is_remembered(rig):

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from draftlane.engines.vllm.core.ipc import MEMORY_TENANT, PREDICTION
 from tests.support import runner_v2
 from tests.support.api import COMPLETIONS, answer
 from tests.support.checkpoints import targets
@@ -28,6 +29,8 @@ def test_vllm_serve_drafts_an_earlier_answer_for_its_own_salt_alone(version, tmp
     env = runner_v2.environment(version) | runner_v2.OVERLAP if version else {}
     command = ("vllm", "serve", targets.llama(tmp_path), *FLAGS, "--host", "127.0.0.1", "--port", port)
     body = {"model": "m", "prompt": "abc", "max_tokens": TOKENS, "temperature": 0, "frequency_penalty": 2}
+    # A client can write these, so they must count for nothing. A draft of that token would kill the engine.
+    body["vllm_xargs"] = {MEMORY_TENANT: "ours", PREDICTION: [10**8] * TOKENS}
     texts, gains = set(), []
     with listening(port, *command, "--speculative-config", config, env=env) as server:
         for salt in ("ours", "ours", "theirs"):

@@ -75,6 +75,15 @@ def test_method(method, gpu, folder):
         assert accepted > 0
 
 
+def test_the_ngram_drafter_in_the_model_runner_saves_its_state(gpu, folder, tmp_path):
+    with serve(
+        gpu, write_pair("ngram", folder).target, "--speculate", "ngram", "--ngram-state", tmp_path
+    ) as url:
+        assert run_at_each_depth(url) > 0
+    (saved,) = tmp_path.glob("*.ngram")
+    assert b"".join(ord(letter).to_bytes(4, "little") for letter in "Request 1 says") in saved.read_bytes()
+
+
 def test_dflash2(gpu, folder):
     with serve(gpu, targets.llama(folder), "--speculate", f"dflash:{drafters.dflash2(folder)}") as url:
         run_at_each_depth(url)

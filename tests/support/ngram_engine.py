@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from draftlane.engines.vllm.core.ipc import PREDICTION, RESUMED
+from draftlane.engines.vllm.core.ipc import MEMORY_TENANT, PREDICTION, RESUMED
 from draftlane.engines.vllm.driver.governor_client import GovernorClient
 from draftlane.engines.vllm.ngram import counts
 from draftlane.engines.vllm.plan.capabilities import installed, uses_runner_v2
@@ -45,6 +45,7 @@ def batches(samples, answer):
     return {
         "first": [(SHORT, "a", {})],
         "remembered": [(SHORT, "a", {})],
+        "strangers": [(SHORT, None, {}), (SHORT, "another", {})],
         "predicted": [(SHORT, "b", predicted), (SHORT, "c", edited), (SHORT + answer[:10], "d", resumed)],
         "stopped": [(SHORT, "e", {**predicted, "stop": [text[14:20]]})],
         "structured": [(SHORT, "f", {**predicted, "structured_outputs": grammar}), (SHORT, "g", predicted)],
@@ -70,7 +71,8 @@ def run_batch(engine, name, requests):
     from vllm import SamplingParams
 
     for index, (prompt, tenant, options) in enumerate(requests):
-        params = SamplingParams(**{"temperature": 0, "max_tokens": TOKENS, **options})
+        extra = {MEMORY_TENANT: tenant, **options.get("extra_args", {})}
+        params = SamplingParams(**{"temperature": 0, "max_tokens": TOKENS, **options, "extra_args": extra})
         prompt = {"type": "token", "prompt_token_ids": prompt, "cache_salt": tenant}
         engine.add_request(f"{name}-{index:04}", prompt, params)
     scheduler, finished, preempted = engine.engine_core.engine_core.scheduler, {}, False
@@ -110,11 +112,12 @@ async def plain(case):
 
 
 async def drafting(case):
-    method, ngram = Method(case["method"]), NgramConfig(8 << 20, 16)
+    state = TemporaryDirectory()
+    method, ngram = Method(case["method"]), NgramConfig(8 << 20, 16, state.name)
     speculation = Speculation(
         method, case["drafter"], MODEL_DEPTH if method.has_weights else 16, 2, {}, ngram
     )
-    with TemporaryDirectory() as directory:
+    with state, TemporaryDirectory() as directory:
         depth = MODEL_DEPTH if method.has_weights else 8
         client = GovernorClient(speculation, DepthPolicy(depth), Path(directory))
         engine_args = arguments(case)
@@ -138,13 +141,27 @@ async def drafting(case):
                 client.set_policy(DepthPolicy(2))
             await asyncio.sleep(0.01)
             results[name] = run_batch(engine, name, requests)
+        engine.engine_core.shutdown()
         client.close()
+        restarted = drafts_after_a_restart(ngram, config)
     return {
+        "restarted": restarted,
         "batches": results,
         "fits": sorted(set(fits)),
         "runner_v2": uses_runner_v2(config),
         "scheduler": type(scheduler).__name__,
     }
+
+
+def drafts_after_a_restart(ngram, config):
+    """By tenant, how a new drafter would begin an answer. Without a prompt, only its memory can tell."""
+    from draftlane.engines.vllm.ngram.create import create_drafter
+
+    drafter, drafts = create_drafter(ngram, 16, config.model_config), {}
+    for tenant in ("a", "new"):
+        drafter.add(tenant, [], max_tokens=TOKENS, tenant=json.dumps([None, tenant]))
+        [drafts[tenant]] = drafter.propose([tenant], 0, 1).tokens
+    return drafts
 
 
 def take_turns_at_fitting(engine, can_cut):

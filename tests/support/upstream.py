@@ -5,6 +5,7 @@ Run as a program, this is the scripted one: `upstream.py NAMESPACE MODEL_FOLDER 
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -57,7 +58,9 @@ async def serve_script(namespace, folder, request_log):
     config.context_length = 512
     config.set_engine_specific("sglang_generate", "true")
     config.set_engine_specific("token_budget", json.dumps({"combined_limit": 508}))
-    config.set_engine_specific("spec_decode", json.dumps({"nextn": 3, "method": "EAGLE3"}))
+    config.set_engine_specific(
+        "spec_decode", json.dumps({"nextn": 3, "method": os.environ.get("DRAFTER", "EAGLE3")})
+    )
     runtime = DistributedRuntime(asyncio.get_running_loop(), "etcd", "tcp", event_plane="nats")
     served = runtime.endpoint(endpoint(namespace))
     await register_model(

@@ -37,7 +37,7 @@ def test_a_drafter_is_measured_without_its_memory_and_recommended_with_it(sweep)
     found = sweep(EngineArgs("m", "sim", mix_ngram=True), "ngram", own, "suffix", "eagle3:d")
     forgetful = [name for name, (flags, _) in found.items() if "--ngram-memory 0" in flags]
     assert forgetful == ["ngram", "eagle3:d --mix-ngram"]
-    assert '"suffix_decoding_max_cached_requests": 0' in found["suffix"][0]
+    assert "--share-memory" not in found["suffix"][0]  # Without that, it remembers nothing.
     assert not any("memory" in command or "cached" in command for _, command in found.values())
 
 

@@ -50,6 +50,18 @@ def after(flag, words):
     return words[words.index(flag) + 1]
 
 
+def test_sglangs_ngram_drafter_runs_only_if_all_share_its_memory(dry_run):
+    unshared, shared = (
+        dry_run(f"--framework sglang --model a/b {flag}") for flag in ("", "--share-memory all")
+    )
+    assert "--speculative-algorithm" not in command_with("dynamo.sglang", unshared)
+    assert "--share-memory all" in unshared.stderr
+    theirs = command_with("dynamo.sglang", shared)
+    assert (after("--speculative-algorithm", theirs), "--share-memory" in theirs) == ("NGRAM", False)
+    for ours in ("--engine dynamo", "frontend"):
+        assert after("--share-memory", command_with(ours, shared)) == "all"
+
+
 def test_each_of_the_pair_gets_its_own_flags(dry_run):
     result = dry_run("--framework sglang --depth 4 --tp-size 2 --lane new --weight 5% --revision v2")
     theirs, ours = command_with("dynamo.sglang", result), command_with("--engine dynamo", result)
@@ -78,6 +90,7 @@ def test_tensorrt_llm_gets_its_speculative_config(dry_run):
         ("--framework tgi", "use one of vllm, sglang, trtllm"),
         ("--framework sglang --depth auto", "has no governor"),
         ("--framework sglang --speculate suffix", "--speculate is 'suffix'"),
+        ("--framework sglang --speculate ngram --share-memory key", "--share-memory all"),
         ("--framework sglang --mix-ngram", "--mix-ngram is for vLLM"),
         ("--framework trtllm --speculate ngram --extra-engine-args a.yaml", "choose the drafter there"),
     ],

@@ -60,6 +60,18 @@ def add_arguments(parser: argparse.ArgumentParser, default_model: str | None = N
     )
 
 
+def add_memory_arguments(parser: argparse.ArgumentParser) -> None:
+    """Only for what serves users. A measurement must neither draw on their answers nor add to them."""
+    options.add_share_memory(parser)
+    parser.add_argument(
+        "--ngram-state",
+        type=_state_folder,
+        metavar="DIR",
+        help="keep the n-gram drafter's memory, which holds users' answers, across restarts. "
+        "Workers can share the folder",
+    )
+
+
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("engine", "Flags that are not listed here go to vLLM.")
     group.add_argument("--config", metavar="FILE", help="flags in YAML, as `vllm serve` reads them")
@@ -92,7 +104,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         "--connector", choices=_CONNECTORS, help="what carries KV from prefill to decode; default: nixl"
     )
     group.add_argument("--skip-check", action="store_true", help="start even if `draftlane check` objects")
-    parser.set_defaults(engine=None)
+    parser.set_defaults(engine=None, ngram_state=None, share_memory="user")
 
 
 def engine_args(args: argparse.Namespace, engine_flags: Flags) -> EngineArgs:
@@ -105,6 +117,8 @@ def engine_args(args: argparse.Namespace, engine_flags: Flags) -> EngineArgs:
         max_depth=args.max_depth,
         ngram_memory=args.ngram_memory,
         mix_ngram=args.mix_ngram,
+        ngram_state=args.ngram_state,
+        shares_all_memory=args.share_memory == "all",
     )
 
 
@@ -143,6 +157,17 @@ def _saved_template(text: str) -> Path:
     path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.jinja"
     files.replace(path, text)
     return path
+
+
+def _state_folder(text: str) -> Path:
+    """It is made when the drafter starts."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty; name a folder")
+    folder = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{existing} is not a folder that this user can write to")
+    return folder
 
 
 def _depth(text: str) -> int | None:

@@ -74,12 +74,7 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="processes that share the port, the limits and the metrics; default: 1",
     )
-    group.add_argument(
-        "--share-memory",
-        choices=("user", "key", "all"),
-        default="user",
-        help="whose answers the n-gram drafter may use: the end user's (the default), the key's, or all",
-    )
+    options.add_share_memory(parser)
     group = parser.add_argument_group("recording")
     group.add_argument("--record", type=Path, metavar="DIR", help="write requests and their answers there")
     group.add_argument(

@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import re
+from contextlib import suppress
 from decimal import Decimal
 
 _SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[a-z]*)", re.ASCII)
@@ -23,6 +24,18 @@ def add_request_plane(parser: argparse.ArgumentParser) -> None:
         default="tcp",
         help="what carries requests to workers; tcp (the default) rides out a NATS outage",
     )
+
+
+def add_share_memory(parser: argparse.ArgumentParser) -> None:
+    """A frontend and a worker each take it. `serve` and `check` are both, and get it once."""
+    with suppress(argparse.ArgumentError):
+        parser.add_argument(
+            "--share-memory",
+            choices=("user", "key", "all"),
+            default="user",
+            help="whose earlier answers a drafter may use: the end user's (the default), the key's, or all. "
+            "`suffix` and SGLang's n-gram can use them only if their worker has `all`",
+        )
 
 
 def add_temperature(parser: argparse.ArgumentParser) -> None:

@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     engine_options.add_arguments(parser)
+    engine_options.add_memory_arguments(parser)
     group = parser.add_argument_group("worker")
     group.add_argument(
         "--served-model-name",

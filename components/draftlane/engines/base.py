@@ -108,6 +108,8 @@ class EngineRequest:
     reasoning: Mapping[str, Any] = field(default_factory=dict)
     """What the chat template says of the model's thinking, which structured output must wait for."""
     cache_salt: str | None = None
+    memory_tenant: str | None = None
+    """Whose earlier answers it may be drafted from, and adds to. None is nobody's."""
     adapter: str | None = None
     images: ImagePrompt | None = None
     """`prompt` begins with its tokens."""

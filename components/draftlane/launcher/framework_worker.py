@@ -15,12 +15,13 @@ from draftlane.launcher.output import say
 from draftlane.launcher.plan import Component, fill
 from draftlane.launcher.script import Script
 from draftlane.planning.hardware import Hardware
-from draftlane.planning.speculative_args import SpeculativeArgs
+from draftlane.planning.speculative_args import SHARED_NGRAM, SpeculativeArgs
+from draftlane.speculation.methods import Method
 
 _PYTHON = "DRAFTLANE_FRAMEWORK_PYTHON"
 _FOR_OUR_WORKER = {
     *WORKER_FLAGS,
-    *("--hardware", "--served-model-name", "--lane", "--weight"),
+    *("--hardware", "--served-model-name", "--lane", "--weight", "--share-memory"),
     *("--chat-template", "--tool-call-parser", "--reasoning-parser"),
     *(f"--{name}" for name in (*server_flags.API, *server_flags.ALREADY_SO)),
 }
@@ -53,6 +54,8 @@ def check(script: Script, options: Options) -> None:
 def pair(script: Script, options: Options) -> list[Component]:
     """The upstream worker comes first, so that it stops last."""
     name, share, requested = options.framework, devices.whole(options), _requested(options)
+    if requested.method == "off" and _is_left_to_us(options):
+        say(f"Serving without a drafter. {SHARED_NGRAM}")
     python = _python(script)
     ours, theirs = _divide(options)
     if requested.method != "auto":
@@ -95,7 +98,16 @@ def _requested(options: Options) -> SpeculativeArgs:
         return SpeculativeArgs()
     if speculate in ("", "auto"):  # Our recipes name drafters in vLLM's formats.
         speculate = options.default_drafter or "ngram"
-    return read_speculate(name, speculate, options.value("--depth"))
+    requested = read_speculate(name, speculate, options.value("--depth"))
+    if name == "sglang" and requested.method is Method.NGRAM and options.value("--share-memory") != "all":
+        if _is_left_to_us(options):
+            return SpeculativeArgs("off")
+        raise UsageError(SHARED_NGRAM)
+    return requested
+
+
+def _is_left_to_us(options: Options) -> bool:
+    return options.value("--speculate") in ("", "auto") and not options.value("--depth")
 
 
 def _divide(options: Options) -> tuple[list[str], list[str]]:

@@ -11,7 +11,14 @@ from pathlib import Path
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher.nats_etcd import KINDS, NATS
-from draftlane.launcher.options import FRONTEND_FLAGS, HTTP_FLAGS, NODE_FLAGS, Options, long_name
+from draftlane.launcher.options import (
+    FOR_FRONTEND_AND_WORKER,
+    FRONTEND_FLAGS,
+    HTTP_FLAGS,
+    NODE_FLAGS,
+    Options,
+    long_name,
+)
 from draftlane.planning.hardware import Hardware
 
 _HEAD_FLAGS = (
@@ -41,7 +48,10 @@ def check_role(options: Options) -> str:
                 "--role head needs --interface, this node's link to the workers' private network"
             )
     elif role in ("prefill", "decode"):
-        options.refuse(HTTP_FLAGS | FRONTEND_FLAGS, "is for --role head; a worker serves no HTTP")
+        options.refuse(
+            HTTP_FLAGS | FRONTEND_FLAGS - FOR_FRONTEND_AND_WORKER,
+            "is for --role head; a worker serves no HTTP",
+        )
         if not head and not all(os.environ.get(kind.variable) for kind in KINDS):
             raise UsageError(f"--role {role} needs --head ADDRESS, or both NATS_SERVER and ETCD_ENDPOINTS")
     else:

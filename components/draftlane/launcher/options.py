@@ -52,9 +52,10 @@ FRONTEND_FLAGS = {
     "--drain-delay",
     *(f"--{name}" for name in (*server_flags.FRONTEND, *KEYS)),
 }
+FOR_FRONTEND_AND_WORKER = {"--share-memory"}
 DRAFTER_FLAGS = {"--speculate", *(f"--{name}" for name in server_flags.DRAFTER)}
 """Each of these chooses a drafter. A prefill worker needs them too, because a drafter's KV travels."""
-DRAFTING_FLAGS = {"--ngram-memory", "--mix-ngram", "--no-mix-ngram"}
+DRAFTING_FLAGS = {"--ngram-memory", "--ngram-state", "--mix-ngram", "--no-mix-ngram"}
 """Only a worker that drafts has a use for these."""
 SPECULATION_FLAGS = DRAFTER_FLAGS | DRAFTING_FLAGS | {"--depth", "--max-depth"}
 
@@ -106,7 +107,7 @@ class Options:
         return [word for flag in self.given(FRONTEND_FLAGS) for word in flag.argv]
 
     def for_worker(self, without: Collection[str] = ()) -> list[Flag]:
-        withheld = {*_LAUNCHER_FLAGS, *FRONTEND_FLAGS, *without}
+        withheld = {*_LAUNCHER_FLAGS, *(FRONTEND_FLAGS - FOR_FRONTEND_AND_WORKER), *without}
         return [flag for flag in self.flags if long_name(flag) not in withheld]
 
     def worker_flags(self, without: Collection[str] = ()) -> list[str]:

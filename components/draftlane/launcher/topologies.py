@@ -101,7 +101,7 @@ def _head(script: Script, options: Options) -> Plan:
         components(script, options, _FRONT, DRAFTLANE_NODE_ADDRESS=link.address),
         private,
         Goal.LISTENING,
-        warning="Workers take no credentials, and nothing between nodes is encrypted: "
+        warning="KV transfers take no credentials, and by default nothing between nodes is encrypted: "
         f"whoever reaches {link.interface} can read prompts. That network must be private",
         hint=f"\nThe head is up at {options.frontend_url}, and serves once a decode worker joins. "
         f"On each node, with the same credentials, run:\n\n{join}\n\n",

@@ -27,6 +27,9 @@ class EngineArgs:
     """In bytes."""
     mix_ngram: bool | None = None
     """False is `--no-mix-ngram`."""
+    ngram_state: Path | None = None
+    shares_all_memory: bool = False
+    """`--share-memory all`. An engine has no use for the other values."""
 
     hardware: Hardware | None = None
     chat_template: Path | None = None
@@ -51,6 +54,7 @@ class EngineArgs:
             max_depth=None,
             ngram_memory=None,
             mix_ngram=None,
+            ngram_state=None,
         )
 
     def to_flags(self) -> list[str]:
@@ -67,6 +71,8 @@ class EngineArgs:
             ngram_memory=self.ngram_memory,
             mix_ngram=self.mix_ngram,
             no_mix_ngram=self.mix_ngram is False,
+            ngram_state=self.ngram_state,
+            share_memory="all" if self.shares_all_memory else None,
             chat_template=self.chat_template,
             connector=self.connector.name.lower() if self.connector else None,
             hardware=self.hardware,

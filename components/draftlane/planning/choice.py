@@ -54,7 +54,7 @@ def for_role(choice: Choice, role: Role) -> Choice:
         return choice
     if not chosen.method.has_kv_cache:
         return SpeculativeArgs("off"), f"{chosen.method} keeps no KV, so a prefill worker runs without it."
-    return replace(chosen, mix_ngram=False, ngram_memory=None), why
+    return replace(chosen, mix_ngram=False, ngram_memory=None, ngram_state=None), why
 
 
 def candidates(target: Checkpoint, hardware: Hardware) -> Iterator[Choice]:

@@ -23,6 +23,8 @@ def with_ngram(speculation: Speculation, chosen: SpeculativeArgs, *, may_deepen:
         return speculation
     if chosen.ngram_memory is not None:
         ngram = replace(ngram, memory_bytes=chosen.ngram_memory)
+    if chosen.ngram_state is not None:
+        ngram = replace(ngram, state_folder=str(chosen.ngram_state))
     return replace(speculation, ngram=ngram)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from draftlane.errors import UsageError
@@ -9,6 +10,10 @@ from draftlane.speculation.methods import Method
 
 NEEDS_DRAFTER = (Method.EAGLE3, Method.DFLASH, Method.DRAFT)
 """MTP and DeepSeek's DSpark may ship inside the target's checkpoint."""
+SHARED_NGRAM = (
+    "SGLang's n-gram drafter drafts one user's text for another; "
+    "give --share-memory all to allow that, or choose another drafter"
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class SpeculativeArgs:
     from_engine_config: bool = False
     """It came in the engine's own spelling, in which "ngram" is the engine's drafter and not Draftlane's."""
     ngram_memory: int | None = None
+    ngram_state: Path | None = None
     mix_ngram: bool | None = None
     """None mixes wherever that can be done, unless the drafter came in the engine's own spelling."""
 
@@ -43,8 +49,13 @@ class SpeculativeArgs:
     @property
     def ngram_flags(self) -> list[str]:
         """Those of the flags for Draftlane's n-gram drafter that were given."""
-        given = {"--mix-ngram": self.mix_ngram, "--ngram-memory": self.ngram_memory is not None}
-        return [flag for flag, is_given in given.items() if is_given]
+        return ["--mix-ngram", *self.memory_flags] if self.mix_ngram else self.memory_flags
+
+    @property
+    def memory_flags(self) -> list[str]:
+        """Those among them that concern its memory."""
+        given = {"--ngram-memory": self.ngram_memory, "--ngram-state": self.ngram_state}
+        return [flag for flag, value in given.items() if value is not None]
 
     @property
     def wants_mixing(self) -> bool:
@@ -66,16 +77,21 @@ class SpeculativeArgs:
             raise UsageError(f"--depth {depth} is above {name} {ceiling}; lower the one or raise the other")
         return replace(self, depth=depth, max_depth=ceiling)
 
-    def with_ngram_flags(self, memory: int | None, mix: bool | None) -> Self:
-        """Add `--ngram-memory` and `--mix-ngram`. Whether they suit `auto` shows only once it has chosen."""
+    def with_ngram_flags(self, memory: int | None, mix: bool | None, state: Path | None) -> Self:
+        """Add the n-gram drafter's flags. Whether they suit `auto` shows only once it has chosen."""
+        result = replace(self, ngram_memory=memory, mix_ngram=mix, ngram_state=state)
         is_model = self.drafter is not None or (isinstance(self.method, Method) and self.method.has_weights)
         if mix and not is_model and self.method != "auto":
             raise UsageError(
                 f"--mix-ngram drafts beside a model drafter, and the method is {self.method}; "
                 "drop it, or use eagle3, mtp, dflash, dspark or draft"
             )
-        if memory is not None:
-            problem = "--ngram-memory is for Draftlane's n-gram drafter"
+        if state is not None and memory == 0:
+            raise UsageError(
+                "--ngram-state keeps the memory that --ngram-memory 0 turns off; drop one of them"
+            )
+        if result.memory_flags:
+            problem = f"{result.memory_flags[0]} is for Draftlane's n-gram drafter"
             if is_model and mix is False:
                 raise UsageError(f"{problem}, which --no-mix-ngram turns off; drop one of them")
             if is_model and not mix and self.from_engine_config:
@@ -89,4 +105,4 @@ class SpeculativeArgs:
                     f"{problem}, and --speculative-config selects vLLM's own; "
                     "drop it, or use --speculate ngram"
                 )
-        return replace(self, ngram_memory=memory, mix_ngram=mix)
+        return result

@@ -73,6 +73,8 @@ class NgramConfig:
     """For earlier answers. At 0 it drafts from each request's own text alone."""
     max_depth: int = 32
     """Its longest draft. Beside a model drafter, that is at least the model's own ceiling."""
+    state_folder: str | None = None
+    """Where its memory and weights outlast it."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ def refuse_frontend_flags(engine_flags: Flags) -> None:
         "tls-cert-path",
         "served-model-name",
         "headless",
+        "share-memory",
+        "ngram-state",
     )
     for flag in engine_flags:
         if flag.name in (*ours, *server_flags.FRONTEND):

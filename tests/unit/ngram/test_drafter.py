@@ -4,6 +4,8 @@ import os
 import random
 import subprocess
 import sys
+import zlib
+from collections import deque
 
 import numpy as np
 import psutil
@@ -35,9 +37,9 @@ def new(memory_bytes=MIB, max_depth=32):
     return NgramDrafter(memory_bytes, max_depth, secret=b"test")
 
 
-def serve(drafter, answer, prompt=PROMPT, price=0.05, limit=32, **options):
+def serve(drafter, answer, prompt=PROMPT, price=0.05, limit=32, tenant="us", **options):
     """Decodes a known answer, and returns the draft of each step after the prefill."""
-    drafter.add("r", prompt, max_tokens=len(answer), **options)
+    drafter.add("r", prompt, max_tokens=len(answer), tenant=tenant, **options)
     drafter.observe(["r"], [answer[:1]])
     done, drafts = 1, []
     while done < len(answer):
@@ -50,14 +52,14 @@ def serve(drafter, answer, prompt=PROMPT, price=0.05, limit=32, **options):
     return drafts
 
 
-def memorize(drafter, answer, tenant=None):
+def memorize(drafter, answer, tenant="us"):
     drafter.add("earlier", PROMPT, max_tokens=len(answer), tenant=tenant)
     drafter.observe(["earlier"], [answer])
     drafter.remove("earlier")
 
 
-def continuation(drafter, start, limit=8, **options):
-    drafter.add("probe", PROMPT + start, max_tokens=100, resumed=len(start), **options)
+def continuation(drafter, start, limit=8, tenant="us"):
+    drafter.add("probe", PROMPT + start, max_tokens=100, resumed=len(start), tenant=tenant)
     return drafter.propose(["probe"], 0, limit).tokens[0]
 
 
@@ -88,7 +90,7 @@ def test_drafts_an_earlier_answer():
 
 def test_an_answer_is_of_use_while_it_is_still_being_written():
     drafter, answer = new(), text(1, 200)
-    drafter.add("writing", PROMPT, max_tokens=1000)
+    drafter.add("writing", PROMPT, max_tokens=1000, tenant="us")
     drafter.observe(["writing"], [answer])
     assert continuation(drafter, answer[:20]) == answer[20:28]
 
@@ -133,9 +135,9 @@ def test_a_memory_too_small_to_work_is_refused():
 @pytest.mark.parametrize("seed", range(4))
 def test_no_tenant_is_drafted_anothers_text(seed, colliding, monkeypatch):
     """Tenants share phrases that lead up to their own tokens, in a memory that wraps several times."""
-    tenants = [None, "", "None", "a"]
+    tenants = ["\ud800", "", "None", "a"]
     if colliding:
-        monkeypatch.setattr(drafter_module, "tenant_key", lambda _, tenant: (1, tenants.index(tenant)))
+        monkeypatch.setattr(drafter_module, "tenant_key", lambda _, tenant: (1, zlib.crc32(tenant)))
     rng, drafter = random.Random(seed), new(1 << 16)
     shared = text(0, 30)
     own = {tenant: text(1 + number, 10) for number, tenant in enumerate(tenants)}
@@ -147,6 +149,28 @@ def test_no_tenant_is_drafted_anothers_text(seed, colliding, monkeypatch):
     for tenant in tenants:
         assert drafted[tenant] & set(own[tenant])
         assert drafted[tenant] <= {*shared, *own[tenant]}
+
+
+def test_a_request_without_a_tenant_neither_reads_nor_writes_the_memory():
+    drafter, ours, nobodys = new(), text(0, 200), text(1, 200)
+    memorize(drafter, ours, "")
+    memorize(drafter, nobodys, None)
+    for tenant in (None, "", "None", "0", "1"):
+        assert not continuation(drafter, nobodys[:20], tenant=tenant)
+    assert not continuation(drafter, ours[:20], tenant=None)
+    assert continuation(drafter, ours[:20], tenant="") == ours[20:28]
+
+
+def test_each_of_very_many_tenants_recalls_its_own_answer_and_costs_only_its_text():
+    drafter, opening = new(64 * MIB), text(0, 12)
+    endings = {str(number): list(range(10**6 + 8 * number, 10**6 + 8 * number + 8)) for number in range(5000)}
+    for tenant, ending in endings.items():
+        memorize(drafter, opening + ending, tenant)
+    assert not any(held for held in vars(drafter).values() if isinstance(held, dict | deque))
+    drafts = {tenant: continuation(drafter, opening, tenant=tenant) for tenant in endings}
+    assert all({*opening, *endings[tenant]} >= set(draft) for tenant, draft in drafts.items())
+    # A bucket that overflows loses a context, whoever it belongs to.
+    assert sum(draft == endings[tenant] for tenant, draft in drafts.items()) > 0.95 * len(endings)
 
 
 def test_a_placeholder_token_does_not_carry_the_cursor_into_the_next_answer():

@@ -150,10 +150,42 @@ def test_mixing_is_refused_even_unchecked(plan, line, cause):
         ("-sc.model {head}", "--mix-ngram"),
     ],
 )
-@pytest.mark.parametrize("size", ["0", "1G"])
-def test_memory_is_refused_where_nothing_would_use_it(plan, line, size, cause):
-    with pytest.raises(UsageError, match=f"^--ngram-memory .*{cause}"):
-        plan(f"{{target}} {line} --ngram-memory {size}")
+@pytest.mark.parametrize("flag", ["--ngram-memory 0", "--ngram-memory 1G", "--ngram-state {target}"])
+def test_memory_is_refused_where_nothing_would_use_it(plan, line, flag, cause):
+    with pytest.raises(UsageError, match=f"^{flag.split()[0]} .*{cause}"):
+        plan(f"{{target}} {line} {flag}")
+
+
+def test_the_state_folder_reaches_the_drafter_whole_and_is_not_made_by_a_check(plan, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert plan("{target} --ngram-state='~/a b/é'").speculation.ngram.state_folder == f"{tmp_path}/a b/é"
+    assert not (tmp_path / "a b").exists()
+    with pytest.raises(UsageError, match="--ngram-memory 0 turns off"):
+        plan("{target} --ngram-state {target} --ngram-memory 0")
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"), [("''", "it is empty"), ("{target}/config.json/a", "not a folder")]
+)
+def test_a_state_folder_that_cannot_be_one_is_refused(plan, folder, cause):
+    with pytest.raises(UsageError, match=cause):
+        plan(f"{{target}} --ngram-state {folder}")
+
+
+@pytest.mark.parametrize("drafter", ["--speculate suffix", "-sc.method suffix"])
+@pytest.mark.parametrize("sharing", ["", "--share-memory user", "--share-memory key", "--share-memory all"])
+def test_suffix_decoding_remembers_only_if_all_share(plan, drafter, sharing):
+    options = plan(f"{{target}} {drafter} {sharing}").speculation.options
+    assert options == ({} if "all" in sharing else {"suffix_decoding_max_cached_requests": 0})
+
+
+@pytest.mark.parametrize("key", ["suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens"])
+def test_a_size_for_the_suffix_memory_is_neither_dropped_nor_obeyed_by_default(plan, key):
+    with pytest.raises(UsageError, match=f"^{key} .*--share-memory all"):
+        plan(f"{{target}} -sc.method suffix -sc.{key} 50")
+    assert plan(f"{{target}} -sc.method suffix -sc.{key} 50 --share-memory all").speculation.options == {
+        key: 50
+    }
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sim"])
@@ -205,8 +237,12 @@ def test_limits_on_verified_tokens_count_the_longer_drafts_and_the_default_keeps
 @pytest.mark.parametrize(
     ("line", "row", "ngram"),
     [
-        ("", "Draftlane's, with 512 MiB", {"memory_bytes": 512 * MIB, "max_depth": 32}),
-        ("--ngram-memory 0", "Draftlane's, with no memory", {"memory_bytes": 0, "max_depth": 32}),
+        ("", "Draftlane's, with 512 MiB", {"memory_bytes": 512 * MIB, "max_depth": 32, "state_folder": None}),
+        (
+            "--ngram-memory 0",
+            "Draftlane's, with no memory",
+            {"memory_bytes": 0, "max_depth": 32, "state_folder": None},
+        ),
         ("-sc.method ngram", "vLLM's own", None),
     ],
 )

@@ -70,6 +70,11 @@ class ModelCard:
             hashes_token_pairs=config.get("enable_eagle", False),
         )
 
+    @property
+    def remembers_for_all(self) -> bool:
+        """SGLang's n-gram drafter has one trie for the text of all requests, and cannot do without it."""
+        return self.framework == "sglang" and (self.method or "").lower() == Method.NGRAM
+
     def speculation(self, expected: SpeculativeArgs) -> Speculation | None:
         """`expected` is what `--speculate` said. It adds the drafter's name, which a card does not have."""
         method = _METHODS.get((self.method or "").lower())

@@ -33,7 +33,8 @@ from draftlane.engines.dynamo.settings import DynamoConfig
 from draftlane.engines.dynamo.tokenizer import check_same_tokenizer, load_tokenizer, sampling_defaults
 from draftlane.engines.dynamo.wrapped_worker import find_upstream
 from draftlane.engines.tokenizer import tokenizer_folder
-from draftlane.errors import DraftlaneError
+from draftlane.errors import DraftlaneError, UsageError
+from draftlane.planning.speculative_args import SHARED_NGRAM
 from draftlane.speculation.depth import DepthPolicy
 
 _POLL_SECONDS = 0.1
@@ -67,6 +68,8 @@ class DynamoEngine:
         self.card = card = ModelCard.parse(self.upstream.card)
         if not config.args.skip_check:
             check_same_tokenizer(config.model, folder, card)
+        if card.remembers_for_all and not config.args.shares_all_memory:
+            raise UsageError(SHARED_NGRAM)
         self.config = replace(config, speculation=card.speculation(config.expected))
         if card.tool_call_parser and config.args.tool_call_parser is None:
             self.config = replace(self.config, tool_call_parser=card.tool_call_parser)

@@ -22,6 +22,7 @@ class DraftRequest(NamedTuple):
     max_tokens: int
     prompt: Sequence[int] = ()
     tenant: str | None = None
+    """Without one, the request has no part in the memory."""
     prediction: Sequence[int] = ()
     resumed: int = 0
     """How many tokens at the end of `prompt` are the answer so far."""

@@ -1,6 +1,8 @@
 """Drafts from a request's text, its `prediction`, its tenant's earlier answers, and a model's chain."""
 
+import itertools
 import secrets
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,11 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from draftlane.speculation.governor.plan import ChainOutcomes, DraftRequest, Outlook
-from draftlane.speculation.ngram.memory import MIN_BYTES, new_memory, tenant_key
+from draftlane.speculation.ngram.corpus import CONTEXT, NO_TOKEN
+from draftlane.speculation.ngram.memory import MIN_BYTES, new_memory, tenant_digest, tenant_key
 from draftlane.speculation.ngram.mixer import Mixer
+from draftlane.speculation.ngram.native import address_of
 from draftlane.speculation.ngram.request import REQUEST, Request
 from draftlane.speculation.ngram.sampled import Sampled
+from draftlane.speculation.ngram.source import MEMORY
+from draftlane.speculation.ngram.state import Answers, State
 from draftlane.speculation.ngram.step import finish, learn_batch, propose_batch
+from draftlane.speculation.ngram.store import Saver, StateFile
 
 _TOKENS_INDEXED_ON_ADD = 256
 _TOKENS_INDEXED_PER_STEP = 2048
@@ -66,11 +73,28 @@ class NgramDrafter:
         self._addresses: dict[str, int] = {}
         self._indexing: dict[str, Request] = {}
         self._scratch = np.zeros(1, REQUEST)
+        self._tenants: dict[str, bytes] = {}
+        self._strangers = itertools.count()
+        self._saver: Saver | None = None
+        self._unsaved: deque[tuple[bytes, NDArray[np.int32]]] = deque()
 
         self.add("warm-up", [0], max_tokens=1)
         self.observe([], [])
         self.propose([], 0.0, 0)
         self.remove("warm-up")
+
+    def keep_state(self, file: StateFile) -> None:
+        """Takes up what the file has, and saves to it from now until `close`. Call it before any request."""
+        if (state := file.load()) is not None:
+            self._restore(state)
+        self._saver = Saver(file, self._take_news)
+
+    def close(self) -> None:
+        for request_id in list(self._requests):
+            self.remove(request_id)
+        saver, self._saver = self._saver, None
+        if saver is not None:
+            saver.close()
 
     def add(
         self,
@@ -86,11 +110,16 @@ class NgramDrafter:
 
         The last `resumed` tokens of the prompt are the answer so far, as in a migrated stream. A long prompt
         or prediction is read during later steps, so the tokens that it has now must not change.
+        A request without a `tenant` neither reads nor writes the memory.
         """
         self.remove(request_id)
-        key = tenant_key(self._secret, tenant)
+        if tenant is None:  # A key of its own, since the weights learn tokens by key.
+            key, memory = tenant_key(self._secret, b"%d" % next(self._strangers)), None
+        else:
+            self._tenants[request_id] = tenant_digest(tenant)
+            key, memory = tenant_key(self._secret, self._tenants[request_id]), self._memory
         resumed = min(max(resumed, 0), len(prompt))
-        request = Request(prompt, prediction, resumed, max(max_tokens, 0), key, self._memory)
+        request = Request(prompt, prediction, resumed, max(max_tokens, 0), key, memory)
         request.index(_TOKENS_INDEXED_ON_ADD)
         self._requests[request_id] = request
         self._addresses[request_id] = request.address
@@ -112,8 +141,10 @@ class NgramDrafter:
         """Remembers the rest of the request's answer, and frees its state. An unknown id is no error."""
         if request_id in self._requests:
             finish(self._addresses.pop(request_id))
-            del self._requests[request_id]
+            request, tenant = self._requests.pop(request_id), self._tenants.pop(request_id, None)
             self._indexing.pop(request_id, None)
+            if self._saver and tenant and len(answer := request.written()):
+                self._unsaved.append((tenant, answer))
 
     def learn(self, step: Sampled) -> ChainOutcomes:
         """Learns from the tokens that a step produced, and indexes a slice of these requests' long prompts.
@@ -164,6 +195,28 @@ class NgramDrafter:
     def is_indexing(self, request_id: str) -> bool:
         """Whether part of the request's prompt or prediction has yet to be read."""
         return request_id in self._indexing
+
+    def _take_news(self) -> State:
+        """It runs in the saver's thread. Weights copied in the middle of a step are as good as any."""
+        finished = [self._unsaved.popleft() for _ in range(len(self._unsaved))]
+        return State(self._secret, self._mixer.pairs.copy(), Answers.of(finished))
+
+    def _restore(self, state: State) -> None:
+        """Remembers each answer as that of a request which has just ended."""
+        if state.weights.shape == self._mixer.pairs.shape:  # Else a release with other features wrote them.
+            self._secret, self._mixer.pairs[:] = state.secret, state.weights
+        if self._memory is None:
+            return
+        text = np.full(CONTEXT + state.answers.lengths.max(initial=0), NO_TOKEN, np.int32)
+        record = np.zeros(1, REQUEST)
+        request, address = record[0], address_of(record)
+        source = request["sources"][MEMORY]
+        source["corpus"], source["context"] = self._memory.address, address_of(text) + 4 * CONTEXT
+        for tenant, tokens in state.answers:
+            text[CONTEXT : CONTEXT + len(tokens)] = tokens
+            source["key"] = tenant_key(self._secret, tenant)
+            request["remembered"], request["length"] = 0, len(tokens)
+            finish(address)
 
     def _addresses_of(self, request_ids: Sequence[str]) -> NDArray[np.int64]:
         return np.array([self._addresses.get(request_id, 0) for request_id in request_ids], np.int64)

@@ -2,6 +2,7 @@
 
 An answer is appended in passages while it is being written. Each passage repeats the tokens before it as
 context and ends in NO_TOKEN, so neither a match nor a cursor can run from one passage into the next.
+Tenants differ only in the keys of their contexts, so a tenant costs nothing but its text.
 """
 
 import hashlib
@@ -9,6 +10,7 @@ import hashlib
 from draftlane.speculation.ngram.corpus import CONTEXT, NO_TOKEN, Corpus, corpus_at, insert
 from draftlane.speculation.ngram.native import Record, kernel, tokens_at
 from draftlane.speculation.ngram.source import MEMORY, context_of, prepare
+from draftlane.speculation.ngram.state import TENANT_BYTES
 
 PASSAGE = 64
 MIN_BYTES = 1 << 16
@@ -16,16 +18,26 @@ _MIN_BYTES_PER_TOKEN = 80
 """About the least that the table needs. The ring is sized by it, so that the table is what fills first."""
 
 
+def capacity(size: int) -> int:
+    """The most tokens that a memory of `size` bytes can recall."""
+    return size // _MIN_BYTES_PER_TOKEN
+
+
 def new_memory(size: int) -> Corpus:
     """A corpus of `size` bytes in all."""
-    text_length = size // _MIN_BYTES_PER_TOKEN * (CONTEXT + PASSAGE + 1) // PASSAGE
+    text_length = capacity(size) * (CONTEXT + PASSAGE + 1) // PASSAGE
     ring_length = 1 << text_length.bit_length()
     return Corpus(ring_length, size - 4 * ring_length, ring=True)
 
 
-def tenant_key(secret: bytes, tenant: str | None) -> tuple[int, int]:
+def tenant_digest(tenant: str) -> bytes:
+    """How the drafter and its saved state know a tenant."""
+    return hashlib.blake2b(ascii(tenant).encode(), digest_size=TENANT_BYTES).digest()
+
+
+def tenant_key(secret: bytes, tenant: bytes) -> tuple[int, int]:
     """The seed and tag of a tenant's contexts: 96 bits that nobody can compute without the secret."""
-    digest = hashlib.blake2b(ascii(tenant).encode(), key=secret, digest_size=12).digest()
+    digest = hashlib.blake2b(tenant, key=secret, digest_size=12).digest()
     return int.from_bytes(digest[:8]), int.from_bytes(digest[8:])
 
 

@@ -54,6 +54,11 @@ class Mixer:
         self._record["weights"] = address_of(self.weights)
         self.address = address_of(self._record)
 
+    @property
+    def pairs(self) -> NDArray[np.float32]:
+        """A view of the weights as [weight, 2]."""
+        return self.weights.view(np.float32).reshape(-1, 2)
+
 
 @kernel
 def _weight(mixer: Record, feature: int) -> Record:

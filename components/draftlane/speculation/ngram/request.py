@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from draftlane.speculation.ngram.chain import CHAIN
 from draftlane.speculation.ngram.corpus import CONTEXT, KEY, NO_TOKEN, Corpus, corpus_at, insert
@@ -72,7 +73,7 @@ class Request:
         key: tuple[int, int],
         memory: Corpus | None,
     ) -> None:
-        max_tokens = min(max_tokens, _MAX_ANSWER)
+        max_tokens, self._resumed = min(max_tokens, _MAX_ANSWER), resumed
         self._record = np.zeros(1, REQUEST)
         self.address = address_of(self._record)
         record = self._record[0]
@@ -110,6 +111,10 @@ class Request:
         indexed = sum(text.index(share) for text in self.backlog)
         self.backlog = [text for text in self.backlog if text.start < text.stop]
         return indexed
+
+    def written(self) -> NDArray[np.int32]:
+        """A copy of the part of the answer that this drafter has seen being written."""
+        return self._answer[CONTEXT + self._resumed : CONTEXT + self._record[0]["length"]].copy()
 
 
 def _corpus_for(tokens: int) -> Corpus:

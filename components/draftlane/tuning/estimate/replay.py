@@ -90,8 +90,9 @@ class NgramReplay:
     def start(self, turn: Turn) -> None:
         # A server does not know where the answer will end, so `max_tokens` must not tell.
         max_tokens = len(turn.answer) + MAX_DEPTH + 1
+        tenant = turn.tenant or ""  # Turns that name none are all one tenant's.
         self._drafter.add(
-            self._IDS[0], turn.prompt, max_tokens=max_tokens, tenant=turn.tenant, prediction=turn.prediction
+            self._IDS[0], turn.prompt, max_tokens=max_tokens, tenant=tenant, prediction=turn.prediction
         )
 
     def observe(self, tokens: list[int]) -> None:

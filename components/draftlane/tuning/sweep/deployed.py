@@ -68,9 +68,7 @@ async def _borrowed(client: Client, status: LaneStatus) -> AsyncIterator[LaneHan
         yield lane
         return
     if status.method == Method.SUFFIX:  # Unlike the n-gram drafter, it ignores each trial's `cache_salt`.
-        log.warning(
-            "Lane %s drafts from its earlier answers, so repeated prompts will flatter it", status.lane
-        )
+        log.warning("If lane %s has --share-memory all, repeated prompts will flatter it", status.lane)
     policy = await lane.stored_policy()
     await lane.store_depth(policy.depth)  # Without the right to, fail before anything has changed.
     try:

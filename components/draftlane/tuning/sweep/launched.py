@@ -11,12 +11,11 @@ import psutil
 from draftlane.cluster.status import Depth
 from draftlane.engines.backends import get_backend
 from draftlane.engines.vllm.command_line import server_flags
-from draftlane.engines.vllm.command_line.speculative_config import without_suffix_cache
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import PreflightResult
 from draftlane.planning.hardware import GIB, Hardware
-from draftlane.speculation.methods import Method, Speculation
+from draftlane.speculation.methods import Speculation
 from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.sweep.run import SweepConfig
@@ -141,11 +140,7 @@ def _with_drafter(engine: EngineArgs, drafter: str) -> EngineArgs:
 
 def _without_memory(args: EngineArgs, speculation: Speculation) -> EngineArgs:
     """A sweep repeats its prompts, and a drafter must not draft each answer from an earlier trial's."""
-    if speculation.ngram:
-        return replace(args, ngram_memory=0)
-    if speculation.method is Method.SUFFIX:
-        return without_suffix_cache(args)
-    return args
+    return replace(args, ngram_memory=0) if speculation.ngram else args
 
 
 @asynccontextmanager

@@ -87,6 +87,7 @@ def to_engine_request(
         structure=structure,
         reasoning=_given({name: extra.get(name) for name in ("reasoning_ended", "reasoning_parser_kwargs")}),
         cache_salt=_cache_salt(request),
+        memory_tenant=options.memory_tenant,
         priority=options.priority,
         kind=options.kind,
         log_id=options.request_id,

@@ -16,6 +16,8 @@ _OURS = (
     "--depth",
     "--max-depth",
     "--ngram-memory",
+    "--ngram-state",
+    "--share-memory",
     "--mix-ngram",
     "--no-mix-ngram",
     "--hardware",

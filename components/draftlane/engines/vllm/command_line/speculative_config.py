@@ -1,6 +1,5 @@
 """Reads the flags that choose a drafter, in Draftlane's spelling or vLLM's, and writes vLLM's config."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,6 +16,8 @@ from draftlane.planning.speculative_args import NEEDS_DRAFTER, SpeculativeArgs
 from draftlane.planning.spelling import suggest
 from draftlane.speculation.methods import PLUGIN_METHOD, Method, Speculation
 
+SUFFIX_MEMORY_KEYS = ("suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens")
+"""If either is 0, suffix decoding remembers no earlier answers."""
 _SHORTHANDS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num_speculative_tokens"}
 
 _ALIASES = {"draft_model": Method.DRAFT, "[ngram]": Method.NGRAM, "ngram_gpu": Method.NGRAM}
@@ -34,13 +35,6 @@ def to_vllm_config(speculation: Speculation) -> dict[str, Any]:
 
 def vllm_method(method: Method) -> str:
     return "draft_model" if method is Method.DRAFT else method.value
-
-
-def without_suffix_cache(args: EngineArgs) -> EngineArgs:
-    """For `suffix`, which otherwise drafts from the answers to earlier requests."""
-    config = json_object("--speculative-config", args.speculative_config or '{"method": "suffix"}')
-    config["suffix_decoding_max_cached_requests"] = 0
-    return replace(args, speculate=None, speculative_config=json.dumps(config))
 
 
 def read_speculative_args(args: EngineArgs, flags: Flags) -> SpeculativeArgs:
@@ -61,7 +55,20 @@ def read_speculative_args(args: EngineArgs, flags: Flags) -> SpeculativeArgs:
     else:
         requested = SpeculativeArgs()
     requested = requested.with_depths(args.depth, args.max_depth)
-    return requested.with_ngram_flags(args.ngram_memory, args.mix_ngram)
+    if requested.method is Method.SUFFIX and not args.shares_all_memory:
+        requested = _without_suffix_memory(requested)
+    return requested.with_ngram_flags(args.ngram_memory, args.mix_ngram, args.ngram_state)
+
+
+def _without_suffix_memory(requested: SpeculativeArgs) -> SpeculativeArgs:
+    """vLLM has one memory for every tenant."""
+    sizes = {key: requested.options[key] for key in SUFFIX_MEMORY_KEYS if key in requested.options}
+    if sizes and 0 not in sizes.values():
+        raise UsageError(
+            f"{next(iter(sizes))} sizes a memory from which one user's answers are drafted for another; "
+            "add --share-memory all to allow that, or drop it"
+        )
+    return replace(requested, options={**requested.options, SUFFIX_MEMORY_KEYS[0]: 0})
 
 
 def _with_implied_subfolder(config: dict[str, Any], target: str) -> dict[str, Any]:

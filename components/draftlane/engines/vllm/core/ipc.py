@@ -22,6 +22,8 @@ PREDICTION = "draftlane_prediction"
 """A further key there. It holds `EngineRequest.prediction`, for the n-gram drafter."""
 RESUMED = "draftlane_resumed"
 """Another, with `EngineRequest.answer_so_far`."""
+MEMORY_TENANT = "draftlane_memory_tenant"
+"""Another, with `EngineRequest.memory_tenant`."""
 
 
 @dataclass(frozen=True)

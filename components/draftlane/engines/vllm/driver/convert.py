@@ -11,7 +11,7 @@ from vllm.sampling_params import (
 )
 
 from draftlane.engines.base import EngineOutput, EngineRequest, Logprob
-from draftlane.engines.vllm.core.ipc import NO_DRAFTS, PREDICTION, RESUMED
+from draftlane.engines.vllm.core.ipc import MEMORY_TENANT, NO_DRAFTS, PREDICTION, RESUMED
 from draftlane.engines.vllm.driver.transfer import TRANSFERRED, request_params
 from draftlane.engines.vllm.ngram import counts
 from draftlane.speculation.stats import SpecDecodeStats
@@ -46,6 +46,7 @@ def sampling_params(request: EngineRequest, vocab_size: int) -> Any:
         # A tokenizer may know tokens that the model lacks, and a draft of one would kill the engine.
         PREDICTION: [token for token in request.prediction if token < vocab_size],
         RESUMED: request.answer_so_far,
+        MEMORY_TENANT: request.memory_tenant,
         "kv_transfer_params": request_params(request),
     }
     extra = {name: value for name, value in sampling.pop("extra_args", {}).items() if name not in ours}

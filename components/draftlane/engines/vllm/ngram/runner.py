@@ -17,6 +17,7 @@ from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.outputs import AsyncModelRunnerOutput, DraftTokenIds
 from vllm.v1.worker.gpu.model_states.default import DefaultModelState
 
+from draftlane.engines.vllm.ngram.create import create_drafter
 from draftlane.engines.vllm.ngram.hooks import after, write_drafts
 from draftlane.engines.vllm.ngram.order import Order, ReportedOutput
 from draftlane.speculation.governor.plan import DraftReport, Fit, Plan
@@ -45,7 +46,7 @@ class RunnerDrafter:
         self._runner, self._can_cut, self._ranks = runner, can_cut, get_tp_group()
         self._drafter: NgramDrafter | None = None
         if self._ranks.is_first_rank:
-            self._drafter = NgramDrafter(config.memory_bytes, runner.num_speculative_steps)
+            self._drafter = create_drafter(config, runner.num_speculative_steps, runner.model_config)
         self._order = Order(Plan(Fit.OWN, 0), [], [])
         self._report = DraftReport()
         self._last: _Launched | None = None
@@ -85,6 +86,10 @@ class RunnerDrafter:
             launched.copied.record()
         self._catch_up(launched)
         return _Reporting(output, self._report, self.clock)
+
+    def close(self) -> None:
+        if self._drafter:
+            self._drafter.close()
 
     def verified_drafts(self) -> Any:
         """From which the scheduler makes the masks of grammars. None if the runner's own are verified."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from draftlane.engines.vllm.core.ipc import PREDICTION
+from draftlane.engines.vllm.core.ipc import MEMORY_TENANT, PREDICTION
 from draftlane.engines.vllm.core.scheduler import GovernedScheduler
 from draftlane.engines.vllm.ngram import counts
 from draftlane.engines.vllm.ngram.order import Order
@@ -28,7 +28,23 @@ class _PlannedScheduler(GovernedScheduler):
             if new.req_id not in self._opted_out:
                 self._roster.arrive(new.req_id)
         joining, gone = self._roster.changes(is_resting=self._governor.is_resting)
-        return [_draft_request(self.requests[request_id]) for request_id in joining], gone
+        return [self._draft_request(self.requests[request_id]) for request_id in joining], gone
+
+    def _draft_request(self, request: Any) -> DraftRequest:
+        if self._reports_to_worker:
+            extra = request.sampling_params.extra_args or {}
+            tenant, prediction = extra.get(MEMORY_TENANT), extra.get(PREDICTION, ())
+        else:  # Under plain `vllm serve`, a client writes `extra_args` itself.
+            tenant, prediction = request.cache_salt or "", ()
+        adapter = request.lora_request.name if request.lora_request else None
+        return DraftRequest(
+            id=request.request_id,
+            max_tokens=request.max_tokens - request.num_output_tokens,
+            prompt=_text(request),
+            tenant=None if tenant is None else json.dumps([adapter, tenant]),
+            prediction=prediction,
+            resumed=request.num_output_tokens,
+        )
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         self._roster.leave(request.request_id)
@@ -64,10 +80,12 @@ class NgramScheduler(_PlannedScheduler):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         # Not before now: vLLM's CPU worker crashes at start if numba was imported ahead of it.
-        from draftlane.speculation.ngram.drafter import NgramDrafter
+        from draftlane.engines.vllm.ngram.create import create_drafter
 
         assert self._settings.ngram
-        self._drafter = NgramDrafter(self._settings.ngram.memory_bytes, self.num_spec_tokens)
+        self._drafter = create_drafter(
+            self._settings.ngram, self.num_spec_tokens, self.vllm_config.model_config
+        )
         self._unlearnt: tuple[Sequence[str], Sequence[Sequence[int]]] = ((), ())
         self._chains: Mapping[str, list[int]] = {}
         self._draft_report = DraftReport()
@@ -123,6 +141,10 @@ class NgramScheduler(_PlannedScheduler):
             self._chains = dict(zip(drafts.req_ids, chains, strict=True))
         super().update_draft_token_ids(drafts)
 
+    def shutdown(self) -> None:
+        self._drafter.close()
+        super().shutdown()
+
 
 class NgramAsyncScheduler(_PlannedScheduler, AsyncScheduler):  # type: ignore[misc]
     """Schedules a step before the last one's tokens exist, so it leaves placeholders for the worker."""
@@ -159,25 +181,6 @@ def _step_stats(outputs: dict[int, Any]) -> Any:
         if client.scheduler_stats is not None:
             return client.scheduler_stats.spec_decoding_stats
     return None
-
-
-def _draft_request(request: Any) -> DraftRequest:
-    extra, written = request.sampling_params.extra_args or {}, request.num_output_tokens
-    return DraftRequest(
-        id=request.request_id,
-        max_tokens=request.max_tokens - written,
-        prompt=_text(request),
-        tenant=_tenant(request),
-        prediction=extra.get(PREDICTION, ()),
-        resumed=written,
-    )
-
-
-def _tenant(request: Any) -> str | None:
-    """What vLLM keys the prefix cache by."""
-    if request.lora_request is None:
-        return request.cache_salt  # type: ignore[no-any-return]
-    return json.dumps([request.lora_request.name, request.cache_salt])
 
 
 def _text(request: Any) -> list[int]:

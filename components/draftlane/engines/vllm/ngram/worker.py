@@ -92,6 +92,11 @@ class NgramWorker(Worker):  # type: ignore[misc]
             )
         return super().take_draft_token_ids()
 
+    def shutdown(self) -> None:
+        if self._drafter:
+            self._drafter.close()
+        super().shutdown()
+
     def _keep_chains(self, chains: Any, batch: Any = None, *_: Any) -> None:
         if batch:  # A dummy run passes keywords.
             self._chains = batch.req_ids, chains

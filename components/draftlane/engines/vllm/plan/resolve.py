@@ -104,9 +104,9 @@ def _add_ngram(chosen: SpeculativeArgs, context: CheckContext, is_automatic: boo
 
     if chosen.mix_ngram and speculation.mixes_ngram:
         raise UsageError(f"--mix-ngram cannot be used with {obstacles}; drop --mix-ngram")
-    if chosen.ngram_memory is not None and not is_automatic:
+    if chosen.memory_flags and not is_automatic:
         raise UsageError(
-            f"--ngram-memory is for Draftlane's n-gram drafter, which cannot run with {obstacles}; "
+            f"{chosen.memory_flags[0]} is for Draftlane's n-gram drafter, which cannot run with {obstacles}; "
             "drop it, and vLLM's own drafter runs alone"
         )
     return replace(context, ngram_obstacle=obstacles)

@@ -6,10 +6,10 @@ from typing import Any
 
 from draftlane.engines.vllm.command_line.flag_table import table_of
 from draftlane.engines.vllm.command_line.lora_modules import read_adapters
+from draftlane.engines.vllm.plan.checks.ngram import suffix_remembers
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints.folders import read_json
 from draftlane.planning.finding import Findings, error
-from draftlane.speculation.methods import Method
 
 _FIELD = "--lora-modules"
 _CONFIG = "adapter_config.json"
@@ -33,10 +33,7 @@ def adapters_load(context: CheckContext) -> Findings:
 
 
 def adapters_keep_apart(context: CheckContext) -> Findings:
-    remembers = (
-        context.method is Method.SUFFIX and context.options.get("suffix_decoding_max_cached_requests") != 0
-    )
-    if remembers and read_adapters(context.flags):
+    if suffix_remembers(context) and read_adapters(context.flags):
         problem = "vLLM's suffix decoding has one memory for the model and all its adapters"
         yield error(_FIELD, problem, "use --speculate ngram, which has one for each")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from draftlane.engines.vllm.command_line.speculative_config import SUFFIX_MEMORY_KEYS
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import mtp
 from draftlane.planning.finding import Findings, note
@@ -65,10 +66,16 @@ def falls_back(context: CheckContext) -> Findings:
         yield note("ngram", problem, "that one remembers no earlier answers, and does not use `prediction`")
 
 
+def suffix_remembers(context: CheckContext) -> bool:
+    return context.method is Method.SUFFIX and 0 not in map(context.options.get, SUFFIX_MEMORY_KEYS)
+
+
 def suffix_ignores_salt(context: CheckContext) -> Findings:
-    limits = [
-        context.options.get(f"suffix_decoding_{key}") for key in ("max_cached_requests", "corpus_tokens")
-    ]
-    if context.method is Method.SUFFIX and 0 not in limits:
+    if suffix_remembers(context):
         problem = "vLLM's suffix decoding ignores it, so one tenant's text can be drafted for another"
         yield note("cache_salt", problem, "to keep tenants apart, use --speculate ngram")
+    elif context.method is Method.SUFFIX:
+        problem = "suffix decoding remembers no earlier answers, since it cannot keep tenants apart"
+        yield note(
+            "--share-memory", problem, "use --speculate ngram, or let all share with --share-memory all"
+        )
