@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from draftlane.cli import engine_options, options, workload
 from draftlane.cli.table import table
 from draftlane.errors import UsageError
+from draftlane.planning.flags import Flags
 from draftlane.speculation.methods import NgramConfig
 from draftlane.tuning.prompts import PromptFile
 
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     from draftlane.tuning.estimate.run import EstimateArgs, estimate
 
     if args.model is None:  # It came last, where it looks like one more file.
