@@ -1,6 +1,7 @@
 """Canaries by name, and workers that differ from the lane that they join. On real NATS and etcd."""
 
 import itertools
+import json
 import socket
 
 import pytest
@@ -66,6 +67,38 @@ def test_a_retrained_drafter_is_a_canary_only_in_a_named_lane(cluster, tmp_path)
     assert http("PATCH", f"{cluster.front.url}/draftlane/policy", drain)[0] == 200
     wait_for(lambda: lanes(cluster, "a")["canary"]["weight"] == 0, "the drain")
     assert [each.stop() for each in (stable, joiner, canary)] == [0, 0, 0]
+
+
+def test_a_canary_that_has_left_can_be_judged_and_its_policy_changed(cluster):
+    def run(*words, front=cluster.front):
+        return draftlane(*words, "--url", front.url)
+
+    def policy(*words, front):
+        (lane,) = json.loads(run("policy", "left", *words, "--json", front=front).stdout)["lanes"]
+        return lane["lane"], lane["weight"], lane["ready"]
+
+    flags = ("--lane", "trial", "--weight", "5%", "--depth", "3", "--sim-accepted", "2")
+    (worker,) = cluster.simulated("left", 1, *flags)
+    assert post(cluster.front, COMPLETIONS, model="left", prompt=PROMPT, max_tokens=31)[0] == 200
+    wait_for(lambda: lanes(cluster, "left")["trial"]["speculation"]["steps"] >= 10, "its report")
+    assert worker.stop() == 0
+    wait_for(lambda: not lanes(cluster, "left"), "the lane to go")
+
+    (printed,) = [each for each in run("status", "--since", "1h").stdout.split("\n\n") if "trial" in each]
+    for figure in ("3.00 tokens a step", "ms to the first token", "Speedup: ", "No worker is reporting"):
+        assert figure in printed
+    for wrong, fix in (("60", "write 90s"), ("2d", "24 hours")):
+        refused = run("status", "--since", wrong)
+        assert (refused.returncode, fix in refused.stderr) == (2, True)
+
+    newcomer = cluster.frontend()  # It knows the lane only from etcd.
+    assert policy(front=newcomer) == ("trial", 0.05, False)
+    assert policy("--lane", "trial", "--weight", "0", front=newcomer) == ("trial", 0, False)
+    assert "trial of left" in run("policy", "left", "--lane", "trail", "--weight", "1").stderr
+    assert newcomer.stop() == 0
+    (worker,) = cluster.simulated("left", 1, *flags)
+    assert lanes(cluster, "left")["trial"]["weight"] == 0
+    assert worker.stop() == 0
 
 
 def test_kv_never_passes_between_drafters_of_one_name_and_other_contents(cluster, tmp_path):

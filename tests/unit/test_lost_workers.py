@@ -31,6 +31,22 @@ def test_a_worker_that_took_its_leave_is_not_lost():
     assert lost_at(workers, 9) == []
 
 
+def test_each_new_worker_of_its_lane_replaces_one_lost_worker():
+    def report(now, worker, lane=REPORT.lane):
+        workers.on_report(REPORT.model_copy(update={"worker": worker, "lane": lane}), now)
+
+    workers = heard()
+    report(0, "b")
+    report(0, "peer")
+    report(9, "peer")
+    report(9, "stranger", REPORT.lane.model_copy(update={"name": "other"}))
+    assert lost_at(workers, 9) == [("a", "plain", 9), ("b", "plain", 9)]
+    report(9, "c")
+    assert lost_at(workers, 9) == lost_at(workers, 9) == [("b", "plain", 9)]
+    report(9, "d")
+    assert lost_at(workers, 9) == []
+
+
 def test_silence_does_not_count_while_nats_is_down():
     workers = heard()
     assert lost_at(workers, 60, bus_connected=False) == []

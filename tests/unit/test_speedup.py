@@ -6,6 +6,7 @@ from draftlane.cluster.latency import LatencyModel
 from draftlane.cluster.messages import EngineStats, Lane, WorkerReport
 from draftlane.cluster.request_stats import RequestStats
 from draftlane.frontend.alerts import lane_alerts
+from draftlane.frontend.history import HISTORY_SECONDS, History
 from draftlane.frontend.speedup import Speedup, speedup
 from draftlane.frontend.window import RecentReports
 from draftlane.speculation.depth import DepthPolicy, GovernorState, StepTotals
@@ -56,6 +57,30 @@ def test_a_lane_sums_its_workers_and_weighs_them_by_their_work():
     window, measured = measure([report(0), report(3)], [report(0, "b", 0.5), report(1, "b", 0.5)])
     assert window.tokens_per_second == 4 * 81
     assert measured.value == (3 * 2 + 0.5) / 4
+
+
+def test_history_outlives_workers_and_stays_small_and_close_to_the_time_asked_for():
+    recent, history, end = RecentReports(), History(), HISTORY_SECONDS + 7200
+    busy = report(1).stats
+    for now in range(0, end + 1, 10):
+        hour, seconds = divmod(now, 3600)  # Each hour has a worker of its own. The last two lose.
+        totals = StepTotals(seconds, seconds, seconds, seconds, seconds * (0.5 if hour >= 24 else 2))
+        governor = GovernorState("uniform", 3, 7, totals=totals)
+        stats = busy.model_copy(update={"generated_tokens": 81 * seconds, "governor": governor})
+        latest = WorkerReport(worker=str(hour), engine="sim", lane=DRAFTING, stats=stats)
+        if work := recent.on_report(latest, now):
+            history.add(latest, work, now)
+
+    lane = history.lanes[DRAFTING.address]
+    assert len(lane.spans) < 400
+    for seconds, gain in ((600, 0.5), (3600, 0.5), (4 * 3600, 1.25), (HISTORY_SECONDS, 1.875)):
+        window = lane.window(seconds, end)
+        assert 0.95 * seconds <= window.seconds <= seconds
+        assert window.tokens_per_second == pytest.approx(81, rel=0.02)
+        assert speedup([latest], window, {}).value == pytest.approx(gain, rel=0.04)
+    assert lane.window(3600, end + 3601) is None
+    history.add(report(1, lane=PLAIN), window, end + HISTORY_SECONDS)
+    assert list(history.lanes) == [PLAIN.address]
 
 
 def test_a_silent_worker_is_forgotten():

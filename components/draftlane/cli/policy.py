@@ -36,6 +36,9 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     else:
         rows = [(each.model, each.lane, each.depth, each.max_depth, each.weight) for each in policies]
         print(table([("model", "lane", "depth", "ceiling", "weight"), *rows]))
+        for each in policies:
+            if not each.ready:
+                print(f"Lane {each.lane} of {each.model} is not serving. Its policy applies when it does.")
     return 0
 
 
@@ -50,7 +53,7 @@ async def _show_or_change(args: argparse.Namespace) -> list[PolicyStatus]:
             return await client.change_policy(args.model, args.lane, **settings)
         policies = [each for each in await client.policies() if _matches(each, args.model, args.lane)]
     if not policies:
-        raise UsageError("No lane matches. `draftlane status` lists them.")
+        raise UsageError("No lane matches. `draftlane policy` lists them all.")
     return policies
 
 

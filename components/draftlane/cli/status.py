@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import re
 from dataclasses import astuple
 
 from draftlane.cli import remote
@@ -22,6 +23,7 @@ _LOAD_COLUMNS = ("running", "waiting", "KV")
 _WINDOW_COLUMNS = ("tokens/s", "per step", "speedup")
 _COLUMNS = ("worker", "host", "version", "engine", *_LOAD_COLUMNS, *_WINDOW_COLUMNS, "depth", "mode")
 _POSITIONS_SHOWN = 12
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SHARING = {
     "user": "kept apart for each key and end user (--share-memory user)",
     "key": "shared by the end users of a key (--share-memory key)",
@@ -30,11 +32,23 @@ _SHARING = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--since",
+        type=_seconds,
+        metavar="TIME",
+        help="give each lane's figures over this time, such as 15m or 1h, up to 24h; default: 10s",
+    )
     remote.add_arguments(parser)
 
 
+def _seconds(text: str) -> int:
+    if not re.fullmatch(r"(\d{1,9}(\.\d+)?[smhd])+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length of time; write 90s, 15m, 1h or 1h30m")
+    return round(sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(.)", text)))
+
+
 def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
-    answer, status = asyncio.run(_fetch(args.url, args.api_key))
+    answer, status = asyncio.run(_fetch(args.url, args.api_key, args.since))
     if args.json:
         print(json.dumps(answer, indent=2))
     else:
@@ -51,10 +65,10 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     return 0 if status.ready else 1
 
 
-async def _fetch(url: str, api_key: str | None) -> tuple[object, Status]:
+async def _fetch(url: str, api_key: str | None, since: int | None) -> tuple[object, Status]:
     """Also as it came, so that `--json` keeps the fields that a newer frontend has added."""
     async with remote.connect(url, api_key) as client:
-        answer = await client.call("GET", STATUS_PATH)
+        answer = await client.call("GET", STATUS_PATH if since is None else f"{STATUS_PATH}?since={since}")
         return answer, client.parse(answer, Status)
 
 
@@ -63,7 +77,9 @@ def _lane(lane: LaneStatus) -> str:
     if lane.drafter:
         drafting += f" {lane.drafter}"
     title = f"{lane.model}, lane {lane.lane}: {drafting}, context {lane.context_length}"
-    workers = table([_COLUMNS, *map(_worker, lane.workers)], indent="  ")
+    workers = "  No worker is reporting."
+    if lane.workers:
+        workers = table([_COLUMNS, *map(_worker, lane.workers)], indent="  ")
     headlines = [f"  {line}" for line in _headlines(lane)]
     return "\n".join([title, *headlines, workers, *(f"  {note}" for note in _notes(lane))])
 
@@ -72,11 +88,19 @@ def _headlines(lane: LaneStatus) -> list[str]:
     lines = []
     if lane.method and lane.speedup is not None:
         lines.append(f"Speedup: {lane.speedup:.2f}x the decode speed with {lane.speedup_baseline}.")
-    elif lane.speedup_unknown:
+    elif lane.speedup_unknown and (lane.workers or lane.window):
         lines.append(f"Speedup: unknown. {lane.speedup_unknown}")
     if lane.window:
-        lines.append(f"Over the last {lane.window.seconds:.0f} s: {_speed(lane.window)}.")
+        lines.append(f"Over the last {_length(lane.window)}: {_speed(lane.window)}.")
     return lines
+
+
+def _length(window: WindowStatus) -> str:
+    if window.seconds < 120:
+        return f"{window.seconds:.0f} s"
+    if window.seconds < 7200:
+        return f"{window.seconds / 60:.0f} min"
+    return f"{window.seconds / 3600:.1f} h"
 
 
 def _speed(window: WindowStatus) -> str:
@@ -113,7 +137,7 @@ def _acceptance(window: WindowStatus) -> str:
     shares = [f"{share:.0%}" for share in window.per_position if share > 0.005]
     if len(shares) > _POSITIONS_SHOWN:
         shares[_POSITIONS_SHOWN:] = ["..."]
-    return f"Accepted by position, in the last {window.seconds:.0f} s: {' '.join(shares) or '-'}"
+    return f"Accepted by position, in the last {_length(window)}: {' '.join(shares) or '-'}"
 
 
 def _totals(lane: LaneStatus) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import fcntl
-import hashlib
+import json
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -64,28 +64,27 @@ def read_secret(folder: Path) -> ClusterSecret:
 
 class FolderPolicyStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._path = folder, folder / "policy.json"
 
     async def get(self, lane: Lane) -> LanePolicy:
-        return self._read(lane)
+        return (await self.stored()).get(lane.address, LanePolicy())
+
+    async def stored(self) -> dict[str, LanePolicy]:
+        return {address: parse_record(each.encode(), address) for address, each in self._records().items()}
 
     async def update(self, lane: Lane, change: Change) -> LanePolicy:
         with (self._folder / "policy.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            policy = change(self._read(lane))
-            files.replace(self._path(lane), policy.model_dump_json())
+            policy = change(await self.get(lane))
+            files.replace(self._path, json.dumps(self._records() | {lane.address: policy.model_dump_json()}))
         return policy
 
     async def follow(self, lane: Lane) -> AsyncIterator[LanePolicy]:
         while True:
-            policy = self._read(lane)
+            policy = await self.get(lane)
             yield policy
-            while self._read(lane) == policy:
+            while await self.get(lane) == policy:
                 await asyncio.sleep(_POLL_SECONDS)
 
-    def _read(self, lane: Lane) -> LanePolicy:
-        path = self._path(lane)
-        return parse_record(path.read_bytes(), lane.address) if path.exists() else LanePolicy()
-
-    def _path(self, lane: Lane) -> Path:
-        return self._folder / f"{hashlib.sha256(lane.address.encode()).hexdigest()}.policy"
+    def _records(self) -> dict[str, str]:
+        return json.loads(self._path.read_bytes()) if self._path.exists() else {}

@@ -16,6 +16,7 @@ from draftlane.speculation.depth import DepthPolicy
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_PREFIX = "draftlane/policy/"
 
 
 class UnreadablePolicy(DraftlaneError):
@@ -51,6 +52,9 @@ Change = Callable[[LanePolicy], LanePolicy]
 class PolicyStore(Protocol):
     async def get(self, lane: Lane) -> LanePolicy: ...
 
+    async def stored(self) -> dict[str, LanePolicy]:
+        """Every record, by lane address."""
+
     async def update(self, lane: Lane, change: Change) -> LanePolicy:
         """Stores and returns `change` of the present policy, atomically. It may call `change` again."""
 
@@ -65,6 +69,9 @@ class MemoryPolicyStore:
 
     async def get(self, lane: Lane) -> LanePolicy:
         return self._policies.get(lane.address, LanePolicy())
+
+    async def stored(self) -> dict[str, LanePolicy]:
+        return dict(self._policies)
 
     async def update(self, lane: Lane, change: Change) -> LanePolicy:
         policy = self._policies[lane.address] = change(await self.get(lane))
@@ -86,6 +93,11 @@ class EtcdPolicyStore:
     async def get(self, lane: Lane) -> LanePolicy:
         async with self._etcd.client() as client:
             return await _read(client, lane)
+
+    async def stored(self) -> dict[str, LanePolicy]:
+        async with self._etcd.client() as client:
+            records = {each.key.decode(): each.value for each in await client.get_prefix(_PREFIX.encode())}
+        return {key.removeprefix(_PREFIX): parse_record(each, key) for key, each in records.items() if each}
 
     async def update(self, lane: Lane, change: Change) -> LanePolicy:
         async with self._etcd.client() as client:
@@ -128,7 +140,7 @@ async def _compare_and_swap(client: aetcd.Client, lane: Lane, revision: int, pol
 
 
 def _key(lane: Lane) -> bytes:
-    return f"draftlane/policy/{lane.address}".encode()
+    return f"{_PREFIX}{lane.address}".encode()
 
 
 async def _read(client: aetcd.Client, lane: Lane) -> LanePolicy:

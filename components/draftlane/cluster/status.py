@@ -30,7 +30,7 @@ class SpeculationStatus:
 
 @dataclass(frozen=True)
 class WindowStatus:
-    """The last few seconds, which is what `status` and the console show. None is "nothing to measure"."""
+    """The last few seconds, or for a lane the time that `since` asks for. None is "nothing to measure"."""
 
     seconds: float
     """The window's length."""
@@ -222,3 +222,5 @@ class PolicyStatus:
     depth: Depth | None
     max_depth: int | None
     weight: float | None
+    ready: bool = True
+    """False for a lane that cannot serve, such as one without a worker."""

@@ -11,7 +11,7 @@ from draftlane.cluster.policy import PolicyStore
 from draftlane.frontend.admin.console import CONSOLE_ALIASES, redirect_to_console, show_console
 from draftlane.frontend.admin.metrics import FleetMetrics
 from draftlane.frontend.admin.policy import PolicyRoutes
-from draftlane.frontend.admin.status import status, team_status
+from draftlane.frontend.admin.status import since_of, status, team_status
 from draftlane.frontend.admin.totals import add_metrics, add_routed, encode_routed, seen_by
 from draftlane.frontend.admin.usage import UsageMetrics
 from draftlane.frontend.dispatch import Dispatcher, RouteCounts
@@ -59,7 +59,7 @@ class App:
         self._started = int(time.time())
         self._heap = HeapTrimmer()
         self._usage = UsageMetrics()
-        policy = PolicyRoutes(watcher.registry, policies)
+        policy = PolicyRoutes(watcher, policies)
         self._routes: dict[str, dict[str, Route]] = {
             **{path: {"POST": self._generate} for path in inference.paths},
             "/v1/models": {"GET": self._models},
@@ -145,7 +145,7 @@ class App:
         await exchange.respond_json({"live": True})
 
     async def _status(self, exchange: Exchange) -> None:
-        fleet = status(self._watcher, await self._routed())
+        fleet = status(self._watcher, await self._routed(), since_of(exchange.query))
         own = exchange.record.key_name
         teams = [team_status(*each) for each in self._admission.usage().items() if own in (None, each[0])]
         alerts = [*fleet.alerts, *filter(None, self._problems().values())]

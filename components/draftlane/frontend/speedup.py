@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from draftlane.cluster.messages import WorkerReport
 from draftlane.cluster.status import Baseline
-from draftlane.frontend.window import WINDOW_SECONDS, Window
+from draftlane.frontend.window import Window
 from draftlane.router.latency_model import pooled, step_seconds
 
 SIMILAR_LOAD = 1.5
 """A plain lane is a baseline if it has been timed at a batch size within this factor."""
 
-_IDLE = f"Nothing was decoded in the last {WINDOW_SECONDS:g} seconds."
+_IDLE = "Nothing was decoded in this time."
 _NO_BASELINE_YET = "No step without drafts has been timed at this load yet. That can take 400 steps."
 _UNTIMED = "Its steps are nearly all prefill, so their decoding cannot be timed."
 _NO_PLAIN_LANE = "It cannot time a step without drafts, and no plain lane of this model has run at this load."

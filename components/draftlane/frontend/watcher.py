@@ -6,10 +6,17 @@ import time
 from collections.abc import Awaitable, Callable
 
 from draftlane.cluster.bus import Bus
-from draftlane.cluster.messages import ALL_REPORTS, PREFILL_REPORTS, PrefillReport, WorkerReport
+from draftlane.cluster.messages import (
+    ALL_REPORTS,
+    PREFILL_REPORTS,
+    REPORT_SECONDS,
+    PrefillReport,
+    WorkerReport,
+)
 from draftlane.cluster.releases import Roster, announce
 from draftlane.cluster.tasks import background
 from draftlane.frontend.alerts import lane_alerts
+from draftlane.frontend.history import History
 from draftlane.frontend.lost_workers import LostWorkers
 from draftlane.frontend.readiness import Readiness
 from draftlane.frontend.registry import LaneRegistry
@@ -19,14 +26,17 @@ from draftlane.frontend.window import RecentReports
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+ROUND_TRIP_SECONDS = 1
 
 
 class ClusterWatcher:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self._bus_answers, self._heard_at = True, time.monotonic()
         self.registry = LaneRegistry(time.monotonic)
         self._readiness = Readiness(self.registry)
         self.recent = RecentReports()
+        self.history = History()
         self.alerts: dict[str, str] = {}
         """By lane address."""
         self.lost_workers = LostWorkers()
@@ -35,10 +45,11 @@ class ClusterWatcher:
 
     @property
     def bus_connected(self) -> bool:
-        return self._bus.connected
+        """A frozen server keeps its connections, so it must also answer."""
+        return self._bus.connected and self._bus_answers
 
     def is_ready(self) -> bool:
-        return not self.is_draining and self._readiness.is_ready(time.monotonic(), self._bus.connected)
+        return not self.is_draining and self._readiness.is_ready(time.monotonic(), self.bus_connected)
 
     def speedups(self) -> dict[str, Speedup]:
         """By lane address."""
@@ -55,16 +66,21 @@ class ClusterWatcher:
     async def _poll(self, reachable_lanes: Callable[[], Awaitable[set[str]]]) -> None:
         while True:
             self._update_lanes(await reachable_lanes())
-            self._readiness.update(time.monotonic(), self._bus.connected)
-            self.lost_workers.update(time.monotonic(), self._bus.connected)
+            now = time.monotonic()
+            is_quiet = now - self._heard_at > REPORT_SECONDS
+            self._bus_answers = not is_quiet or await self._bus.flush(ROUND_TRIP_SECONDS)
+            self._readiness.update(now, self.bus_connected)
+            self.lost_workers.update(now, self.bus_connected)
             self._update_alerts()
             await asyncio.sleep(POLL_SECONDS)
 
     def _on_report(self, data: bytes) -> None:
         report = WorkerReport.model_validate_json(data)
         self.registry.on_report(report)
-        self.lost_workers.on_report(report, time.monotonic())
-        self.recent.on_report(report, time.monotonic())
+        now = self._heard_at = time.monotonic()
+        self.lost_workers.on_report(report, now)
+        if work := self.recent.on_report(report, now):
+            self.history.add(report, work, now)
 
     def _on_prefill_report(self, data: bytes) -> None:
         report = PrefillReport.model_validate_json(data)

@@ -32,6 +32,7 @@ class Window:
     """Of one worker, or the sum over several."""
 
     seconds: float = 0.0
+    tokens: int = 0
     tokens_per_second: float = 0.0
     first_token_seconds: Mean = Mean()
     output_token_seconds: Mean = Mean()
@@ -43,6 +44,7 @@ class Window:
     def __add__(self, other: "Window") -> "Window":
         return Window(
             seconds=max(self.seconds, other.seconds),
+            tokens=self.tokens + other.tokens,
             tokens_per_second=self.tokens_per_second + other.tokens_per_second,
             first_token_seconds=self.first_token_seconds + other.first_token_seconds,
             output_token_seconds=self.output_token_seconds + other.output_token_seconds,
@@ -58,14 +60,17 @@ class RecentReports:
     def __init__(self) -> None:
         self._reports: dict[str, deque[tuple[float, EngineStats]]] = {}  # The longest silent comes first.
 
-    def on_report(self, report: WorkerReport, now: float) -> None:
+    def on_report(self, report: WorkerReport, now: float) -> Window | None:
+        """Returns what the worker did since its report before, if that is known."""
         reports = self._reports.pop(report.worker, deque())
+        work = _window([reports[-1], (now, report.stats)]) if reports and reports[-1][0] < now else None
         self._reports[report.worker] = reports
         reports.append((now, report.stats))
         while reports[0][0] < now - WINDOW_SECONDS:
             reports.popleft()
         while next(iter(self._reports.values()))[-1][0] < now - WINDOW_SECONDS:
             del self._reports[next(iter(self._reports))]
+        return work
 
     def window(self, workers: Iterable[WorkerReport]) -> Window | None:
         """None until one of the workers has reported twice."""
@@ -82,6 +87,7 @@ def _window(reports: Sequence[tuple[float, EngineStats]]) -> Window:
     batch_sizes = [stats.running for _, stats in reports if stats.running]
     return Window(
         seconds=end - start,
+        tokens=tokens,
         tokens_per_second=tokens / (end - start),
         first_token_seconds=first_tokens,
         output_token_seconds=Mean(waits.total, tokens - first_tokens.count) if waits.count else Mean(),

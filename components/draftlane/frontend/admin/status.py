@@ -2,6 +2,7 @@
 
 import time
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
@@ -21,21 +22,38 @@ from draftlane.cluster.status import (
 )
 from draftlane.frontend.alerts import fleet_alerts
 from draftlane.frontend.dispatch import RouteCounts
+from draftlane.frontend.history import HISTORY_SECONDS
+from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.speedup import speedup
 from draftlane.frontend.watcher import ClusterWatcher
-from draftlane.frontend.window import Window
+from draftlane.frontend.window import WINDOW_SECONDS, Window
 from draftlane.speculation.stats import SpecDecodeStats
 
 
-def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
-    registry = watcher.registry
+def since_of(query: bytes) -> int | None:
+    text = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True)).get("since")
+    if text is None:
+        return None
+    if not text.isdecimal() or not WINDOW_SECONDS <= float(text) <= HISTORY_SECONDS:
+        limits = f"from {WINDOW_SECONDS:g} to {HISTORY_SECONDS}, which is 24 hours"
+        raise ApiError(400, f"`since` must be a whole number of seconds {limits}.", "since")
+    return int(float(text))
+
+
+def status(watcher: ClusterWatcher, routed: RouteCounts, since: int | None) -> Status:
+    """With `since`, lanes' figures are of that many seconds, and lanes that left in them are listed too."""
+    registry, now = watcher.registry, time.monotonic()
     reports, lanes = registry.reports(), registry.known_lanes()
     prefill = sorted(registry.prefill_reports(), key=lambda report: report.worker)
     ready = {lane.address for lane in registry.lanes}
+    listed, past = {lane.address: lane for lane in lanes}, {}
+    for address, history in watcher.history.lanes.items():
+        if since and (window := history.window(since, now)):
+            listed.setdefault(address, history.last_report.lane)
+            past[address] = ([history.last_report], window)
 
-    def live_fields(workers: list[WorkerReport]) -> dict[str, Any]:
+    def figures(workers: list[WorkerReport], window: Window | None) -> dict[str, Any]:
         """The fields that a lane and a worker have in common."""
-        window = watcher.recent.window(workers)
         measured = speedup(workers, window, reports)
         return {
             "window": _window(window) if window else None,
@@ -46,6 +64,7 @@ def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
 
     def lane_status(lane: Lane) -> LaneStatus:
         workers = sorted(reports.get(lane.address, []), key=lambda report: report.worker)
+        measured_by, window = past.get(lane.address) or (workers, watcher.recent.window(workers))
         return LaneStatus(
             model=lane.model,
             lane=lane.name,
@@ -56,18 +75,18 @@ def status(watcher: ClusterWatcher, routed: RouteCounts) -> Status:
             refuses=sorted(lane.refuses),
             weight=lane.weight,
             speculation=_speculation(sum((each.stats.spec_decode for each in workers), SpecDecodeStats())),
-            workers=[_worker(each, live_fields([each])) for each in workers],
+            workers=[_worker(each, figures([each], watcher.recent.window([each]))) for each in workers],
             ready=lane.address in ready,
             alert=watcher.alerts.get(lane.address),
             routed=_routed_to(lane, routed),
             prefill_workers=registry.prefill_workers_of(lane),
-            **live_fields(workers),
+            **figures(measured_by, window),
         )
 
-    lost = watcher.lost_workers.status(time.monotonic())
+    lost = watcher.lost_workers.status(now)
     return Status(
         ready=watcher.is_ready(),
-        lanes=[lane_status(lane) for lane in lanes],
+        lanes=[lane_status(lane) for lane in listed.values()],
         prefill_workers=[_prefill_worker(each, lanes) for each in prefill],
         lost_workers=lost,
         nats_connected=watcher.bus_connected,
@@ -90,7 +109,7 @@ def _routed_to(lane: Lane, routed: RouteCounts) -> dict[str, int]:
     }
 
 
-def _worker(report: WorkerReport, live_fields: dict[str, Any]) -> WorkerStatus:
+def _worker(report: WorkerReport, figures: dict[str, Any]) -> WorkerStatus:
     stats = report.stats
     return WorkerStatus(
         id=report.worker,
@@ -110,7 +129,7 @@ def _worker(report: WorkerReport, live_fields: dict[str, Any]) -> WorkerStatus:
         host=report.host,
         version=report.version,
         engine_version=report.engine_version or None,
-        **live_fields,
+        **figures,
     )
 
 

@@ -28,6 +28,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
+        self.query: bytes = scope.get("query_string", b"")
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.record = RequestRecord(request_id(self.headers.get(b"x-request-id", b"")))
         self.status = CLIENT_LEFT
