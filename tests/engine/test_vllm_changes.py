@@ -29,6 +29,9 @@ RUNNER_V1, RUNNER_V2 = "v1/worker/gpu_model_runner.py", "v1/worker/gpu/model_run
 GRAPHS = "v1/worker/gpu/cudagraph_utils.py"
 SPECULATOR = "v1/worker/gpu/spec_decode/speculator.py"
 MORIIO = "distributed/kv_transfer/kv_connector/v1/moriio/moriio_connector.py"
+OPENAI, APIS = "entrypoints/openai", ("chat_completion", "completion", "responses")
+CHAT, RESPONSES = f"{OPENAI}/chat_completion/serving.py", f"{OPENAI}/responses/serving.py"
+MESSAGES, PARSER = "entrypoints/anthropic/serving.py", "parser/abstract_parser.py"
 
 
 def on_cpus(*lines):
@@ -140,6 +143,54 @@ CONTRACTS = {
         (SCHEDULER, "self._handle_invalid_blocks("),
         (SCHEDULER, "not self.recompute_kv_load_failures"),
     ),
+    "frontend/vllm/serving.py": [
+        *((f"{OPENAI}/{api}/serving.py", "self.engine_client.generate(") for api in APIS),
+        ("entrypoints/generate/beam_search/online.py", "self.engine_client.generate("),
+        ("entrypoints/generate/base/serving.py", "self.engine_client = engine_client"),
+        (CHAT, "if self.parser_cls is not None"),
+        (RESPONSES, "self.parser is None"),
+        ("config/vllm.py:VllmConfig", "def __post_init__(self)"),
+    ],
+    "frontend/vllm/patches/dynamo_parsers.py": [
+        (PARSER, "self._reasoning_parser.adjust_initial_state_from_prompt("),
+        (PARSER, "self._tool_parser.extract_tool_calls_streaming("),
+    ],
+    "frontend/vllm/patches/logprobs.py": [
+        (CHAT, "self._create_chat_logprobs(token_ids="),
+        (RESPONSES, "self._create_response_logprobs(token_ids="),
+    ],
+    "frontend/vllm/patches/long_calls.py": [
+        ("parser/engine/parser_engine.py", "self._events_to_delta(events, finished=finished)"),
+        ("parser/engine/parser_engine.py:_handle_arg_chunk", "self._compute_arg_delta(idx, event.value)"),
+        ("parser/engine/adapters.py", "engine_based_streaming"),
+    ],
+    "frontend/vllm/patches/messages.py": [
+        (f"{MESSAGES}:create_messages", "self.to_chat_completion_request("),
+        (f"{MESSAGES}:count_tokens", "self.to_chat_completion_request("),
+        (f"{MESSAGES}:create_messages", "self.messages_full_converter("),
+        (f"{OPENAI}/chat_completion/protocol.py:build_tok_params", "max_total_tokens="),
+    ],
+    "frontend/vllm/patches/parsers.py": [
+        (PARSER, "self.tool_strict_level"),
+        ("renderers/online_renderer.py", ".adjust_request("),
+        (f"{PARSER}:DelegatingParser", "def parse_delta("),
+    ],
+    "frontend/vllm/patches/placeholders.py": [
+        ("renderers/base.py", "await self._process_multimodal_async("),
+        ("renderers/hf.py", "model_config = self.model_config"),
+        ("renderers/online_renderer.py", "self.renderer"),
+        ("entrypoints/serve/tokenize/serving.py", "self.online_renderer."),
+        (CHAT, "self.online_renderer.render_chat("),
+    ],
+    "frontend/vllm/patches/rendering.py": [
+        ("renderers/base.py", "executor=self._executor"),
+        ("renderers/hf.py", "executor=self._executor"),
+    ],
+    "frontend/vllm/patches/thinking.py": [
+        (PARSER, "def set_prompt_token_ids("),
+        (CHAT, ".count_reasoning_tokens("),
+    ],
+    "frontend/vllm/patches/validators.py": [(f"{OPENAI}/responses/protocol.py", "ResponseOutputMessage(")],
 }
 """By our file: one of vLLM's, with a class or function if only that counts, and what it must contain."""
 
@@ -150,7 +201,7 @@ def source_of(place):
     text = (VLLM / path).read_text()
     if not name:
         return text
-    nodes = (each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.FunctionDef | ast.ClassDef))
+    nodes = (each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef))
     return "\n".join(ast.get_source_segment(text, node) for node in nodes if node.name == name)
 
 
@@ -170,8 +221,10 @@ def test_the_manual_lists_each_change_and_each_has_a_contract():
     manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
     first_cells = re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
     listed = {name for cell in first_cells for name in re.findall(r"`(.*?\.py)`", cell)}
-    assert {name for name in listed if (OURS / name).is_file()} == CONTRACTS.keys()
-    assert {f"patches/{path.name}" for path in OURS.glob("patches/[a-z]*.py")} <= CONTRACTS.keys()
+    root = OURS.parents[1]
+    assert {name for name in listed if (OURS / name).is_file() or "/vllm/" in name} == CONTRACTS.keys()
+    for folder, pattern in ((OURS, "patches/[a-z]*.py"), (root, "frontend/vllm/patches/[a-z]*.py")):
+        assert {str(path.relative_to(folder)) for path in folder.glob(pattern)} <= CONTRACTS.keys()
 
 
 @pytest.mark.skipif(not HAS_V1, reason="It reads both releases")

@@ -15,6 +15,7 @@ from draftlane.cluster.settings import LOOPBACK, Servers
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.frontend.http.limits import Limits
 from draftlane.frontend.http.listener import Listener
+from draftlane.planning.flags import Flags
 
 if TYPE_CHECKING:
     from draftlane.frontend.http.auth import Access
@@ -163,7 +164,7 @@ def listen(args: argparse.Namespace) -> tuple[Listener, "Access", Limits]:
     return listener, replace(access, exposed=listener.exposed), limits
 
 
-def run(args: argparse.Namespace, vllm_flags: list[str]) -> int:
+def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     stderr_filter.mute()
     listener, access, limits = listen(args)
     state = probes.listen(args)

@@ -40,8 +40,8 @@ class FleetMetrics:
         yield Gauge("draftlane_requests_in_flight", "Generation requests at this frontend", self.in_flight)
         yield Gauge("draftlane_ready", "1 while some model can serve", self.is_ready)
         failing = Gauge("draftlane_file_problem", "1 while it cannot be read or written", labels=["file"])
-        for name, problem in self.problems.items():
-            failing.add_metric([name], bool(problem))
+        for name in ("keys", "certificate", "recording"):
+            failing.add_metric([name], bool(self.problems.get(name)))
         running = Gauge("draftlane_team_running_requests", "At all frontends", labels=["key_name"])
         waiting = Gauge("draftlane_team_waiting_requests", "In all frontends' queues", labels=["key_name"])
         for name, usage in self.teams.items():

@@ -35,6 +35,7 @@ class UsageMetrics:
         self._refusals = Counter(
             "draftlane_refused_requests", "Requests that got a 429", ["key_name", "limit"], registry=registry
         )
+        self._refusals.labels("", "max_requests")
         self._waits = Histogram(
             "draftlane_queue_seconds",
             "A request's wait in the frontend's queue",
