@@ -201,7 +201,11 @@ def source_of(place):
     text = (VLLM / path).read_text()
     if not name:
         return text
-    nodes = (each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef))
+    nodes = (
+        each
+        for each in ast.walk(ast.parse(text))
+        if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+    )
     return "\n".join(ast.get_source_segment(text, node) for node in nodes if node.name == name)
 
 
