@@ -1,6 +1,7 @@
 """The console in a browser, on a server with keys whose model is named in markup."""
 
 import json
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -13,9 +14,12 @@ ADMIN = {"x-api-key": "root"}
 
 
 @pytest.fixture(scope="module")
-def server():
+def server(tmp_path_factory):
+    keys = tmp_path_factory.mktemp("keys") / "keys.json"
+    keys.write_text(json.dumps({"search": "search-key", "billing": "billing-key"}))
     flags = ("--engine", "sim", "--served-model-name", MARKUP, "--depth", "3", "--sim-accepted", "3,0,1,3")
-    with serve(SMALL_MODEL, *flags, "--api-key", "user", "--admin-key", "root") as server:
+    access = ("--api-key", "user", "--admin-key", "root", "--api-keys-file", str(keys))
+    with serve(SMALL_MODEL, *flags, *access) as server:
         yield server
 
 
@@ -95,6 +99,9 @@ def test_each_trouble_with_a_key_has_its_own_message(page):
     alerts = page.locator("#alerts")
     expect(page.locator("#health")).to_have_text("needs a key")
     expect(alerts).to_contain_text("needs a key")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#ending")).to_contain_text("needs a key")
+    expect(page.get_by_text("A key is in use")).to_be_hidden()
     enter_key(page, "wrong", "key refused")
     expect(alerts).to_contain_text("Check it")
     enter_key(page, "\N{LEFT DOUBLE QUOTATION MARK}user\N{RIGHT DOUBLE QUOTATION MARK}", "key refused")
@@ -103,6 +110,84 @@ def test_each_trouble_with_a_key_has_its_own_message(page):
     expect(apply_depth(page, "2")).to_contain_text("admin key. Enter it at the top of this page")
     enter_key(page, "revoked", "key refused")
     expect(page.locator("[data-part=window]")).to_contain_text("Old figures")
+    page.reload()
+    expect(page.get_by_text("A key is in use")).to_be_visible()
+    page.get_by_role("button", name="Forget it").click()
+    expect(page.locator("#health")).to_have_text("needs a key")
+
+
+def test_the_table_of_teams_counts_requests_and_shows_a_named_key_only_its_own(server, page):
+    for key in ("search-key", "billing-key", "billing-key"):
+        request = {"model": MARKUP, "prompt": [5, 6, 7], "max_tokens": 4}
+        assert http("POST", f"{server.url}/v1/completions", request, {"x-api-key": key})[0] == 200
+    teams = page.locator("#teams")
+    enter_key(page, "root")
+    for name, counts in (("search", ["1", "7"]), ("billing", ["2", "14"])):
+        expect(teams.get_by_role("row", name=name).locator("td")).to_have_text([name, "0", "0", *counts, "0"])
+    expect(teams.get_by_text("Old figures")).to_be_hidden()
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert teams.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+    enter_key(page, "search-key")
+    expect(teams.locator("td:first-child")).to_have_text(["search"])
+
+
+def test_a_share_is_read_as_it_was_meant_or_refused(server, page):
+    enter_key(page, "root")
+    share, note = page.get_by_label("Share"), page.locator("output")
+    typings = {"0,5": 0.005, " 25 %": 0.25, "1,2,3": None, "101": None, "five": None, ".5": 0.005}
+    for typed, weight in typings.items():
+        before = stored_policy(server)[1]
+        share.clear()
+        share.press_sequentially(typed)
+        share.press("Enter")
+        expect(note).to_have_text("Applied" if weight else "Not applied. Share is a number from 0 to 100.")
+        assert stored_policy(server)[1] == (weight or before)
+
+
+def test_a_change_whose_answer_is_lost_is_in_doubt_until_the_page_sees_it(server, page):
+    enter_key(page, "root")
+    page.get_by_label("Share").fill("0,0")
+    page.route("**/draftlane/policy", lambda route: None)  # No answer comes.
+    page.get_by_role("button", name="Apply").click()
+    doubt = "Not confirmed, so it may still take effect. No answer came in time."
+    expect(page.locator("output")).to_have_text(doubt)
+    set_policy(server, weight=0)
+    page.unroute_all(behavior="ignoreErrors")
+    expect(page.locator("output")).to_have_text("Applied")
+
+
+def test_a_frozen_frontend_is_noticed_before_its_request_times_out(server, page):
+    enter_key(page, "root")
+    server.popen.send_signal(signal.SIGSTOP)
+    try:
+        silent = "The frontend does not answer, so these figures are old."  # A timeout would add its cause.
+        expect(page.locator("#alerts p").first).to_have_text(silent)
+        expect(page.locator("#health")).to_have_text("no answer")
+    finally:
+        server.popen.send_signal(signal.SIGCONT)
+    expect(page.locator("#health")).to_have_text("serving")
+
+
+def test_an_edit_and_the_chosen_lane_outlast_a_restart(server, page):
+    enter_key(page, "root")
+    share, lane = page.get_by_label("Share"), page.locator("#lane")
+    share.fill("7")
+    (chosen,) = lane.select_option(index=1)
+    page.route("**/draftlane/*", lambda route: route.abort())
+    page.route("**/chat/completions", lambda route: route.abort())
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#ending")).to_have_text("The connection to the frontend failed.")
+    expect(page.locator("#alerts")).to_contain_text("are old. The connection to the frontend failed.")
+    expect(page.get_by_label("Depth")).to_have_attribute("placeholder", "unknown")
+
+    status = json.loads(http("GET", f"{server.url}/draftlane/status", None, ADMIN)[2])
+    page.route("**/draftlane/status", lambda route: route.fulfill(json=status | {"lanes": []}))
+    expect(lane).to_contain_text("not ready")
+    page.unroute_all()
+    expect(lane).not_to_contain_text("not ready")
+    expect(page.get_by_label("Depth")).to_be_enabled()
+    assert (lane.input_value(), share.input_value()) == (chosen, "7")
+    expect(page.locator("output")).to_have_text("Not applied yet")
 
 
 def test_apply_sends_only_what_its_user_changed(server, page):
@@ -134,7 +219,7 @@ def test_the_page_outlives_cut_responses_and_keeps_a_selection(server, page):
     worker = page.locator(".lane td").first
     worker.select_text()
     page.route("**/draftlane/*", lambda route: route.fulfill(body='{"lanes": [{"mo'))
-    expect(page.locator("#alerts")).to_contain_text("does not answer")
+    expect(page.locator("#alerts")).to_contain_text("are old. The answer could not be read.")
     expect(page.get_by_label("Depth")).to_have_attribute("placeholder", "unknown")
     expect(page.locator(".lane.old .badge:not(.info)")).to_have_text(["unknown", "unknown"])
     assert_legible(page, ".badge, #alerts p, .window, td")

@@ -34,6 +34,23 @@ def test_what_is_lost_stays_in_view_and_what_is_unknown_says_so():
             prefill.popen.send_signal(signal.SIGCONT)
             expect(health).to_have_text("serving, with an alert")
 
+            cards.first.get_by_label("Share").fill("20")
+            cards.first.get_by_role("button", name="Apply").click()
+            expect(cards.first.locator("output")).to_have_text("Applied")
+            (replacement,) = cluster.simulated("first", 1)
+            expect(health).to_have_text("serving")
+            expect(cards.first).to_contain_text(replacement.worker_id)
+            expect(cards.first).not_to_contain_text(alone.worker_id)
+            assert cluster.front.lanes()[0]["weight"] == 0.2
+
+            cluster.nats.popen.send_signal(signal.SIGSTOP)
+            try:
+                expect(alerts).to_contain_text("NATS does not answer")
+                assert alerts.locator("p").count() == 1
+            finally:
+                cluster.nats.popen.send_signal(signal.SIGCONT)
+            expect(health).to_have_text("serving")
+
             cluster.etcd.popen.kill()
             expect(alerts).to_contain_text("Policy is unknown")
             expect(cards.last.get_by_label("Share")).to_have_attribute("placeholder", "unknown")

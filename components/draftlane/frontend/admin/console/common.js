@@ -49,6 +49,15 @@ function bars(shares) {
   });
 }
 
+// An error whose message is written for the reader. Those of browsers are not, and differ between them.
+class Problem extends Error {}
+
+function explain(error) {
+  if (error instanceof Problem) return error.message;
+  if (error.name === "TimeoutError" || error.name === "AbortError") return "No answer came in time.";
+  return error.name === "SyntaxError" ? "The answer could not be read." : "The connection to the frontend failed.";
+}
+
 // Paths are relative, so the console also works behind a proxy's prefix.
 async function call(path, method = "GET", body = undefined, signal = AbortSignal.timeout(10_000)) {
   const headers = { "content-type": "application/json" };
@@ -58,8 +67,8 @@ async function call(path, method = "GET", body = undefined, signal = AbortSignal
   const response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  const message = keyProblem(key, response.status, error?.code) ?? error?.message ?? `HTTP ${response.status}`;
-  throw Object.assign(new Error(message), { status: response.status });
+  const message = keyProblem(key, response.status, error?.code) ?? error?.message ?? `The server answered HTTP ${response.status}.`;
+  throw Object.assign(new Problem(message), { status: response.status });
 }
 
 // The frontend's own messages about keys are written for programs.
@@ -71,7 +80,13 @@ function keyProblem(key, status, code) {
   return "The key was refused. Check it, and enter it again.";
 }
 
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("key", byId("key").value.trim());
-};
+function useKey(key) {
+  sessionStorage.setItem("key", key);
+  byId("key").value = "";
+  byId("key-in-use").hidden = !key;
+  byId("teams").hidden = true; // Another key may see other teams.
+}
+
+byId("key-form").onsubmit = (event) => (event.preventDefault(), useKey(byId("key").value.trim()));
+byId("forget-key").onclick = () => useKey("");
+useKey(sessionStorage.getItem("key") ?? "");

@@ -1,6 +1,7 @@
 // Asks for the fleet's status and policy, and keeps the cards and the alerts current.
 
 const GONE_MS = 600_000; // How long a lane that has left keeps its card, so that one that restarts keeps its place.
+const LATE_MS = 2000; // A frozen frontend keeps its connections open, so only its silence tells.
 const cards = new Map();
 const alerts = { fleet: [], policy: [] };
 
@@ -94,16 +95,24 @@ function showFleet(status) {
   }
 }
 
+function showTrouble(state, text) {
+  setBadge(byId("health"), ["bad", state]);
+  showAlerts("fleet", [text]);
+  showAllOld();
+}
+
 async function refreshFleet() {
+  const silent = "The frontend does not answer, so these figures are old.";
+  const late = setTimeout(showTrouble, LATE_MS, "no answer", silent);
   try {
     showFleet(await (await call("draftlane/status")).json());
   } catch (error) {
     const isRefused = error.status === 401 || error.status === 403;
     const keyState = sessionStorage.getItem("key") ? "key refused" : "needs a key";
-    setBadge(byId("health"), ["bad", isRefused ? keyState : "no answer"]);
-    showAlerts("fleet", [isRefused ? error.message : `The frontend does not answer, so these figures are old. ${error.message}`]);
-    showAllOld();
+    if (isRefused) showTrouble(keyState, error.message);
+    else showTrouble("no answer", `${silent} ${explain(error)}`);
   }
+  clearTimeout(late);
   setTimeout(refreshFleet, 1000);
 }
 
@@ -121,7 +130,7 @@ async function refreshPolicy() {
   } catch (error) {
     for (const card of cards.values()) card.policy.showUnknown();
     const isEtcd = error.status === 503 || error.name === "TimeoutError";
-    showAlerts("policy", isEtcd ? [`Policy is unknown, and cannot be changed. Workers keep the policy that they have. ${error.message}`] : []);
+    showAlerts("policy", isEtcd ? [`Policy is unknown, and cannot be changed. Workers keep the policy that they have. ${explain(error)}`] : []);
   }
   setTimeout(refreshPolicy, 2000);
 }

@@ -7,7 +7,12 @@ function offerLanes(lanes) {
     new Option(`any lane · ${model}`, JSON.stringify([model, null])),
     ...ready.filter((lane) => lane.model === model).map((lane) => new Option(`${lane.lane} · ${model}`, addressOf(lane))),
   ]);
-  const listed = (items) => [...items].map((option) => option.value).join();
+  // The choice outlasts a restart, so that a prompt never goes to another lane unnoticed.
+  if (select.value && !options.some((option) => option.value === select.value)) {
+    const [model, lane] = JSON.parse(select.value);
+    options.push(new Option(`${lane ?? "any lane"} (not ready) · ${model}`, select.value));
+  }
+  const listed = (items) => [...items].map((option) => option.text).join();
   if (listed(options) === listed(select.options)) return;
   for (const option of options) option.selected = option.value === select.value;
   select.replaceChildren(...options);
@@ -24,7 +29,10 @@ async function* events(response) {
 
 // Returns the answer's finish reason, or null if its stream ended without one.
 async function streamAnswer(signal) {
-  if (!byId("lane").value) throw new Error("No lane is ready.");
+  if (!byId("lane").value) {
+    offerLanes((await (await call("draftlane/status")).json()).lanes); // It fails if the cause is the key.
+    if (!byId("lane").value) throw new Problem("No lane is ready.");
+  }
   const [model, lane] = JSON.parse(byId("lane").value), started = performance.now();
   const response = await call("v1/chat/completions", "POST", {
     model,
@@ -37,7 +45,7 @@ async function streamAnswer(signal) {
   }, signal);
   let tokens = 0, first = null, report = null, finish = null;
   for await (const event of events(response)) {
-    if (event.error) throw new Error(event.error.message);
+    if (event.error) throw new Problem(event.error.message);
     const delta = event.choices[0]?.delta ?? {}, text = delta.content || delta.reasoning_content;
     const count = (event.usage?.completion_tokens ?? tokens) - tokens;
     tokens += count;
@@ -86,11 +94,11 @@ byId("prompt-form").onsubmit = async (event) => {
   for (const id of ["answer", "ending", "report"]) byId(id).replaceChildren();
   try {
     const finish = await streamAnswer(request.signal);
-    if (finish === null) throw new Error("The connection closed.");
+    if (finish === null) throw new Problem("The connection closed.");
     if (finish === "length") showEnding("warn", "The answer is cut: it reached its limit of tokens.");
   } catch (error) {
     if (request.signal.aborted) showEnding("warn", "The answer is cut: you stopped it.");
-    else showEnding("bad", byId("answer").firstChild ? `The answer is cut. ${error.message}` : error.message);
+    else showEnding("bad", byId("answer").firstChild ? `The answer is cut. ${explain(error)}` : explain(error));
   }
   showRunning(false);
 };
