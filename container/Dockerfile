@@ -17,6 +17,7 @@ ENV NUMBA_CPU_NAME=generic
 COPY . /checkout
 RUN NUMBA_CACHE_DIR=/opt/draftlane/numba python3 /checkout/container/install.py "${BUILD}" "${FRAMEWORK}" --wheel \
     && install -D /checkout/container/entrypoint.sh /opt/draftlane/entrypoint.sh \
+    && cp -r /checkout/launch /opt/draftlane/ \
     && install --directory --mode=1777 /cache \
     && rm -r /checkout
 
@@ -25,7 +26,9 @@ ENV USER=draftlane \
     HOME=/tmp \
     NUMBA_CACHE_DIR=/tmp/numba \
     XDG_CACHE_HOME=/cache \
-    HF_HOME=/cache/huggingface
+    HF_HOME=/cache/huggingface \
+    DRAFTLANE_COMMAND=draftlane \
+    DRAFTLANE_FRAMEWORK_PYTHON=python3
 USER 10001:10001
 WORKDIR /tmp
 RUN ["draftlane", "--version"]
@@ -49,6 +52,7 @@ RUN python3 container/install.py "${BUILD}" "${FRAMEWORK}"
 # With the first two, the launch scripts skip setup, and never run anything from a mounted .venv.
 ENV DRAFTLANE_COMMAND=draftlane \
     PYTHON=python3 \
+    DRAFTLANE_FRAMEWORK_PYTHON=python3 \
     HOME=/root
 
 # vLLM's images start `vllm serve`.

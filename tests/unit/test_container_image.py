@@ -19,6 +19,7 @@ DOCKERFILE = ROOT / "container/Dockerfile"
 REQUIREMENTS = {
     "speculators": ["datasets>=4", "torchvision", "transformers<5", "ruff; extra == 'dev'"],
     "ai-dynamo": ["aisimulate==0.13.0", "redis<9"],
+    "ai-dynamo-runtime": ["pydantic>=2.10"],
 }
 
 
@@ -86,6 +87,7 @@ def image(tmp_path, monkeypatch):
         monkeypatch.setattr(install, "requires", lambda name: REQUIREMENTS.get(name))
         monkeypatch.setattr(install, "find_spec", {"pip": "found"}.get)
         monkeypatch.setattr(install, "python", lambda *arguments: None)
+        monkeypatch.setattr(install, "install_apart", lambda wheel: installs.append("apart"))
         installs = []
 
         def pip_install(*arguments):
@@ -118,16 +120,69 @@ def test_a_vllm_image_can_train_and_keeps_what_vllm_brought(image, version, buil
 def test_only_the_cpu_image_is_given_nixl_and_without_its_cuda_dependencies(image):
     installs = image("0.32.0+cpu")
     install.main("cpu", wheel=True)
-    assert installs[:2] == [[str(ROOT)], ["--no-deps", "nixl", "nixl-cu12"]]
+    assert (installs[0], installs[-1]) == ([str(ROOT)], ["--no-deps", "nixl", "nixl-cu12"])
 
 
 @pytest.mark.parametrize(
-    ("has", "more"), [([], [["--no-deps", "ai-dynamo"], ["redis<9"]]), (["ai-dynamo"], [])]
+    ("has", "more"),
+    [(["pydantic"], [["--no-deps", "ai-dynamo-runtime", "ai-dynamo"], ["redis<9"]]), (["ai-dynamo"], [])],
 )
-def test_another_engine_is_given_upstreams_worker_unless_it_has_that(image, has, more):
+def test_another_engine_is_given_only_upstreams_worker_unless_it_has_that(image, has, more):
     installs = image("0.5.21", engine="sglang", has=has)
     install.main("rocm", "sglang")
-    assert installs[1:] == more
+    assert installs == [*more, "apart"]
+
+
+def test_no_package_of_another_engine_is_replaced(image):
+    installs = image("0.5.21", "redis", "pydantic", engine="sglang", has=["pydantic"])
+    with pytest.raises(SystemExit, match="put pydantic into"):
+        install.main("rocm", "sglang")
+    assert ["redis<9"] not in installs
+
+
+SETUP = """
+set -eu
+[[ $* == "--hardware cpu" && -z ${PIP_CONSTRAINT:-}${PYTHONPATH:-} ]]
+"$PYTHON" -m venv --without-pip "$DRAFTLANE_VENV"
+cd "$DRAFTLANE_VENV"
+echo 'import sys; print(*sys.argv[1:], file=open(sys.prefix + "/pip.log", "w"))' >"$(echo lib/*/*)/pip.py"
+echo "$OUR_SOURCE" >"$(echo lib/*/site-packages)/draftlane.pth"
+printf '#!/bin/sh\\necho "$LD_LIBRARY_PATH|${PYTHONPATH:-}|$*"' >bin/draftlane
+chmod +x bin/draftlane
+"""
+
+
+@pytest.mark.parametrize("target", ["workspace", "runtime"])
+def test_beside_another_engine_the_launch_script_runs_each_part_on_its_own_python(
+    target, tmp_path, monkeypatch
+):
+    """dev/setup.sh is stood in for by one that installs nothing."""
+    checkout, venv, command = tmp_path / "checkout", tmp_path / "opt/.venv", tmp_path / "draftlane"
+    (checkout / "dev").mkdir(parents=True)
+    (checkout / "dev/setup.sh").write_text(SETUP)
+    for name, value in {"CHECKOUT": checkout, "VENV": venv, "COMMAND": command}.items():
+        monkeypatch.setattr(install, name, value)
+    engines = {"PIP_CONSTRAINT": "/engine/pins", "PYTHONPATH": "/engine", "LD_LIBRARY_PATH": "/engine/lib"}
+    for name, value in (engines | {"OUR_SOURCE": str(ROOT / "components")}).items():
+        monkeypatch.setenv(name, value)
+
+    install.install_apart(wheel=target == "runtime")
+    assert (venv / "pip.log").exists() == (target == "runtime")
+    (packages,) = venv.glob("lib/*/site-packages")
+    assert subprocess.check_output([command, "a"], text=True) == f"{packages}/torch/lib:/engine/lib||a\n"
+
+    stage = DOCKERFILE.read_text().partition(f" AS {target}\n")[2].partition("\nFROM ")[0]
+    env = dict(re.findall(r"(\w*PYTHON|DRAFTLANE_\w+)=(\w+)", stage)) | {"HOME": str(tmp_path)}
+    env["PATH"] = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env |= {"NATS_SERVER": f"127.0.0.1:{(port := free_ports(2))}", "ETCD_ENDPOINTS": f"127.0.0.1:{port + 1}"}
+    launch = (
+        ROOT / "launch" if target == "workspace" else shutil.copytree(ROOT / "launch", venv.parent / "launch")
+    )
+    script = ["bash", launch / "agg_spec_decoding.sh", "--framework", "sglang", "--dry-run"]
+    printed = subprocess.check_output(script, env=env, text=True)
+    assert " python3 -m dynamo.sglang " in printed
+    for part in ("worker", "router", "frontend"):
+        assert f"{command} {part}" in printed
 
 
 @pytest.mark.parametrize(
