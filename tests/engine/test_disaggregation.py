@@ -7,16 +7,17 @@ import pytest
 
 from tests.support.api import CHAT, COMPLETIONS, answer, post, unread_request, user
 from tests.support.checkpoints import write_pair
+from tests.support.collector import PROMPTLY, attributes, collecting, traceparent
 from tests.support.processes import Cluster, draftlane, wait_for
 
 COMMON = ("--served-model-name", "m", "--dtype", "float32", "--max-model-len", "1024", "--depth", "4")
 COMMON += ("--kv-cache-memory-bytes", "400M")
 
 
-def start(cluster, model, *speculate):
+def start(cluster, model, *speculate, both=()):
     """One aggregated and one split lane of the same model and drafter."""
-    cluster.front = cluster.frontend()
-    cluster.start = lambda role: cluster.worker(*COMMON, *speculate, "--role", role, model=model)
+    cluster.front = cluster.frontend(*both)
+    cluster.start = lambda role: cluster.worker(*COMMON, *speculate, *both, "--role", role, model=model)
     cluster.roles = {role: cluster.start(role) for role in ("agg", "prefill", "decode")}
     cluster.wait_for_workers(cluster.front, 2)
     cluster.lane = {lane["role"]: lane["lane"] for lane in cluster.front.lanes()}
@@ -63,11 +64,20 @@ class TestPair:
     @staticmethod
     def cluster(request, tmp_path_factory):
         pair = write_pair(request.param, tmp_path_factory.mktemp(request.param))
-        with Cluster() as cluster:
+        with collecting() as collector, Cluster(**PROMPTLY) as cluster:
+            cluster.collector = collector
             # Our own n-gram drafter learns, so two workers with different pasts draft differently.
             flag = "--spec-method" if request.param == "ngram" else "--speculate"
-            start(cluster, pair.target, flag, pair.speculate, "--no-mix-ngram")
+            start(cluster, pair.target, flag, pair.speculate, "--no-mix-ngram", both=collector.flags)
             yield cluster
+
+    def test_vllms_spans_of_prefill_and_decode_join_the_requests_trace(self, cluster):
+        ask(cluster, "decode", prompt=[7, 8, 9], max_tokens=8, headers=traceparent(1))
+        wait_for(lambda: [span.name for span in cluster.collector.of(1)].count("llm_request") == 2, "vLLM")
+        request, *children = cluster.collector.wait_for(1, f"POST {COMPLETIONS}")
+        assert {span.parent_span_id for span in children} == {request.span_id}
+        vllms = [attributes(span) for span in children if span.name == "llm_request"]
+        assert [each["gen_ai.usage.completion_tokens"] for each in vllms] == [1, 8]
 
     def test_selftest_passes_the_running_cluster_and_leaves_its_policy(self, cluster):
         run = draftlane("selftest", "--url", cluster.front.url, "--max-tokens", 16, "--json")

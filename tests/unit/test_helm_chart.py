@@ -29,7 +29,7 @@ lanes:
     speculate: off
     weight: 0
     args: [--max-model-len, 1000000, --hf-overrides, {rope: [1]}]
-    aggregated: {gpus: 2, autoscaling: {enabled: true, maxReplicas: 9}}
+    aggregated: {gpus: 2, autoscaling: {enabled: true, maxReplicas: 9, followPlan: true}}
   - name: split
     model: org/model
     speculate: eagle3:org/drafter
@@ -242,6 +242,13 @@ def test_the_autoscaler_owns_the_replicas_and_reads_what_the_monitor_keeps(every
     rename, keep = everything["PodMonitor", "worker"]["spec"]["podMetricsEndpoints"][0]["metricRelabelings"]
     assert rename["replacement"] == scaler["metrics"][0]["pods"]["metric"]["name"]
     assert re.fullmatch(keep["regex"], rename["replacement"])
+    assert scaler["metrics"][1]["external"] == {
+        "metric": {
+            "name": "draftlane_desired_workers",
+            "selector": {"matchLabels": {"lane": "plain-1", "role": "agg"}},
+        },
+        "target": {"type": "AverageValue", "averageValue": "1"},
+    }
 
 
 def test_each_selector_finds_its_own_pods_only(everything):

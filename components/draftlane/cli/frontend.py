@@ -28,6 +28,9 @@ MAX_API_SERVERS = 64
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_http_arguments(parser)
+    parser.add_argument(
+        "--otlp-traces-endpoint", metavar="URL", help="send each request's spans there; give workers the same"
+    )
     options.add_request_plane(parser)
     probes.add_arguments(parser)
 

@@ -42,6 +42,15 @@ def add_temperature(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--temperature", type=_temperature, default=0.0, metavar="T", help="default: 0")
 
 
+def add_targets(parser: argparse.ArgumentParser, required: bool) -> None:
+    for flag, meaning in (
+        ("--ttft", "to the first token, as 500ms"),
+        ("--tpot", "for each later one, as 30ms"),
+    ):
+        target = f"what nine requests in ten may take {meaning}"
+        parser.add_argument(flag, type=_seconds, required=required, metavar="TIME", help=target)
+
+
 def default_port() -> str:
     return os.environ.get("DYN_HTTP_PORT") or "8000"
 
@@ -95,6 +104,13 @@ def memory_size(text: str) -> int:
     if 0 < size < 2**20:
         raise argparse.ArgumentTypeError(f"{text!r} is below 1 MiB; give more, with a unit as in 512M, or 0")
     return int(size)
+
+
+def _seconds(text: str) -> float:
+    match = _SIZE.fullmatch(text.strip().lower())
+    if match is None or match["unit"] not in ("ms", "s") or not 0 < float(match["number"]) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time above 0 with a unit; write 500ms or 1.5s")
+    return float(match["number"]) / (1000 if match["unit"] == "ms" else 1)
 
 
 def _temperature(text: str) -> float:

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="auto|SHARE",
         help="give the lane this share of requests, as 0.05 or 5%%; 0 drains it; auto routes by speed",
     )
+    options.add_targets(parser, required=False)
     parser.add_argument("--reset", action="store_true", help="go back to what the workers were started with")
     remote.add_arguments(parser)
 
@@ -37,6 +38,9 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
         rows = [(each.model, each.lane, each.depth, each.max_depth, each.weight) for each in policies]
         print(table([("model", "lane", "depth", "ceiling", "weight"), *rows]))
         for each in policies:
+            if each.ttft_seconds and each.tpot_seconds:
+                targets = f"--ttft {1000 * each.ttft_seconds:g}ms --tpot {1000 * each.tpot_seconds:g}ms"
+                print(f"Lane {each.lane} of {each.model} is sized for {targets}.")
             if not each.ready:
                 print(f"Lane {each.lane} of {each.model} is not serving. Its policy applies when it does.")
     return 0
@@ -44,6 +48,7 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
 
 async def _show_or_change(args: argparse.Namespace) -> list[PolicyStatus]:
     settings = {"depth": args.depth, "max_depth": args.max_depth, "weight": args.weight}
+    settings |= {"ttft_seconds": args.ttft, "tpot_seconds": args.tpot}
     if not args.reset:
         settings = {name: value for name, value in settings.items() if value is not None}
     if args.weight == "auto":

@@ -27,6 +27,7 @@ def run(args: argparse.Namespace, engine_flags: Flags) -> int:
     worker.validate(args, engine_flags)
     if args.headless:
         worker.run_headless(args, engine_flags)
+    args.otlp_traces_endpoint = engine_flags.text("otlp-traces-endpoint")  # vLLM uses it too.
     listener, access, limits = frontend.listen(args)
     state = probes.listen(args)
     engine, config, worker_config = worker.prepare(args, engine_flags)

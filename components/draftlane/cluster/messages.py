@@ -15,6 +15,7 @@ from draftlane.cluster.health import Health
 from draftlane.cluster.inputs import ImageSupport
 from draftlane.cluster.latency import LatencyModel
 from draftlane.cluster.request_stats import RequestStats
+from draftlane.cluster.sizing import Work
 from draftlane.cluster.status import EngineSetup
 from draftlane.planning.adapters import Adapter
 from draftlane.planning.kv_format import KvFormat
@@ -173,6 +174,7 @@ class Heartbeat(Message):
     engine_version: str = ""
     host: str = ""
     stats: EngineStats = EngineStats()
+    work: Work = Work()
     leaving: bool = False
 
     @property
@@ -293,6 +295,7 @@ class RequestOptions(Message):
     """Whose n-gram memory the request reads and adds to. Without one, it has none."""
     request_id: str = ""
     """Its `X-Request-Id`. A worker logs it, and answers with a `WorkerTrace`."""
+    trace_headers: dict[str, str] | None = None
 
     def to_annotation(self) -> str:
         return _ANNOTATION + self.model_dump_json(exclude_defaults=True)
@@ -327,6 +330,8 @@ class WorkerTrace(Message):
     prompt_tokens: int = 0
     cached_prompt_tokens: int = 0
     generated_tokens: int = 0
+    resumed_tokens: int = 0
+    """Those of them that came before a migration."""
     steps: int = 0
     accepted: int = 0
     """This and `steps` cover the choices that have ended."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
+from operator import not_
 from typing import Annotated, Protocol
 
 import aetcd
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from draftlane.cluster.etcd import RETRY_SECONDS, Etcd
 from draftlane.cluster.messages import Lane
+from draftlane.cluster.sizing import Targets
 from draftlane.errors import DraftlaneError
 from draftlane.speculation.depth import DepthPolicy
 
@@ -17,6 +19,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _PREFIX = "draftlane/policy/"
+
+Seconds = Annotated[float, Field(gt=0)]
 
 
 class UnreadablePolicy(DraftlaneError):
@@ -34,6 +38,14 @@ class LanePolicy(BaseModel):
     """Let the governor choose, even in workers that were started with `--depth N`."""
     max_depth: NonNegativeInt | None = None
     weight: Annotated[float, Field(ge=0, le=1)] | None = None
+    ttft_seconds: Seconds | None = Field(default=None, exclude_if=not_)
+    tpot_seconds: Seconds | None = Field(default=None, exclude_if=not_)
+
+    @property
+    def targets(self) -> Targets | None:
+        return (
+            Targets(self.ttft_seconds, self.tpot_seconds) if self.ttft_seconds and self.tpot_seconds else None
+        )
 
     @property
     def is_stored(self) -> bool:

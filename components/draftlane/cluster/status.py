@@ -222,5 +222,7 @@ class PolicyStatus:
     depth: Depth | None
     max_depth: int | None
     weight: float | None
+    ttft_seconds: float | None = None
+    tpot_seconds: float | None = None
     ready: bool = True
     """False for a lane that cannot serve, such as one without a worker."""

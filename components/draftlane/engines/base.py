@@ -117,6 +117,7 @@ class EngineRequest:
     kind: str = ""
     log_id: str = ""
     """The client's `X-Request-Id`. Unlike `id`, it need not be unique."""
+    trace_headers: Mapping[str, str] | None = None
     resumed: int = 0
     """How many tokens at the end of `prompt` are the answer so far, from a worker that was lost."""
     prediction: Sequence[int] = ()

@@ -28,6 +28,7 @@ from draftlane.frontend.watcher import ClusterWatcher
 
 if TYPE_CHECKING:
     from draftlane.frontend.inference import Inference
+    from draftlane.frontend.vllm.tracing import RequestTrace
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class App:
         self._started = int(time.time())
         self._heap = HeapTrimmer()
         self._usage = UsageMetrics()
+        self.start_trace: Callable[[Exchange], RequestTrace] | None = None
         policy = PolicyRoutes(watcher, policies)
         self._routes: dict[str, dict[str, Route]] = {
             **{path: {"POST": self._generate} for path in inference.paths},
@@ -72,6 +74,7 @@ class App:
             "/metrics": {"GET": self._metrics},
             "/draftlane/status": {"GET": self._status},
             "/draftlane/policy": {"GET": policy.get, "PATCH": policy.patch},
+            "/draftlane/plan": {"POST": watcher.planner.answer},
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,6 +96,8 @@ class App:
         """Probes, scrapes and the console's polls would drown the rest."""
         path = _route_path(exchange)
         is_poll = path in _POLLED and exchange.method != "PATCH" and exchange.status in (200, 503)
+        if exchange.record.spans:
+            exchange.record.spans.end()
         log_request(exchange, logging.DEBUG if is_poll else logging.INFO)
         if not is_poll:
             self._usage.observe(exchange, path if path in self._routes else None)
@@ -127,6 +132,8 @@ class App:
         return methods[exchange.method]
 
     async def _generate(self, exchange: Exchange) -> None:
+        if self.start_trace:
+            exchange.record.spans = self.start_trace(exchange)
         team = exchange.record.caller.team
         with self._admission.in_flight(team), self._limiter.acquire(team) as slot:
             try:

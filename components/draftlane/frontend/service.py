@@ -7,7 +7,7 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, cast
@@ -96,11 +96,13 @@ async def run_frontend(
     reloader: Reloader,
     limits: Limits,
     record: RecordSettings | None,
+    traces_endpoint: str | None,
     peers: Peers,
 ) -> AsyncIterator[Frontend]:
     from draftlane.frontend.inference import Inference
     from draftlane.frontend.vllm.loader import ServingLoader
     from draftlane.frontend.vllm.memory import default_held_bytes
+    from draftlane.frontend.vllm.tracing import exporting
 
     access = reloader.access
     pipeline = Pipeline(limits.max_body_bytes)
@@ -126,10 +128,12 @@ async def run_frontend(
     app = App(inference, watcher, dispatcher, admission, limiter, cluster.policies, reloader, peers)
     server = _Server(_http_settings(app, listener, limits), peers, reloader.listening_context())
     async with (
+        exporting(traces_endpoint) if traces_endpoint else nullcontext() as app.start_trace,
         cluster.keep_registered(register),
         background(
             watcher.run(inference.reachable_lanes), app.answer_peers(), admission.run(), reloader.run()
         ),
+        background(watcher.planner.run(cluster.policies)),
         asyncio.TaskGroup() as group,
     ):
         if cluster.leases is not None:  # Until every worker has reported, a served model would get a 404.

@@ -15,6 +15,7 @@ from draftlane.cluster.messages import (
 )
 from draftlane.cluster.releases import Roster, announce
 from draftlane.cluster.tasks import background
+from draftlane.frontend.admin.plan import Planner
 from draftlane.frontend.alerts import lane_alerts
 from draftlane.frontend.history import History
 from draftlane.frontend.lost_workers import LostWorkers
@@ -37,6 +38,7 @@ class ClusterWatcher:
         self._readiness = Readiness(self.registry)
         self.recent = RecentReports()
         self.history = History()
+        self.planner = Planner(self.registry)
         self.alerts: dict[str, str] = {}
         """By lane address."""
         self.lost_workers = LostWorkers()
@@ -79,12 +81,14 @@ class ClusterWatcher:
         self.registry.on_report(report)
         now = self._heard_at = time.monotonic()
         self.lost_workers.on_report(report, now)
+        self.planner.on_report(report, now)
         if work := self.recent.on_report(report, now):
             self.history.add(report, work, now)
 
     def _on_prefill_report(self, data: bytes) -> None:
         report = PrefillReport.model_validate_json(data)
         self.registry.on_prefill_report(report)
+        self.planner.on_report(report, time.monotonic())
         self.lost_workers.on_report(report, time.monotonic())
 
     def _update_lanes(self, reachable: set[str]) -> None:

@@ -45,6 +45,7 @@ FRONTEND_FLAGS = {
     "--max-requests",
     "--max-held-bytes",
     "--share-memory",
+    "--otlp-traces-endpoint",
     "--record",
     "--record-sample",
     "--record-max-size",
@@ -52,7 +53,7 @@ FRONTEND_FLAGS = {
     "--drain-delay",
     *(f"--{name}" for name in (*server_flags.FRONTEND, *KEYS)),
 }
-FOR_FRONTEND_AND_WORKER = {"--share-memory"}
+FOR_FRONTEND_AND_WORKER = {"--share-memory", "--otlp-traces-endpoint"}
 DRAFTER_FLAGS = {"--speculate", *(f"--{name}" for name in server_flags.DRAFTER)}
 """Each of these chooses a drafter. A prefill worker needs them too, because a drafter's KV travels."""
 DRAFTING_FLAGS = {"--ngram-memory", "--ngram-state", "--mix-ngram", "--no-mix-ngram"}

@@ -94,6 +94,7 @@ class Worker(ABC):
             engine_version=self._model.engine.version,
             host=socket.gethostname(),
             stats=stats,
+            work=self._handler.work_meter.take(),
             leaving=self.is_leaving,
         )
         for membership in self._memberships:

@@ -27,6 +27,7 @@ from draftlane.worker.kv_handoff import HandoffIssuer, HandoffRedeemer
 from draftlane.worker.latency_meter import LatencyMeter
 from draftlane.worker.reporter import Reporter
 from draftlane.worker.request_meter import RequestMeter
+from draftlane.worker.work_meter import WorkMeter
 
 log = logging.getLogger("draftlane.access")
 
@@ -50,6 +51,7 @@ class Handler:
         self.worker_id = ""
         self.in_flight = InFlight()
         self.meter = LatencyMeter()
+        self.work_meter = WorkMeter()
         self.request_stats = RequestStats()
 
     def generate(self, redeemer: HandoffRedeemer | None, payload: Json, context: Context) -> Stream:
@@ -138,6 +140,7 @@ class Handler:
         has_begun, last = asyncio.Event(), 0.0
         tokens = steps = 0
         request_meter = RequestMeter(self.request_stats, request, time.perf_counter())
+        self.work_meter.begin(request, time.perf_counter())
         abandoned = asyncio.create_task(self._abort_when_abandoned(request, context, has_begun))
         try:
             async with aclosing(self._engine.generate(request)) as outputs:
@@ -154,8 +157,10 @@ class Handler:
                     if output.index == 0 and output.finish_reason and steps and request.drafts:
                         prefill_seconds = request.remote_prefill_seconds + output.prefill_seconds
                         self.meter.finish(request.kind, tokens, steps, prefill_seconds)
+                    self.work_meter.on_output(request, output, self._decoding, now)
                     yield output
         finally:
+            self.work_meter.end(request)
             request_meter.close()
             abandoned.cancel()
             if has_begun.is_set():

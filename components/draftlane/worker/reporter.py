@@ -63,6 +63,7 @@ class Reporter:
             prompt_tokens=prompt_tokens,
             cached_prompt_tokens=min(output.cached_prompt_tokens, prompt_tokens),
             generated_tokens=self._generated,
+            resumed_tokens=self._request.resumed,
             steps=self._stats.steps,
             accepted=self._stats.accepted,
             queue_seconds=output.queue_seconds,

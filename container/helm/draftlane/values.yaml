@@ -55,6 +55,8 @@ worker:
     maxReplicas: 4
     waitingRequests: 4
     metric: draftlane_pod_requests_waiting
+    # Also keep as many as the lane's targets call for. Set those with `draftlane policy --ttft --tpot`.
+    followPlan: false
   nodeSelector: {}
   affinity: {}
   tolerations: []

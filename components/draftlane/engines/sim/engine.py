@@ -186,10 +186,12 @@ class SimEngine:
         depth = self._governor.choose(load, self._meter.policy(self._policy)) if self._governor else 0
         depths = [depth if sequence.tokens and sequence.request.drafts else 0 for sequence in batch]
         tokens = len(batch) + sum(depths)
+        prompts = [each.request.prompt for each in batch if not each.tokens and not each.request.handoff]
+        prefill_seconds = self._settings.sim_prefill_ms * sum(map(len, prompts)) / 1000
         seconds = (self._settings.sim_step_ms + self._settings.sim_token_ms * tokens) / 1000
         for sequence in batch:
             sequence.schedule()
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(seconds + prefill_seconds)
 
         outcomes = []
         for sequence, drafted in zip(batch, depths, strict=True):

@@ -32,6 +32,8 @@ class SimSettings(BaseModel):
     sim_step_ms: NonNegativeFloat = 10.0
     sim_token_ms: NonNegativeFloat = 0.05
     """What each token that a step verifies adds to it."""
+    sim_prefill_ms: NonNegativeFloat = 0.0
+    """And each token of a prompt, unless its KV comes from a prefill worker."""
     sim_image_tokens: NonNegativeInt = 0
     """How many an image takes. At 0 the engine takes no images."""
     allowed_media_domains: tuple[str, ...] = ()
@@ -39,6 +41,8 @@ class SimSettings(BaseModel):
     max_model_len: PositiveInt = 8192
     max_num_seqs: PositiveInt = 1024
     kv_cache_dtype: str = "auto"
+    otlp_traces_endpoint: str = ""
+    """For the frontend of the same launch. This engine adds no span."""
 
     def acceptance_now(self) -> float:
         if self.sim_acceptance_file is None:

@@ -34,6 +34,7 @@ class FleetMetrics:
         yield from self._engines()
         yield from self._routing()
         yield self._speedup()
+        yield self._desired_workers()
         yield from self._frontend()
 
     def _frontend(self) -> Iterator[Metric]:
@@ -77,6 +78,14 @@ class FleetMetrics:
             speedup = speedups.get(lane.address)
             if speedup and speedup.value is not None and speedup.baseline:
                 gauge.add_metric([lane.model, lane.name, speedup.baseline], speedup.value)
+        return gauge
+
+    def _desired_workers(self) -> Metric:
+        gauge = Gauge(
+            "draftlane_desired_workers", "To meet the lane's targets", labels=[*LANE_LABELS, "role"]
+        )
+        for labels, count in self.watcher.planner.desired.items():
+            gauge.add_metric(labels, count)
         return gauge
 
     def _engines(self) -> Iterator[Metric]:

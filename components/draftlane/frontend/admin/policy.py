@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import NonNegativeInt, ValidationError
 
 from draftlane.cluster.messages import Lane, WorkerReport
-from draftlane.cluster.policy import LanePolicy, PolicyStore
+from draftlane.cluster.policy import LanePolicy, PolicyStore, Seconds
 from draftlane.cluster.status import Depth, PolicyStatus
 from draftlane.errors import DraftlaneError
 from draftlane.frontend.http.body import parse_object
@@ -28,6 +28,8 @@ class PolicyChange(Strict):
     depth: NonNegativeInt | Literal["auto"] | None = None
     max_depth: NonNegativeInt | None = None
     weight: Share | None = None
+    ttft_seconds: Seconds | None = None
+    tpot_seconds: Seconds | None = None
 
     def is_for(self, lane: Lane) -> bool:
         if self.model not in (None, lane.model):
@@ -35,7 +37,7 @@ class PolicyChange(Strict):
         return is_called(lane, self.lane) if self.lane else lane.method is not None
 
     def applied_to(self, policy: LanePolicy) -> LanePolicy:
-        changes = self.model_dump(include=self.model_fields_set & {"depth", "max_depth", "weight"})
+        changes = self.model_dump(include=self.model_fields_set - {"model", "lane"})
         if "depth" in changes:
             changes |= {"auto": self.depth == "auto", "depth": None if self.depth == "auto" else self.depth}
         return policy.model_copy(update=changes)
@@ -103,11 +105,14 @@ class PolicyRoutes:
     def _status(self, lane: Lane, policy: LanePolicy) -> PolicyStatus:
         depth: Depth | None = "auto" if policy.auto else policy.depth
         ready = lane.address in self._registry.reachable
-        return PolicyStatus(lane.model, lane.name, depth, policy.max_depth, policy.weight, ready=ready)
+        targets = policy.ttft_seconds, policy.tpot_seconds
+        return PolicyStatus(lane.model, lane.name, depth, policy.max_depth, policy.weight, *targets, ready)
 
 
 def _check(policy: LanePolicy, lane: Lane, workers: list[WorkerReport]) -> None:
     """Refuse what the workers would not do."""
+    if (policy.ttft_seconds is None) != (policy.tpot_seconds is None):
+        raise ApiError(400, "A lane is sized for both targets. Give --ttft and --tpot.", "ttft_seconds")
     sets_depth = policy.auto or policy.depth is not None or policy.max_depth is not None
     if lane.method is None and sets_depth:
         raise ApiError(400, f"Lane {lane.name} has no drafter, so it has no depth.", "lane")

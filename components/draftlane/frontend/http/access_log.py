@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from typing import Any
 from urllib.parse import quote
 
 from draftlane.frontend.http.exchange import Exchange
@@ -15,12 +16,12 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w./:@,+%-]+")
 
 def log_request(exchange: Exchange, level: int) -> None:
     if log.isEnabledFor(level):
-        fields = _fields(exchange)
+        fields = request_fields(exchange)
         line = " ".join(f"{name}={_spell(value)}" for name, value in fields.items())
         log.log(level, "%s", line, extra={"fields": fields, "path": exchange.path})
 
 
-def _fields(exchange: Exchange) -> dict[str, object]:
+def request_fields(exchange: Exchange) -> dict[str, Any]:
     """What is not known is left out."""
     record = exchange.record
     fields: dict[str, object] = {

@@ -1,12 +1,16 @@
-"""What is known of one request, for the access log and for usage by name. It holds none of its text."""
+"""What is known of one request, for the access log, its trace and usage. It holds none of its text."""
 
 import re
 import time
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from draftlane.cluster.messages import Json, Lane, WorkerTrace
 from draftlane.frontend.teams.team import Caller
+
+if TYPE_CHECKING:
+    from draftlane.frontend.vllm.tracing import RequestTrace
 
 _USABLE_ID = re.compile(rb"[!-~]{1,256}")
 
@@ -41,24 +45,41 @@ class RequestRecord:
     """The workers whose engines died while they ran it."""
     traces: dict[str, WorkerTrace] = field(default_factory=dict)
     """The latest of each stream."""
+    spans: "RequestTrace | None" = None
+    """Only with `--otlp-traces-endpoint`."""
 
     @property
     def key_name(self) -> str | None:
         return self.caller.team.name or None
 
+    def on_queued(self) -> None:
+        if self.spans:
+            self.spans.enter("queue")
+
     def on_attempt(self, lane: Lane, asked_for: str) -> None:
         self.model, self.lane = lane.model, lane.name
         self.adapter = asked_for if lane.adapter(asked_for) else None
         self.prompt_tokens = self.completion_tokens = 0
+        if self.spans:
+            self.spans.enter("render", lane=lane.name)
+
+    def on_prompt(self, tokens: int) -> None:
+        if self.spans and not self.prompt_tokens:
+            self.spans.enter("prefill")
+        self.prompt_tokens += tokens
 
     def on_tokens(self, count: int) -> None:
         if self.ttft_seconds is None:
             self.ttft_seconds = self.age_seconds
         self.completion_tokens += count
+        if self.spans and count:
+            self.spans.on_tokens()
 
     def on_engine_data(self, engine_data: Json) -> None:
         trace = WorkerTrace.from_engine_data(engine_data)
         if trace is not None:
+            if self.spans:
+                self.spans.on_worker(trace)
             self.traces[trace.stream] = trace
             if trace.worker not in self.workers:
                 self.workers.append(trace.worker)

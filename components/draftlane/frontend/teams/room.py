@@ -53,17 +53,17 @@ class Room:
         if not serving or any(worker.limits_its_queue for worker in serving):
             self.slots = None
             return
-        self.slots = sum(map(_slots, serving))
-        standby = sum(math.ceil(STANDBY_SHARE * _slots(worker)) for worker in serving)
+        self.slots = sum(map(slots_of, serving))
+        standby = sum(math.ceil(STANDBY_SHARE * slots_of(worker)) for worker in serving)
         self.standby = math.ceil(standby / (1 + len(others)))
         self.prefillers, self.elsewhere = len(serving) + prefill_workers, sum(others)
         # Dynamo may choose a full worker for its cache. What waits there must not keep the others idle.
-        full = [worker for worker in serving if worker.stats.running >= _slots(worker)]
+        full = [worker for worker in serving if worker.stats.running >= slots_of(worker)]
         if any(worker not in full and not worker.stats.waiting for worker in serving):
             self.slots += sum(worker.stats.waiting for worker in full)
 
 
-def _slots(worker: WorkerReport) -> int:
+def slots_of(worker: WorkerReport) -> int:
     """With long prompts the KV cache fills before the batch does."""
     running, kv_usage = worker.stats.running, worker.stats.kv_usage
     if not running or not kv_usage:

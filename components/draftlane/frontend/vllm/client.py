@@ -115,7 +115,7 @@ class LaneClient:
     async def _read(self, request: Json, outputs: Outputs) -> None:
         """Feeds `outputs` until the answer ends. If its worker is lost, it goes on from the last token."""
         attempt, pauses = self.attempt, iter(resume_pauses(request))
-        attempt.record.prompt_tokens += len(request["token_ids"])
+        attempt.record.on_prompt(len(request["token_ids"]))
         with attempt.metrics.stream(attempt.lane, attempt.record) as timer:
             while not outputs.has_ended:
                 rest = resumed(request, answer) if (answer := outputs.first_answer) else request

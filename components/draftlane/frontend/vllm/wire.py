@@ -50,6 +50,7 @@ def token_request(
             "sampling": _other_sampling(params, request.stream),
             "memory_tenant": attempt.memory_tenant,
             "request_id": attempt.record.id,
+            "trace_headers": attempt.record.spans.headers if attempt.record.spans else None,
         }
     )
     return {

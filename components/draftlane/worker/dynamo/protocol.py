@@ -91,6 +91,7 @@ def to_engine_request(
         priority=options.priority,
         kind=options.kind,
         log_id=options.request_id,
+        trace_headers=options.trace_headers,
         resumed=resumed,
         handoff=handoff,
         remote_prefill_seconds=_from_prefill(request).get("seconds", 0.0),
@@ -198,6 +199,7 @@ def to_prefill(
         cache_salt=_cache_salt(request),
         priority=options.priority,
         log_id=options.request_id,
+        trace_headers=options.trace_headers,
         keep_kv=True,
     )
 

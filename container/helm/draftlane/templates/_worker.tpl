@@ -153,6 +153,15 @@ spec:
       pods:
         metric: {name: {{ toJson .metric }}}
         target: {type: AverageValue, averageValue: {{ toJson .waitingRequests | quote }}}
+    {{- if .followPlan }}
+    - type: External
+      external:
+        metric:
+          name: draftlane_desired_workers
+          selector:
+            matchLabels: {lane: {{ toJson $.lane.name }}, role: {{ eq $.role "aggregated" | ternary "agg" $.role }}}
+        target: {type: AverageValue, averageValue: "1"}
+    {{- end }}
   # A worker takes minutes to start, and an empty queue does not show that one fewer would do.
   behavior:
     scaleUp:

@@ -240,6 +240,7 @@ class VllmEngine:
                 request.id,
                 lora_request=self._adapters[request.adapter] if request.adapter else None,
                 priority=request.priority,
+                trace_headers=request.trace_headers,
                 **request.reasoning,
             )
             async with aclosing(results), aclosing(self._pacer.pace(results)) as paced:
