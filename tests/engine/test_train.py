@@ -137,6 +137,7 @@ def test_a_killed_run_goes_on_to_a_measured_drafter_that_can_be_fine_tuned(colle
     assert (plain["n"], pinned["n"], governed["n"]) == (0, 3, "auto")
     assert pinned["agreement"] == governed["agreement"] == 1
     assert pinned["per_position"][0] > 0.2, "a drafter that learnt nothing gets about one token in 27"
+    assert loss(folder) < 5, "n-gram could earn that share too, and an untrained drafter's loss is over 10"
     assert pinned["variant"] == "--mix-ngram" and "mix-ngram" not in governed["command"]
     assert "--max-tokens (24)" in draftlane(*command, "-o", folder, "--max-tokens", 9).stderr
 
