@@ -8,13 +8,14 @@ from draftlane.cluster.messages import EngineStats, WorkerTrace
 from draftlane.cluster.request_stats import HISTOGRAMS, RequestStats
 from draftlane.engines.base import EngineOutput, EngineRequest
 from draftlane.frontend.http.record import RequestRecord, request_id
+from draftlane.frontend.teams.team import Caller, Team, Tenant
 from draftlane.worker.request_meter import RequestMeter
 
 TEXT = st.none() | st.text('ab",[]\\', min_size=1, max_size=3)
 
 
 def salt(name, asked):
-    return RequestRecord("id", name).cache_salt(asked)
+    return Tenant(Caller(Team(name or "")), asked, None).cache_salt
 
 
 @settings(derandomize=True)
