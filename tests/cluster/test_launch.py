@@ -252,6 +252,16 @@ def test_a_first_launch_sets_up_once_and_goes_on_in_the_new_venv(machine, bare_p
     assert press_ctrl_c(launcher) == 0
 
 
+def test_a_hangup_drains_every_component_and_is_named(machine):
+    launcher, _ = machine.launch(PLAIN, *SIMULATED)
+    launcher.send_signal(signal.SIGHUP)
+    wait_for(lambda: "Stopping on SIGHUP" in machine.output(), "the hangup to be seen")
+    launcher.send_signal(signal.SIGHUP)  # The shell sends one too.
+    assert launcher.wait(60) == 0
+    assert machine.output().count("Draining on SIGTERM") == 3
+    assert machine.processes() == {}
+
+
 def test_under_nohup_a_hangup_is_ignored_and_a_second_ctrl_c_does_not_wait(machine):
     launcher, _ = machine.launch("-c", 'exec nohup bash "$@"', "bash", PLAIN, *SIMULATED)
     launcher.send_signal(signal.SIGHUP)

@@ -106,7 +106,7 @@ def test_an_answer_helps_no_other_tenant_and_no_request_without_one(run):
 
 
 def test_an_engine_that_stops_leaves_its_memory_for_the_next(run):
-    assert run["restarted"] == {"a": answers(run, "first")[0]["tokens"][:1], "new": []}
+    assert run["saved"] == [answers(run, batch)[0]["tokens"] for batch in ("first", "remembered")]
 
 
 @pytest.mark.parametrize("run", [each for each in CASES if each.id in SAMPLES], indirect=True)

@@ -143,9 +143,9 @@ async def drafting(case):
             results[name] = run_batch(engine, name, requests)
         engine.engine_core.shutdown()
         client.close()
-        restarted = drafts_after_a_restart(ngram, config)
+        saved = saved_answers(ngram, config.model_config, "a")
     return {
-        "restarted": restarted,
+        "saved": saved,
         "batches": results,
         "fits": sorted(set(fits)),
         "runner_v2": uses_runner_v2(config),
@@ -153,15 +153,14 @@ async def drafting(case):
     }
 
 
-def drafts_after_a_restart(ngram, config):
-    """By tenant, how a new drafter would begin an answer. Without a prompt, only its memory can tell."""
-    from draftlane.engines.vllm.ngram.create import create_drafter
+def saved_answers(ngram, model_config, tenant):
+    from draftlane.engines.vllm.ngram.create import _vocabulary
+    from draftlane.speculation.ngram.memory import tenant_digest
+    from draftlane.speculation.ngram.store import StateFile
 
-    drafter, drafts = create_drafter(ngram, 16, config.model_config), {}
-    for tenant in ("a", "new"):
-        drafter.add(tenant, [], max_tokens=TOKENS, tenant=json.dumps([None, tenant]))
-        [drafts[tenant]] = drafter.propose([tenant], 0, 1).tokens
-    return drafts
+    state = StateFile(Path(ngram.state_folder), model_config.model, _vocabulary(model_config), 10**6).load()
+    digest = tenant_digest(json.dumps([None, tenant]))
+    return [tokens.tolist() for owner, tokens in state.answers if owner == digest]
 
 
 def take_turns_at_fitting(engine, can_cut):

@@ -26,8 +26,8 @@ def file_in(folder, vocabulary=VOCABULARY, memory_bytes=MIB):
     return StateFile(folder, "org/model", vocabulary, capacity(memory_bytes))
 
 
-def worker(folder, vocabulary=VOCABULARY, memory_bytes=MIB):
-    drafter = NgramDrafter(memory_bytes, 32)
+def worker(folder, vocabulary=VOCABULARY, memory_bytes=MIB, secret=b"test"):
+    drafter = NgramDrafter(memory_bytes, 32, secret=secret)
     drafter.keep_state(file_in(folder, vocabulary, memory_bytes))
     return closing(drafter)
 
@@ -67,10 +67,10 @@ def test_a_restart_keeps_what_the_weights_have_learnt(tmp_path):
     with worker(tmp_path) as drafter:
         untaught = chances(drafter)
         serve(drafter, chatter(random.Random(0), 2000))
-        taught, secret = chances(drafter), drafter._secret
-    with worker(tmp_path) as drafter:
+        taught = chances(drafter)
+    with worker(tmp_path, secret=b"another") as drafter:
         assert chances(drafter) == taught != untaught
-        assert drafter._secret == secret  # The weights of single tokens are found by it.
+        assert drafter._secret == b"test"  # The weights of single tokens are found by it.
 
 
 def test_workers_that_share_a_folder_lose_and_repeat_nothing(tmp_path):
