@@ -177,10 +177,6 @@ class Heartbeat(Message):
     work: Work = Work()
     leaving: bool = False
 
-    @property
-    def subject(self) -> str:
-        raise NotImplementedError
-
 
 class WorkerReport(Heartbeat):
     """From an aggregated or decode worker."""

@@ -75,10 +75,6 @@ class EngineInfo:
         return taints(self.adapters, self.images)
 
     @property
-    def drafter_limits_context(self) -> bool:
-        return self.context_length < self.target_context
-
-    @property
     def target_context(self) -> int:
         """What it would serve if no drafter shortened the context."""
         return self.target_context_length or self.context_length

@@ -52,7 +52,7 @@ def for_role(choice: Choice, role: Role) -> Choice:
     chosen, why = choice
     if role is not Role.PREFILL or not isinstance(chosen.method, Method):
         return choice
-    if not chosen.method.has_kv_cache:
+    if not chosen.method.has_weights:
         return SpeculativeArgs("off"), f"{chosen.method} keeps no KV, so a prefill worker runs without it."
     return replace(chosen, mix_ngram=False, ngram_memory=None, ngram_state=None), why
 

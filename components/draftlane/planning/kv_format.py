@@ -75,7 +75,7 @@ class KvFormat:
 def describe_kv(hardware: Hardware, speculation: Speculation | None, **engine: Any) -> KvFormat:
     """`engine` has the fields that only the engine knows. The rest follow from its config."""
     drafter, options = None, {}
-    if speculation is not None and speculation.method.has_kv_cache:
+    if speculation is not None and speculation.method.has_weights:
         drafter, options = str(speculation.method), dict(speculation.options)
         if speculation.drafter:
             drafter += f":{speculation.drafter}"

@@ -40,16 +40,6 @@ class Method(StrEnum):
         return self not in (Method.NGRAM, Method.SUFFIX)
 
     @property
-    def has_kv_cache(self) -> bool:
-        """Its KV travels with the target's, so a prefill worker must load the same drafter."""
-        return self.has_weights
-
-    @property
-    def has_stable_acceptance(self) -> bool:
-        """A sharp drop means a fault. A lookup's acceptance swings with the prompts."""
-        return self.has_weights
-
-    @property
     def reads_aux_layers(self) -> bool:
         """These drafters read the hidden states of several of the target's layers."""
         return self in (Method.EAGLE3, Method.DFLASH, Method.DSPARK)

@@ -66,7 +66,8 @@ class Worker(ABC):
             await self._report()
             await asyncio.sleep(REPORT_SECONDS)
 
-    async def leave(self) -> None:
+    async def drain(self) -> None:
+        """Leaves its lanes, and finishes what is under way."""
         self.is_leaving = True
         try:
             async with asyncio.timeout(ETCD_SECONDS):
@@ -76,6 +77,10 @@ class Worker(ABC):
         await self._report()
         await asyncio.sleep(STRAGGLER_SECONDS)
         self._handler.in_flight.is_closed = True
+        if not self.is_idle():
+            log.info("Finishing what is under way before stopping")
+        while not self.is_idle():
+            await asyncio.sleep(0.05)
 
     @asynccontextmanager
     async def _register(self, session: Session) -> AsyncIterator[None]:

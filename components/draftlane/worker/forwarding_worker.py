@@ -1,6 +1,5 @@
 """A lane's worker whose engine is an upstream worker of Dynamo's. It lives only as long as that one."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -43,9 +42,7 @@ class ForwardingWorker(LaneWorker):
         """A dead one's streams end at once, and migrate. One that drains finishes them."""
         await self._forwarder.until_lost()
         if not self.is_leaving:
-            await self.leave()
-            while not self.is_idle():
-                await asyncio.sleep(0.05)
+            await self.drain()
             raise DraftlaneError(
                 f"The upstream worker at {self._forwarder.upstream.address} has stopped or died."
             )

@@ -121,7 +121,8 @@ class LaneWorker(Worker):
         )
 
     async def _watch_acceptance(self) -> None:
+        """A sharp drop in a model drafter's means a fault. A lookup's swings with the prompts."""
         speculation = self._model.plan.speculation
-        if self._model.config.acceptance_window and speculation and speculation.method.has_stable_acceptance:
+        if self._model.config.acceptance_window and speculation and speculation.method.has_weights:
             await self._cluster.bus.subscribe(self._lane.subject, self._watchdog.on_report)
             await self._watchdog.run()

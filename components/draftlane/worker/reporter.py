@@ -17,8 +17,7 @@ class Reporter:
     def __init__(self, request: EngineRequest, worker: str) -> None:
         self._request, self._worker = request, worker
         self._prediction = Prediction(request.prediction)
-        before_migration = request.prompt[len(request.prompt) - request.resumed :]
-        self._answers: defaultdict[int, list[int]] = defaultdict(before_migration.copy)
+        self._answers: defaultdict[int, list[int]] = defaultdict(request.answer_so_far.copy)
         self._stats = SpecDecodeStats()
         self._accepted = self._rejected = 0
         self._generated = request.resumed

@@ -34,11 +34,7 @@ async def run_worker(
         worker = await _start(cluster, engine, plan, config)
         async with worker.serving(), background(worker.keep_reporting()):
             yield worker
-            await worker.leave()
-            if not worker.is_idle():
-                log.info("Finishing what is under way before stopping")
-            while not worker.is_idle():
-                await asyncio.sleep(0.05)
+            await worker.drain()
     finally:
         await engine.stop()
 

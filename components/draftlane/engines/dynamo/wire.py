@@ -36,9 +36,8 @@ _NEVER_READ = {
 def refused_fields(card: ModelCard, has_reasoning_parser: bool) -> frozenset[str]:
     """The frontend routes requests that have one of these to another lane."""
     fields = set(_NEVER_READ)
-    if (
-        has_reasoning_parser
-    ):  # Anthropic's clients send a budget to any model, and only these could exceed it.
+    # Anthropic's clients send a budget to any model, and only one that thinks could exceed it.
+    if has_reasoning_parser:
         fields.add("thinking.budget_tokens")
     if card.method is not None:
         fields.add(OPT_OUT)

@@ -44,12 +44,11 @@ class _BanditState:
 
 
 class DepthBandit:
-    def __init__(self, depths: Sequence[int], start_depth: int | None = None) -> None:
-        """With no `start_depth` it starts in the middle of the depths."""
+    def __init__(self, depths: Sequence[int], start_depth: int) -> None:
         self.depths = tuple(sorted(depths))
         self._yields = Yields(self.depths)
         self._arm_of = {depth: arm for arm, depth in enumerate(self.depths)}
-        self._start = len(self.depths) // 2 if start_depth is None else self._arm_below(start_depth)
+        self._start = self._arm_below(start_depth)
         self._states: dict[LoadBucket, _BanditState] = {}
         self._bucket = BucketTracker()
         self.free_tokens = 0.0

@@ -289,7 +289,7 @@ def _max_tokens(prompt_tokens: int, asked: int | None, engine: EngineInfo) -> in
     if room < (asked or 1):
         answer = f" and `max_tokens` asks for {asked} more" if asked else ""
         fix = "Shorten the prompt or the answer"
-        if engine.drafter_limits_context:
+        if engine.context_length < engine.target_context:
             fix += ", or add a plain lane: the limit is the drafter's"
         raise InvalidRequest(
             f"{CONTEXT_EXCEEDED} {engine.context_length} tokens, but the prompt has {prompt_tokens}{answer}. "

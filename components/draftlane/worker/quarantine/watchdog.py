@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from draftlane.cluster.health import Health
 from draftlane.cluster.messages import REPORT_SECONDS, WorkerReport
@@ -14,23 +14,17 @@ from draftlane.worker.policy_follower import PolicyFollower
 from draftlane.worker.quarantine.acceptance import AcceptanceMonitor, should_return
 from draftlane.worker.quarantine.probe import probe
 
+if TYPE_CHECKING:
+    from draftlane.worker.lane_worker import LaneWorker
+
 log = logging.getLogger(__name__)
 
 MAX_PROBE_INTERVAL_SECONDS = 600
 
 
-class WatchedWorker(Protocol):
-    id: str
-    is_leaving: bool
-
-    def is_idle(self) -> bool: ...
-
-    async def set_withdrawn(self, withdrawn: bool) -> None: ...
-
-
 class AcceptanceWatchdog:
     def __init__(
-        self, worker: WatchedWorker, engine: Engine, info: EngineInfo, policy: PolicyFollower, window: float
+        self, worker: "LaneWorker", engine: Engine, info: EngineInfo, policy: PolicyFollower, window: float
     ) -> None:
         self._worker, self._engine, self._info, self._policy = worker, engine, info, policy
         self._monitor = AcceptanceMonitor(window)
