@@ -91,3 +91,8 @@ def test_the_metrics_key_must_be_no_other(other):
 )
 def test_several_keys_all_leave_the_arguments(line, kept, keys):
     assert split(line.split()) == (kept.split(), {"DRAFTLANE_API_KEY": keys})
+
+
+@pytest.mark.parametrize("command", ["status", "policy", "plan", "selftest", "tune"])
+def test_a_clients_key_leaves_the_arguments(command):
+    assert split([command, "--api-key", "a"]) == ([command], {"DRAFTLANE_ADMIN_KEY": "a"})

@@ -15,6 +15,7 @@ _BY_COMMAND = {
     "worker": HUB_TOKEN,
     "status": _CLIENT,
     "policy": _CLIENT,
+    "plan": _CLIENT,
     "check": KEYS | HUB_TOKEN,
     "verify": HUB_TOKEN,
     "selftest": _CLIENT | HUB_TOKEN,
