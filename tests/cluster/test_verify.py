@@ -12,6 +12,7 @@ from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.tuning.child_server import serving
 from draftlane.tuning.greedy import answer_greedily
+from draftlane.tuning.lanes import only_lane
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.verify import VerifyArgs, verify
 from tests.support.checkpoints import write_pair
@@ -38,7 +39,7 @@ async def test_rounds_run_governed_then_pinned(monkeypatch, caplog):
     engine = EngineArgs(SMALL_MODEL, "sim", read_flags(flags), speculate="ngram", max_depth=3)
     verdict = await verify(VerifyArgs(engine, prompts, max_tokens=21, concurrency=16))
 
-    assert "Skipping 1 of 4 prompts" in caplog.text and "context of 128: line 4" in caplog.text
+    assert "Skipped a prompt that leaves no room" in caplog.text and "context of 128: line 4" in caplog.text
     assert "tool-call parser" not in caplog.text
     assert verdict.result == "identical"
     assert [(each.depth, each.at_once) for each in verdict.rounds] == [("auto", 3), ("3", 1), ("3", 3)]
@@ -51,7 +52,7 @@ async def test_rounds_run_governed_then_pinned(monkeypatch, caplog):
 async def test_a_refused_prompt_is_named_and_the_log_is_kept():
     with pytest.raises(DraftlaneError, match=r"prompt at line 9 failed: .* 64 tokens") as failure:
         async with simulated("--max-model-len", "64") as client:
-            await answer_greedily(client, SMALL_MODEL, [prompt(1, "Hi"), prompt(9, "word " * 99)], 4, 2)
+            await answer_greedily(await only_lane(client), [prompt(1, "Hi"), prompt(9, "word " * 99)], 4, 2)
 
     log = Path(re.search(r"log is (\S+)$", str(failure.value))[1])
     assert "Ready" in log.read_text()

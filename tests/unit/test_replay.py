@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from draftlane.errors import UsageError
 from draftlane.tuning.prompts import PromptFile, read_prompts
 from draftlane.tuning.replay import run, traffic
-from draftlane.tuning.sweep.target import BenchmarkTarget
+from draftlane.tuning.sweep.run import BenchmarkTarget
 from tests.support.recordings import recorded, write_recording
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"

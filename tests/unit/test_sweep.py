@@ -21,8 +21,8 @@ from draftlane.tuning.sweep.advice import advise
 from draftlane.tuning.sweep.figures import figures, interval
 from draftlane.tuning.sweep.plan import Arm, SweepPlan
 from draftlane.tuning.sweep.row import Row
+from draftlane.tuning.sweep.run import BenchmarkTarget
 from draftlane.tuning.sweep.sheet import from_csv, to_csv
-from draftlane.tuning.sweep.target import BenchmarkTarget
 from draftlane.tuning.text import BadRecord
 
 HEADER = (

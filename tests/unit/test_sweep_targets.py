@@ -23,7 +23,7 @@ CONFIG = SweepConfig(SweepPlan([], [1], 1, 1), "", 9)
 @pytest.fixture
 def sweep(monkeypatch):
     """For each target but the baseline: its name, the flags measured, and the command recommended."""
-    monkeypatch.setattr(launched, "_open", lambda args: shlex.join(args.to_flags()))
+    monkeypatch.setattr(launched, "serving_lane", lambda args: shlex.join(args.to_flags()))
 
     def sweep(engine, *drafters, config=CONFIG, **options):
         targets, _ = launched.launched_targets(engine, drafters, config, **options)

@@ -44,15 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
-    from draftlane.tuning.estimate.run import EstimateArgs, estimate
+    from draftlane.tuning.estimate.run import estimate
 
     if args.model is None:  # It came last, where it looks like one more file.
         args.model = str(args.transcripts.pop())
     if not args.transcripts:
         raise UsageError("Name a MODEL, before --transcripts.")
-    template = args.chat_template.read_text() if args.chat_template else None
+    template = args.chat_template.read_text("utf-8") if args.chat_template else None
     files = [PromptFile(path, args.prompt_field) for path in args.transcripts]
-    result = estimate(EstimateArgs(args.model, files, args.ngram_memory, template))
+    result = estimate(args.model, files, args.ngram_memory, template)
     if args.json:
         print(json.dumps({"estimate": True, **asdict(result)}, indent=2))
     else:

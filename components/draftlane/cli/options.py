@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 
@@ -38,6 +39,12 @@ def add_share_memory(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def add_count(parser: argparse.ArgumentParser, flag: str, about: str, default: int | None = None) -> None:
+    if default is not None:
+        about += "; default: %(default)s"
+    parser.add_argument(flag, type=count, default=default, metavar="N", help=about)
+
+
 def add_temperature(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--temperature", type=_temperature, default=0.0, metavar="T", help="default: 0")
 
@@ -55,22 +62,19 @@ def default_port() -> str:
     return os.environ.get("DYN_HTTP_PORT") or "8000"
 
 
-def port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
+def whole_number(low: int, high: float = math.inf, kind: str = "whole number") -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not low <= int(text) <= high:
+            end = "up" if high == math.inf else f"to {high}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a {kind} from {low} {end}")
+        return int(text)
+
+    return parse
 
 
-def count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
-    return int(text)
-
-
-def whole(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)
+whole = whole_number(0)
+count = whole_number(1)
+port = whole_number(0, 65535, "port")
 
 
 def depth(text: str) -> int | str:

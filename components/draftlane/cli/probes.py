@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Protocol
 
+from draftlane.cli import options
 from draftlane.cluster.settings import node_address
 from draftlane.errors import DraftlaneError, UsageError
 
@@ -36,16 +37,11 @@ class Component(Protocol):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("probes")
+    fixed_port = options.whole_number(1, 65535, "port")
     group.add_argument(
-        "--probe-port", type=_fixed_port, metavar="PORT", help="serve /live, /ready and /metrics here"
+        "--probe-port", type=fixed_port, metavar="PORT", help="serve /live, /ready and /metrics here"
     )
     group.add_argument("--probe-host", metavar="HOST", help="default: DRAFTLANE_NODE_ADDRESS, or loopback")
-
-
-def _fixed_port(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
-    return int(text)
 
 
 class Probes:

@@ -12,28 +12,21 @@ from draftlane.planning.flags import Flags
 from draftlane.planning.kv_format import Connector
 from draftlane.tuning.progress import duration
 from draftlane.tuning.prompts import read_prompts
-from draftlane.tuning.selftest.args import CPU_SIZES, GPU_SIZES, SelftestArgs
 from draftlane.tuning.selftest.result import DRAFTING, SPLIT, Check, Status
 from draftlane.tuning.selftest.run import Report, selftest
+from draftlane.tuning.selftest.workload import CPU_SIZES, GPU_SIZES, SelftestArgs
 
 _SKIPPABLE = (*DRAFTING, *SPLIT)
 _WIDTH = 110
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def default(name: str) -> str:
+        return f"default: {getattr(GPU_SIZES, name)}, or {getattr(CPU_SIZES, name)} on a CPU"
+
     workload.add_arguments(parser)
-    parser.add_argument(
-        "--max-tokens",
-        type=options.count,
-        metavar="N",
-        help=f"of each answer; default: {GPU_SIZES.max_tokens}, or {CPU_SIZES.max_tokens} on a CPU",
-    )
-    parser.add_argument(
-        "--concurrency",
-        type=options.count,
-        metavar="N",
-        help=f"under load; default: {GPU_SIZES.concurrency}, or {CPU_SIZES.concurrency} on a CPU",
-    )
+    options.add_count(parser, "--max-tokens", f"of each answer; {default('max_tokens')}")
+    options.add_count(parser, "--concurrency", f"under load; {default('concurrency')}")
     parser.add_argument(
         "--tolerance", type=options.amount, metavar="NATS", help="the widest logprob gap that is rounding"
     )

@@ -18,6 +18,7 @@ from draftlane.cluster.status import (
     WorkerStatus,
 )
 from draftlane.planning.flags import Flags
+from draftlane.tuning.progress import duration
 
 _LOAD_COLUMNS = ("running", "waiting", "KV")
 _WINDOW_COLUMNS = ("tokens/s", "per step", "speedup")
@@ -91,16 +92,8 @@ def _headlines(lane: LaneStatus) -> list[str]:
     elif lane.speedup_unknown and (lane.workers or lane.window):
         lines.append(f"Speedup: unknown. {lane.speedup_unknown}")
     if lane.window:
-        lines.append(f"Over the last {_length(lane.window)}: {_speed(lane.window)}.")
+        lines.append(f"Over the last {duration(lane.window.seconds)}: {_speed(lane.window)}.")
     return lines
-
-
-def _length(window: WindowStatus) -> str:
-    if window.seconds < 120:
-        return f"{window.seconds:.0f} s"
-    if window.seconds < 7200:
-        return f"{window.seconds / 60:.0f} min"
-    return f"{window.seconds / 3600:.1f} h"
 
 
 def _speed(window: WindowStatus) -> str:
@@ -137,7 +130,7 @@ def _acceptance(window: WindowStatus) -> str:
     shares = [f"{share:.0%}" for share in window.per_position if share > 0.005]
     if len(shares) > _POSITIONS_SHOWN:
         shares[_POSITIONS_SHOWN:] = ["..."]
-    return f"Accepted by position, in the last {_length(window)}: {' '.join(shares) or '-'}"
+    return f"Accepted by position, in the last {duration(window.seconds)}: {' '.join(shares) or '-'}"
 
 
 def _totals(lane: LaneStatus) -> str:

@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--minutes", type=options.amount, metavar="N", help=f"in all; {default('minutes')}")
     workload.add_files(parser, "--held-out", "prompts to measure on (default: some of --prompts)")
-    parser.add_argument(
-        "--max-tokens", type=options.count, metavar="N", help=f"of each answer; {default('max_tokens')}"
-    )
+    options.add_count(parser, "--max-tokens", f"of each answer; {default('max_tokens')}")
     options.add_temperature(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     engine_options.add_target_arguments(parser)

@@ -6,7 +6,7 @@ import json
 import logging
 import shlex
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from draftlane.tuning.sweep.plan import SweepPlan
 from draftlane.tuning.sweep.row import Row
 from draftlane.tuning.sweep.run import SweepConfig
 from draftlane.tuning.sweep.table import cells
-from draftlane.tuning.tune import TuneArgs, tune
+from draftlane.tuning.tune import tune
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="default: 2,4,8,auto",
     )
-    parser.add_argument("--max-depth", type=options.count, metavar="N", help="the most that auto may draft")
+    options.add_count(parser, "--max-depth", "the most that auto may draft")
     parser.add_argument(
         "--mix-ngram",
         action="store_true",
@@ -77,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sized("num_prompts", "spread evenly over the file")
     sized("max_tokens", "of each answer")
     sized("requests_per_client", "in one trial")
-    parser.add_argument("--rounds", type=options.count, default=3, metavar="N", help="at least; default: 3")
+    options.add_count(parser, "--rounds", "at least", default=3)
     options.add_temperature(parser)
     parser.set_defaults(temperature=None)  # A replay keeps each request's own.
     remote.add_arguments(parser, default_url=False)
@@ -88,9 +88,9 @@ def run(args: argparse.Namespace, vllm_flags: Flags) -> int:
     output = args.output or files.unused("sweep", ".csv")
     server = _server(args, vllm_flags)
     config = _replay_config(args) if args.replay else _sweep_config(args)
-    tune_args = TuneArgs(server, args.speculate, replace(config, depths=args.depth), output)
+    tuning = tune(server, args.speculate, replace(config, depths=args.depth), output)
     try:
-        rows = asyncio.run(_tune_until_stopped(tune_args))
+        rows = asyncio.run(_until_stopped(tuning))
     except (KeyboardInterrupt, asyncio.CancelledError):
         kept = f"{output} has what was measured" if output.is_file() else "Nothing was measured"
         log.warning("Stopped. %s", kept)
@@ -133,8 +133,8 @@ def _replay_config(args: argparse.Namespace) -> SweepConfig:
     return replay_config(recorded, args.replay[0].resolve().stem, args.rounds)
 
 
-async def _tune_until_stopped(args: TuneArgs) -> list[Row]:
-    task = asyncio.create_task(tune(args))
+async def _until_stopped(tuning: Coroutine[Any, Any, list[Row]]) -> list[Row]:
+    task = asyncio.create_task(tuning)
 
     def stop() -> None:
         if not task.cancelling():  # A second signal must not interrupt the restoring of a policy.

@@ -18,27 +18,9 @@ _CORRUPTIONS_SHOWN = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     workload.add_arguments(parser)
-    parser.add_argument(
-        "--num-prompts",
-        type=options.count,
-        default=50,
-        metavar="N",
-        help="spread evenly over the file; default: %(default)s",
-    )
-    parser.add_argument(
-        "--max-tokens",
-        type=options.count,
-        default=128,
-        metavar="N",
-        help="of each answer; default: %(default)s",
-    )
-    parser.add_argument(
-        "--concurrency",
-        type=options.count,
-        default=16,
-        metavar="N",
-        help="when batched; default: %(default)s",
-    )
+    options.add_count(parser, "--num-prompts", "spread evenly over the file", default=50)
+    options.add_count(parser, "--max-tokens", "of each answer", default=128)
+    options.add_count(parser, "--concurrency", "when batched", default=16)
     parser.add_argument(
         "--tolerance",
         type=options.amount,

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from shlex import quote
 
 from draftlane.engines.vllm.command_line import server_flags
 from draftlane.engines.vllm.command_line.flag_problems import flag_problems
@@ -12,7 +13,7 @@ from draftlane.engines.vllm.plan import capabilities
 from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.launcher.nats_etcd import KINDS
 from draftlane.launcher.options import NARGS, SECRETS, Options
-from draftlane.launcher.output import quote, say, show_command
+from draftlane.launcher.output import say, show_command
 from draftlane.launcher.plan import Plan
 from draftlane.planning import recipes
 from draftlane.planning.finding import raise_errors

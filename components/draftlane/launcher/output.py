@@ -1,10 +1,10 @@
 """What the launcher prints."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from shlex import quote
 
 
 def say(message: str) -> None:
@@ -25,9 +25,3 @@ def example_request(url: str, model: str, needs_key: bool) -> str:
     message = {"role": "user", "content": "Write a poem about why Sakura trees are beautiful."}
     body = json.dumps({"model": model, "messages": [message], "max_tokens": 250}, ensure_ascii=False)
     return f"curl {url}/v1/chat/completions {headers} -d {quote(body)}"
-
-
-def quote(word: str) -> str:
-    if re.fullmatch(r"[\w./:=,@+-]+", word):
-        return word
-    return "'" + word.replace("'", r"'\''") + "'"

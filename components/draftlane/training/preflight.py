@@ -20,7 +20,7 @@ from draftlane.speculation.methods import Method, Speculation
 from draftlane.training import plan
 from draftlane.training.folder import Folder
 from draftlane.training.record import Job
-from draftlane.training.stage_args import StageArgs
+from draftlane.training.run import StageArgs
 from draftlane.tuning.prompts import Prompt, PromptFile, read_prompts
 from draftlane.tuning.sweep.launched import refuse_unshared_flags
 

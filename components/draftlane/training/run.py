@@ -6,18 +6,36 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from draftlane.errors import DraftlaneError
 from draftlane.launcher.supervisor import Supervisor
-from draftlane.training.plan import seconds_for
-from draftlane.training.record import Collected, Record, Trained
-from draftlane.training.stage_args import StageArgs
+from draftlane.planning.config import EngineConfig
+from draftlane.training.folder import Folder
+from draftlane.training.plan import DrafterShape, Scale, seconds_for
+from draftlane.training.record import Collected, Job, Record, Trained
+from draftlane.tuning.prompts import Prompt
 
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class StageArgs:
+    """What a stage's process is told."""
+
+    job: Job
+    folder: Folder
+    engine: EngineConfig
+    """Of the target alone."""
+    shape: DrafterShape
+    scale: Scale
+    prompts: Sequence[Prompt]
+    state_bytes: int
+    """The most that hidden states may take on disk."""
 
 
 class StageRunner:

@@ -10,8 +10,7 @@ from draftlane.training import card, plan
 from draftlane.training.folder import Folder
 from draftlane.training.preflight import TrainArgs, prepare, within_the_disk
 from draftlane.training.record import Job, Record
-from draftlane.training.run import StageRunner
-from draftlane.training.stage_args import StageArgs
+from draftlane.training.run import StageArgs, StageRunner
 from draftlane.tuning.progress import duration
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.sweep.launched import launched_targets

@@ -14,7 +14,9 @@ from draftlane.cluster.settings import LOOPBACK, free_ports
 from draftlane.engines.vllm.command_line import server_flags
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.launcher.supervisor import Supervisor
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.flags import Flags
+from draftlane.tuning.lanes import LaneHandle, only_lane
 
 STOP_SECONDS = 20
 
@@ -41,6 +43,12 @@ def refuse_frontend_flags(engine_flags: Flags) -> None:
     for flag in engine_flags:
         if flag.name in (*ours, *server_flags.FRONTEND):
             raise UsageError(f"This command runs its own private servers; drop {flag.spelling}.")
+
+
+@asynccontextmanager
+async def serving_lane(engine: EngineArgs, **default_env: str) -> AsyncIterator[LaneHandle]:
+    async with serving(engine.model, engine.to_flags(), **default_env) as client:
+        yield await only_lane(client)
 
 
 def serving(model: str, flags: Sequence[str], **default_env: str) -> AbstractAsyncContextManager[Client]:

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from draftlane.client import HttpError
 from draftlane.errors import UsageError
-from draftlane.tuning.lanes import LaneHandle
+from draftlane.tuning.lanes import LaneHandle, request_fields
 from draftlane.tuning.load import send_each
 from draftlane.tuning.notes import Notes
 from draftlane.tuning.prompts import Prompt
@@ -28,13 +28,7 @@ async def prompts_that_fit(
         log.warning("Lane %s has no tool-call parser, so the prompts' `tools` are left out", lane.status.lane)
         prompts = [replace(prompt, tools=()) for prompt in prompts]
     limit = min(lane.status.context_length, context_length or lane.status.context_length)
-    options = {
-        "model": lane.status.model,
-        "max_tokens": 1,
-        "cache_salt": uuid4().hex,
-        "speculation": {"lane": lane.status.lane},
-    }
-
+    options = request_fields(lane.status, max_tokens=1) | {"cache_salt": uuid4().hex}
     too_long = f"leaves no room for {max_tokens} tokens (--max-tokens) in the context of {limit}"
 
     async def obstacle(prompt: Prompt) -> str | None:

@@ -1,11 +1,12 @@
 """Greedy answers, with the logprobs by which `verify` tells rounding from corruption."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from draftlane.client import Client
 from draftlane.errors import DraftlaneError
 from draftlane.tuning.compare import Answer, Token
+from draftlane.tuning.lanes import LaneHandle, request_fields
 from draftlane.tuning.load import send_each
 from draftlane.tuning.prompts import Prompt
 
@@ -14,28 +15,19 @@ TOP_LOGPROBS = 5
 
 
 async def answer_greedily(
-    client: Client,
-    model: str,
-    prompts: Sequence[Prompt],
-    max_tokens: int,
-    concurrency: int,
-    fields: Mapping[str, Any] | None = None,
+    lane: LaneHandle, prompts: Sequence[Prompt], max_tokens: int, concurrency: int, **fields: Any
 ) -> list[Answer]:
     """In the order of the prompts. `fields` go in every request."""
     options = {
-        "model": model,
-        "max_tokens": max_tokens,
-        "temperature": 0,
+        **request_fields(lane.status, max_tokens),
         "repetition_penalty": 1,  # A model's default would change the choice, but not the logprobs.
         "return_tokens_as_token_ids": True,
-        "speculation": {"report": True},
-        **(fields or {}),
+        **fields,
     }
 
     async def send(prompt: Prompt) -> Answer:
-        if prompt.raw:
-            return await _complete(client, prompt, options)
-        return await _chat(client, prompt, options)
+        ask = _complete if prompt.raw else _chat
+        return await ask(lane.client, prompt, options)
 
     return await send_each(prompts, concurrency, send)
 

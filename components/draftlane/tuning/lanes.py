@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from draftlane.client import Client
 from draftlane.cluster.status import Depth, LaneStatus, PolicyStatus
@@ -52,3 +53,13 @@ async def only_lane(client: Client) -> LaneHandle:
     if not lanes or not lanes[0].workers:
         raise DraftlaneError("The server has lost its worker.")
     return LaneHandle(client, lanes[0])
+
+
+def request_fields(lane: LaneStatus, max_tokens: int, temperature: float = 0) -> dict[str, Any]:
+    """Those that send a request to this lane, and ask for a report of its drafts."""
+    return {
+        "model": lane.model,
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "speculation": {"report": True, "lane": lane.lane},
+    }

@@ -1,8 +1,7 @@
 """Measures drafters and depths against plain decoding, and keeps the rows in a file as they come."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from draftlane import files
@@ -19,19 +18,13 @@ from draftlane.tuning.sweep.sheet import to_csv
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class TuneArgs:
-    server: EngineArgs | Deployment
-    """What to start, without its drafter, or what is already running."""
-    speculate: Sequence[str]
-    """Drafters, or a deployment's lanes. None given: all."""
-    sweep: SweepConfig
-    output: Path
+async def tune(
+    server: EngineArgs | Deployment, speculate: Sequence[str], config: SweepConfig, output: Path
+) -> list[Row]:
+    """`server` is what to start, or what is running. `speculate` names drafters or lanes; with none, all.
 
-
-async def tune(args: TuneArgs) -> list[Row]:
-    """However it ends, `output` has what was measured, and does not exist if that is nothing."""
-    output = args.output
+    However it ends, `output` has what was measured, and does not exist if that is nothing.
+    """
     if output.is_file() and output.stat().st_size:
         raise UsageError(f"{output} exists. Delete it, or give -o another name.")
     files.replace(output, "")  # A place that cannot be written fails now.
@@ -41,21 +34,16 @@ async def tune(args: TuneArgs) -> list[Row]:
         rows[:] = latest
         files.replace(output, to_csv(rows))
 
+    kind = Replay if config.recorded else Sweep
     try:
-        await _sweep(args, record)
+        if isinstance(server, Deployment):
+            async with connect(server.url, server.api_key) as client:
+                targets = await deployed_targets(client, server.model, speculate)
+                log.warning("While this runs, the depth changes for every client of these lanes")
+                await kind(targets, config).run(record)
+        else:
+            await kind(*launched_targets(server, speculate, config)).run(record)
     finally:
         if not rows and output.is_file():
             output.unlink()
     return rows
-
-
-async def _sweep(args: TuneArgs, record: Callable[[list[Row]], None]) -> None:
-    kind = Replay if args.sweep.recorded else Sweep
-    if isinstance(args.server, Deployment):
-        async with connect(args.server.url, args.server.api_key) as client:
-            targets = await deployed_targets(client, args.server.model, args.speculate)
-            log.warning("While this runs, the depth changes for every client of these lanes")
-            await kind(targets, args.sweep).run(record)
-    else:
-        targets, config = launched_targets(args.server, args.speculate, args.sweep)
-        await kind(targets, config).run(record)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Literal, Self
 
 from draftlane.tuning.compare import Answer, Outcome, compare
@@ -120,7 +121,6 @@ class Verdict:
 
 
 def _around_parting(one: str, other: str) -> tuple[str, str]:
-    unequal = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    parting = next(unequal, min(len(one), len(other)))
+    parting = len(commonprefix([one, other]))  # noqa: RUF071
     around = slice(max(parting - _EXCERPT, 0), parting + _EXCERPT)
     return one[around], other[around]

@@ -9,11 +9,11 @@ from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
 from draftlane.speculation.governor.modes import Mode
-from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
+from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving_lane
 from draftlane.tuning.compare import FLOAT32_TOLERANCE, HALF_TOLERANCE, Answer
 from draftlane.tuning.context_fit import prompts_that_fit
 from draftlane.tuning.greedy import answer_greedily
-from draftlane.tuning.lanes import LaneHandle, only_lane
+from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.verdict import Round, Verdict
 
@@ -39,15 +39,13 @@ async def verify(args: VerifyArgs) -> Verdict:
 
     # The drafter goes first: it is the likelier to fail.
     log.info("Starting %s with the drafter", speculating.model)
-    async with serving(speculating.model, speculating.to_flags()) as client:
-        lane = await only_lane(client)
+    async with serving_lane(speculating) as lane:
         args = replace(args, prompts=await prompts_that_fit(lane, args.prompts, args.max_tokens))
         batch = min(args.concurrency, len(args.prompts))
         drafted = await _answer_with_drafts(lane, args, batch)
 
     log.info("Starting %s without it", plain.model)
-    async with serving(plain.model, plain.to_flags(), **config.env) as client:
-        plain_lane = await only_lane(client)
+    async with serving_lane(plain, **config.env) as plain_lane:
         reference = {load: await _answer(plain_lane, args, load) for load in sorted({1, batch})}
 
     tolerance = default_tolerance(config) if args.tolerance is None else args.tolerance
@@ -115,4 +113,4 @@ async def _answer_with_drafts(
 
 async def _answer(lane: LaneHandle, args: VerifyArgs, concurrency: int) -> list[Answer]:
     log.info("Answering %d prompts, %d at a time", len(args.prompts), concurrency)
-    return await answer_greedily(lane.client, lane.status.model, args.prompts, args.max_tokens, concurrency)
+    return await answer_greedily(lane, args.prompts, args.max_tokens, concurrency)

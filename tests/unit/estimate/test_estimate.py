@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.tuning.estimate.replay import PRICES, Counts, NgramReplay, replay
-from draftlane.tuning.estimate.run import EstimateArgs, estimate
+from draftlane.tuning.estimate.run import estimate
 from draftlane.tuning.estimate.tokenizer import ChatTokenizer, Turn
 from draftlane.tuning.prompts import PromptFile, read_transcripts
 
@@ -57,7 +57,7 @@ def texts(model, record, template=None):
 
 
 def speedup(model, *records, memory_bytes=1 << 20):
-    return estimate(EstimateArgs(str(model), [saved(model, *records)], memory_bytes)).loads[0].speedup
+    return estimate(str(model), [saved(model, *records)], memory_bytes).loads[0].speedup
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_recorded_answer_and_a_completion_are_replayed_as_they_were_written(mo
 def test_what_the_template_refuses_is_skipped_and_named(model, caplog):
     template = "{{ raise_exception('no') if messages[0].content == 'odd' }}" + TEMPLATE
     path = saved(model, [user("odd"), assistant("AB")], [user("Q"), assistant("CD")])
-    result = estimate(EstimateArgs(str(model), [path], 0, template))
+    result = estimate(str(model), [path], 0, template)
     assert (result.conversations, result.answers) == (1, 1)
     assert "refuses (no); --chat-template FILE gives another: line 1." in caplog.text
 

@@ -21,12 +21,12 @@ from draftlane.errors import DraftlaneError
 from draftlane.planning.hardware import Hardware
 from draftlane.training.plan import MIN_PROMPTS
 from draftlane.training.record import Collected
-from draftlane.training.stage_args import StageArgs
+from draftlane.training.run import StageArgs
 from draftlane.training.stages import cpu, samples
 from draftlane.tuning.notes import Notes
 from draftlane.tuning.progress import Progress
 from draftlane.tuning.prompts import Prompt
-from draftlane.tuning.templates import with_parsed_arguments
+from draftlane.tuning.prompts.messages import with_parsed_arguments
 
 SHORTEST_CUT = 8
 """The deadline cuts answers off, and what they have is kept. It spares those with fewer tokens than this."""

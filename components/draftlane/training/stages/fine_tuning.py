@@ -12,7 +12,7 @@ from speculators.convert.utils import ensure_checkpoint_is_local
 from speculators.train.vocab_mapping import build_vocab_mappings_from_distribution
 
 from draftlane.speculation.methods import Method
-from draftlane.training.stage_args import StageArgs
+from draftlane.training.run import StageArgs
 
 
 def settings(init: str, args: StageArgs, target: str) -> dict[str, Any]:

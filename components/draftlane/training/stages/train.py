@@ -20,7 +20,7 @@ from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 from draftlane.training import plan
 from draftlane.training.record import Trained
-from draftlane.training.stage_args import StageArgs
+from draftlane.training.run import StageArgs
 from draftlane.training.stages import cpu, fine_tuning, samples, weight_init
 from draftlane.tuning.progress import Progress
 

@@ -17,14 +17,6 @@ LOADS = dict(zip(PRICES, ("light", "medium", "heavy"), strict=True))
 
 
 @dataclass(frozen=True)
-class EstimateArgs:
-    model: str
-    transcripts: Sequence[PromptFile]
-    memory_bytes: int
-    chat_template: str | None = None
-
-
-@dataclass(frozen=True)
 class LoadEstimate:
     load: str
     token_cost: float
@@ -45,9 +37,11 @@ class Estimate:
     loads: list[LoadEstimate]
 
 
-def estimate(args: EstimateArgs) -> Estimate:
-    conversations = read_transcripts(*args.transcripts)
-    tokenizer = ChatTokenizer(args.model, args.chat_template)
+def estimate(
+    model: str, transcripts: Sequence[PromptFile], memory_bytes: int, template: str | None = None
+) -> Estimate:
+    conversations = read_transcripts(*transcripts)
+    tokenizer = ChatTokenizer(model, template)
     replayed, notes = Counter[int](), Notes()
 
     def turns() -> Iterator[Turn]:
@@ -58,7 +52,7 @@ def estimate(args: EstimateArgs) -> Estimate:
                     yield turn
                 progress.update()
 
-    counts = replay(NgramReplay(args.memory_bytes), PRICES, turns())
+    counts = replay(NgramReplay(memory_bytes), PRICES, turns())
     decoded_tokens = counts[PRICES[0]].tokens
     if not decoded_tokens:
         raise UsageError(
@@ -76,7 +70,7 @@ def estimate(args: EstimateArgs) -> Estimate:
         )
         for price, total in counts.items()
     ]
-    return Estimate(args.model, len(replayed), replayed.total(), decoded_tokens, loads)
+    return Estimate(model, len(replayed), replayed.total(), decoded_tokens, loads)
 
 
 def _renderable_turns(tokenizer: ChatTokenizer, conversation: Conversation, notes: Notes) -> Iterator[Turn]:

@@ -23,7 +23,7 @@ from tokenizers import Tokenizer
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.planning.checkpoints.folders import read_json
 from draftlane.tuning.prompts import Conversation, Message
-from draftlane.tuning.templates import with_parsed_arguments
+from draftlane.tuning.prompts.messages import with_parsed_arguments
 
 _TOKENIZER, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
 _NO_TEMPLATE = "{{ raise_exception('the model has no chat template') }}"

@@ -46,6 +46,15 @@ def first_of(fields: Mapping[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
 
 
+def with_parsed_arguments(message: Message) -> Message:
+    """A template takes a tool call's arguments as an object. A model may write some that do not parse."""
+    calls = [
+        call | {"function": call["function"] | {"arguments": from_json_text(call["function"]["arguments"])}}
+        for call in message.get("tool_calls", ())
+    ]
+    return message | {"tool_calls": calls} if calls else message
+
+
 class MessageList:
     """Gathers turns. Those of the assistant that follow each other are one answer."""
 

@@ -1,13 +1,12 @@
 """The records of a CSV file, whatever its delimiter. Pure."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from draftlane.tuning.notes import Notes
 from draftlane.tuning.prompts.records import PROMPT_FIELDS
-from draftlane.tuning.text import BadRecord
+from draftlane.tuning.text import BadRecord, csv_rows
 
 _DELIMITERS = "\x1f,;\t|"
 """The first occurs in no text, and stands for a table of one column."""
@@ -29,14 +28,15 @@ def table_records(lines: Sequence[str], field: str | None, notes: Notes) -> Iter
         raise BadRecord("line 1", f"no header names a `{field or 'prompt'}` column; {fix}")
     start, delimiter = header
     _note_titles(lines[:start], len(_filled_cells(lines[start], delimiter)), delimiter, notes)
-    rows = _rows(lines, start, delimiter)
-    place, cells = next(rows)
+    rows = csv_rows(lines, start, delimiter)
+    place, cells, _ = next(rows)
     names = [cell.strip().lower() for cell in cells]
     for name in wanted:
         if names.count(name) > 1:
             raise BadRecord(place, f"two columns are named `{name}`; rename one")
     width = max((index for index, name in enumerate(names, start=1) if name), default=0)
-    for place, cells in rows:
+    for place, row, source in rows:
+        cells = [_as_meant(cell, source, delimiter) for cell in row]
         if any(cells[width:]):
             yield place, ValueError(f"more cells than the header's {width}; quote one that holds a delimiter")
         elif any(cells) and [cell.lower() for cell in cells] != names:
@@ -61,20 +61,6 @@ def _note_titles(lines: Sequence[str], width: int, delimiter: str, notes: Notes)
             raise BadRecord(f"line {number}", f"{problem}; give --prompt-field, or delete the lines above it")
         if filled:
             notes.add("Left out the text above the header", f"line {number}")
-
-
-def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    csv.field_size_limit(2**31 - 1)
-    rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    index = start
-    try:
-        for row in rows:
-            source = "".join(lines[index : start + rows.line_num])
-            yield f"line {index + 1}", [_as_meant(cell, source, delimiter) for cell in row]
-            index = start + rows.line_num
-    except csv.Error as error:
-        fix = 'quote the cell, and double each " in it'
-        raise BadRecord(f"line {index + 1}", f"bad quoting ({error}); {fix}") from None
 
 
 def _as_meant(cell: str, row: str, delimiter: str) -> str:

@@ -17,8 +17,7 @@ from draftlane.tuning.notes import Notes
 from draftlane.tuning.replay.traffic import body_for, limited
 from draftlane.tuning.sweep.plan import Arm, PlannedTrial, SweepPlan
 from draftlane.tuning.sweep.row import Row
-from draftlane.tuning.sweep.run import WARM_UP_TOKENS, Sweep, SweepConfig
-from draftlane.tuning.sweep.target import BenchmarkTarget
+from draftlane.tuning.sweep.run import WARM_UP_TOKENS, BenchmarkTarget, Sweep, SweepConfig
 
 _WARM_UP_REQUESTS = 4
 _REFUSALS = (400, 413, 422, 429)

@@ -6,10 +6,11 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+import matplotlib
+
 from draftlane import files
 from draftlane.errors import UsageError
 from draftlane.tuning.report import charts
-from draftlane.tuning.report.acceptance import heat_map
 from draftlane.tuning.sweep.advice import advise
 from draftlane.tuning.sweep.row import Row, grouped
 from draftlane.tuning.sweep.sheet import from_csv, is_sweep
@@ -34,7 +35,7 @@ def write_report(sweep: Path, output: Path) -> list[Row]:
 
 def render(rows: Sequence[Row], source: str) -> str:
     targets = grouped(rows, lambda row: row.target)
-    with charts.style():
+    with matplotlib.rc_context(charts.STYLE):
         sections = [_section(number, own, rows) for number, own in enumerate(targets.values())]
     links = ""
     if len(targets) > 1:
@@ -57,7 +58,7 @@ def _section(number: int, rows: list[Row], sweep: Sequence[Row]) -> str:
     acceptance = "The percentage of steps that accepted each position."
     latency = "Each line follows rising load. Lower right is better."
     parts.append(_figure("Speed-up by method and depth", speed, charts.speedups(rows, sweep)))
-    parts.append(_figure("Acceptance per position", acceptance, heat_map(rows)))
+    parts.append(_figure("Acceptance per position", acceptance, charts.heat_map(rows)))
     parts.append(_figure("Latency against throughput", latency, charts.latency(rows, sweep)))
     table = _table(rows, advice.choice)
     return "\n".join([*parts, f"<details><summary>All {len(rows)} rows</summary>{table}</details></section>"])

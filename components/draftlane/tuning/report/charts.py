@@ -1,4 +1,4 @@
-"""The line charts for the rows of one target. Each is HTML, or None where the rows lack its figures.
+"""The charts for the rows of one target. Each is HTML, or None where the rows lack its figures.
 
 Colours are chosen for the whole `sweep`, so that each means the same for every target.
 Each panel is an SVG as wide as a phone. Titles and legends are HTML, so that they wrap.
@@ -11,7 +11,6 @@ from html import escape
 from itertools import cycle, product
 from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter
 
@@ -31,6 +30,7 @@ STYLE: Any = {
     "grid.color": _GRID,
     **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
+MAX_POSITIONS = 16
 PANEL_INCHES = (3.6, 2.7)
 _COLOURS = ("#e8590c", "#1c7ed6", "#2f9e44", "#be4bdb", "#1098ad", "#e64980", "#b08900", "#845ef7")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}
@@ -103,6 +103,31 @@ def latency(rows: Sequence[Row], sweep: Sequence[Row]) -> str | None:
     return _chart(panels, pens, f"{drafted[0].baseline}, with the requests at once")
 
 
+def heat_map(rows: Sequence[Row]) -> str | None:
+    """At the lowest concurrency: acceptance hardly depends on load, but the depth that `auto` picks does."""
+    rows = [row for row in rows if row.per_position]
+    if not rows:
+        return None
+    lowest = min(row.concurrency or 0 for row in rows)
+    cells = grouped((row for row in rows if (row.concurrency or 0) == lowest), lambda row: row.cell)
+    tables = "".join(
+        f"<figure><figcaption>{escape(title)}</figcaption>{_shaded_table(cell)}</figure>"
+        for title, cell in cells.items()
+    )
+    return f'<div class="heat">{tables}</div>'
+
+
+def _shaded_table(rows: list[Row]) -> str:
+    width = min(max(len(row.per_position) for row in rows), MAX_POSITIONS)
+    lines = ["<th>position</th>" + "".join(f"<th>{position + 1}</th>" for position in range(width))]
+    for row in rows:
+        shares = "".join(
+            f'<td style="--share: {share:.0%}">{100 * share:.0f}</td>' for share in row.per_position[:width]
+        )
+        lines.append(f"<th>{escape(row.label)}</th>{shares}")
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+
+
 def _latencies(rows: list[Row]) -> tuple[list[float], list[float | None]]:
     return [row.output_tok_s for row in rows], [row.tpot_ms for row in rows]
 
@@ -146,7 +171,3 @@ def _chart(panels: list[str], pens: dict[str, _Pen], baseline: str) -> str:
     ]
     entries.append(f"<li><i>- -</i> {escape(baseline)}</li>")
     return f'<ul class="legend">{"".join(entries)}</ul><div class="panels">{"".join(panels)}</div>'
-
-
-def style() -> Any:
-    return matplotlib.rc_context(STYLE)

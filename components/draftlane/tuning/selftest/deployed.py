@@ -6,16 +6,17 @@ from dataclasses import replace
 from draftlane.client import Client
 from draftlane.cluster.status import LaneStatus
 from draftlane.planning.hardware import Hardware
+from draftlane.tuning.child_server import serving_lane
 from draftlane.tuning.compare import HALF_TOLERANCE
 from draftlane.tuning.lanes import LaneHandle
-from draftlane.tuning.selftest.args import SelftestArgs
 from draftlane.tuning.selftest.checklist import Checklist
-from draftlane.tuning.selftest.launched import check_machine, serving_lane
+from draftlane.tuning.selftest.launched import check_machine
 from draftlane.tuning.selftest.machine import Machine
 from draftlane.tuning.selftest.reference import Reference, record_reference
 from draftlane.tuning.selftest.result import DRAFTING, Check, Result, Status
 from draftlane.tuning.selftest.transfer import TransferChecks
 from draftlane.tuning.selftest.verdicts import engine as engine_verdicts
+from draftlane.tuning.selftest.workload import SelftestArgs
 from draftlane.tuning.sweep.deployed import lanes_of_model
 
 _WORST_FIRST = (Status.FAIL, Status.SKIPPED, Status.PASS)
@@ -78,6 +79,6 @@ async def _aggregated_answers(
         checklist.skip([Check.TRANSFER], "This machine cannot run the aggregated server to compare with.")
         return None
     checklist.begin(Check.TRANSFER, f"starting {launch.config.model} here, to compare with")
-    async with serving_lane(launch.plain, launch.config) as local:
+    async with serving_lane(launch.plain, **launch.config.env) as local:
         workload = args.workload(machine.hardware, HALF_TOLERANCE)
         return await record_reference(local, workload, min(context, local.status.context_length), checklist)

@@ -11,6 +11,7 @@ from draftlane.speculation.governor.modes import Mode
 from draftlane.speculation.methods import Method
 from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.tuning.compare import Answer
+from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.lanes import LaneHandle, only_lane
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.selftest.reference import SPEED_TRIALS, Reference, cached_on_repeat
@@ -99,7 +100,7 @@ class DraftingChecks:
         reference, setup = self._reference, self._lane.status.workers[0].setup
         if setup is None or reference.block_size is None:
             return skipped("This engine does not say how large its blocks are.")
-        cached = await cached_on_repeat(self._lane, self._workload, reference.long_prompts[-1])
+        cached = await cached_on_repeat(self._lane, reference.long_prompts[-1])
         # A drafter costs the last block. In a hybrid model it also changes the size of a block.
         blocks = 1 if setup.block_size == reference.block_size else 2
         return output.prefix(cached, reference.cached_tokens, blocks * setup.block_size)
@@ -125,7 +126,7 @@ class DraftingChecks:
 
         async def answer(depth: str) -> None:
             log.info("Answering %d prompts at depth %s", len(prompts), depth)
-            answers = await workload.answer(self._lane, prompts, load, **options)
+            answers = await answer_greedily(self._lane, prompts, workload.max_tokens, load, **options)
             rounds.append(Round.of(depth, load, prompts, expected, answers, workload.tolerance))
             every_answer.extend(answers)
 

@@ -1,8 +1,6 @@
 """The self-test of this machine, on servers that it starts one after another."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from draftlane.engines.backends import get_backend
@@ -11,18 +9,19 @@ from draftlane.engines.vllm.plan.memory import share_of_gpu
 from draftlane.errors import UsageError
 from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import EngineConfig
-from draftlane.tuning.child_server import serving
-from draftlane.tuning.lanes import LaneHandle, only_lane
-from draftlane.tuning.selftest.args import SelftestArgs
+from draftlane.speculation.methods import Method
+from draftlane.tuning.child_server import serving_lane
+from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.selftest.checklist import Checklist
 from draftlane.tuning.selftest.drafting import DraftingChecks
 from draftlane.tuning.selftest.machine import Machine
 from draftlane.tuning.selftest.reference import Reference, record_reference
-from draftlane.tuning.selftest.result import DRAFTING, SPLIT, Check, skipped
+from draftlane.tuning.selftest.result import DRAFTING, SPLIT, Check
 from draftlane.tuning.selftest.split_cluster import SplitCluster
 from draftlane.tuning.selftest.transfer import TransferChecks
 from draftlane.tuning.selftest.verdicts import engine as engine_verdicts
 from draftlane.tuning.selftest.verdicts import machine as machine_verdicts
+from draftlane.tuning.selftest.workload import SelftestArgs
 from draftlane.tuning.verdict import Round
 from draftlane.tuning.verify import default_tolerance, server_args
 
@@ -59,12 +58,6 @@ def check_machine(args: SelftestArgs, machine: Machine, checklist: Checklist) ->
                 config = backend.plan(engine)
             return Launch(config, *server_args(engine, args.prompts, config), runner)
     return None
-
-
-@asynccontextmanager
-async def serving_lane(engine: EngineArgs, config: EngineConfig) -> AsyncIterator[LaneHandle]:
-    async with serving(engine.model, engine.to_flags(), **config.env) as client:
-        yield await only_lane(client)
 
 
 class LaunchedTest:
@@ -106,30 +99,28 @@ class LaunchedTest:
         speculation = self._launch.config.speculation
         if speculation is None or speculation.mixes_ngram or not self._checklist.is_open(Check.MIX_NGRAM):
             return None
-        if not speculation.method.has_weights:
-            self._checklist.skip(
-                [Check.MIX_NGRAM], f"It needs a model drafter, and this is {speculation.method}."
-            )
-            return None
-        if self._args.engine.mix_ngram is False:
-            self._checklist.skip([Check.MIX_NGRAM], "--no-mix-ngram turns it off.")
-            return None
         mixed = replace(self._launch.speculating, mix_ngram=True)
+        if obstacle := self._obstacle_to_mixing(mixed, speculation.method):
+            self._checklist.skip([Check.MIX_NGRAM], obstacle)
+            return None
+        return mixed
+
+    def _obstacle_to_mixing(self, mixed: EngineArgs, method: Method) -> str | None:
+        if not method.has_weights:
+            return f"It needs a model drafter, and this is {method}."
+        if self._args.engine.mix_ngram is False:
+            return "--no-mix-ngram turns it off."
         try:
             errors = get_backend(mixed.engine).check(mixed).errors
         except UsageError as error:
-            self._checklist.record(Check.MIX_NGRAM, skipped(f"{str(error).partition('; ')[0]}."))
-            return None
-        if errors:
-            self._checklist.record(Check.MIX_NGRAM, skipped(f"With it, {errors[0]}."))
-            return None
-        return mixed
+            return f"{str(error).partition('; ')[0]}."
+        return f"With it, {errors[0]}." if errors else None
 
     async def _without_drafter(self) -> Reference:
         config = self._launch.config
         self._checklist.begin(Check.START, f"starting {config.model} with no drafter")
         began = time.monotonic()
-        async with serving_lane(self._launch.plain, config) as lane:
+        async with serving_lane(self._launch.plain, **config.env) as lane:
             self._plain_seconds = time.monotonic() - began
             if config.speculation is None:
                 self._record_start(lane, self._plain_seconds, None)
@@ -144,7 +135,7 @@ class LaunchedTest:
         checklist, launch = self._checklist, self._launch
         checklist.begin(Check.START, "starting it with the drafter")
         began = time.monotonic()
-        async with serving_lane(launch.speculating, launch.config) as lane:
+        async with serving_lane(launch.speculating, **launch.config.env) as lane:
             self._record_start(lane, time.monotonic() - began, self._plain_seconds)
             checks = DraftingChecks(lane, reference)
             await checklist.run(Check.GREEDY, "comparing with plain decoding", checks.greedy)
@@ -161,7 +152,7 @@ class LaunchedTest:
 
     async def _mixed(self, engine: EngineArgs, reference: Reference) -> None:
         self._checklist.begin(Check.MIX_NGRAM, "starting it with the n-gram drafter beside the model's")
-        async with serving_lane(engine, self._launch.config) as lane:
+        async with serving_lane(engine, **self._launch.config.env) as lane:
             checks = DraftingChecks(lane, reference)
             await self._checklist.run(Check.MIX_NGRAM, "comparing with plain decoding", checks.mixed)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from draftlane.errors import DraftlaneError
 from draftlane.tuning.compare import Answer
 from draftlane.tuning.context_fit import prompts_that_fit
+from draftlane.tuning.greedy import answer_greedily
 from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.prompts import Prompt
 from draftlane.tuning.selftest.checklist import Checklist
@@ -46,9 +47,12 @@ async def record_reference(
     if needs(Check.GREEDY, Check.MIX_NGRAM, Check.SCHEMA, Check.BATCH, Check.RESUME, Check.SPEED):
         prompts = await prompts_that_fit(lane, workload.prompts, workload.max_tokens, context)
         workload = reference.workload = replace(workload, prompts=prompts)
-        reference.answers = await workload.answer(lane, prompts, workload.concurrency)
+        reference.answers = await answer_greedily(lane, prompts, workload.max_tokens, workload.concurrency)
     if needs(Check.SCHEMA):
-        reference.schema_answers = await workload.answer(lane, workload.few, len(workload.few), **WITH_SCHEMA)
+        few = workload.few
+        reference.schema_answers = await answer_greedily(
+            lane, few, workload.max_tokens, len(few), **WITH_SCHEMA
+        )
     if needs(Check.PREFIX, Check.TRANSFER, Check.CANCEL):
         reference.long_prompts = await workload.long_prompts(lane, context)
         reference.long_answers = await workload.answer_afresh(lane, reference.long_prompts)
@@ -57,12 +61,13 @@ async def record_reference(
     if checklist.is_open(Check.PREFIX):
         setup = lane.status.workers[0].setup
         reference.block_size = setup.block_size if setup else None
-        reference.cached_tokens = await cached_on_repeat(lane, workload, reference.long_prompts[-1])
+        reference.cached_tokens = await cached_on_repeat(lane, reference.long_prompts[-1])
     if needs(Check.SPEED):
         for load in workload.loads:
             reference.speeds[load] = [await workload.speed(lane, load) for _ in range(SPEED_TRIALS)]
     return reference
 
 
-async def cached_on_repeat(lane: LaneHandle, workload: Workload, prompt: Prompt) -> int:
-    return (await workload.answer(lane, [prompt, prompt], 1, max_tokens=1))[1].cached_tokens
+async def cached_on_repeat(lane: LaneHandle, prompt: Prompt) -> int:
+    _, repeated = await answer_greedily(lane, [prompt, prompt], max_tokens=1, concurrency=1)
+    return repeated.cached_tokens

@@ -10,13 +10,13 @@ from draftlane import __version__
 from draftlane.client import connect
 from draftlane.errors import UsageError
 from draftlane.tuning.child_server import refuse_frontend_flags
-from draftlane.tuning.selftest.args import SelftestArgs, default_sizes
 from draftlane.tuning.selftest.checklist import Checklist
 from draftlane.tuning.selftest.deployed import check_cluster
 from draftlane.tuning.selftest.launched import LaunchedTest, check_machine
 from draftlane.tuning.selftest.machine import Machine, describe_machine
 from draftlane.tuning.selftest.redaction import Redactor
 from draftlane.tuning.selftest.result import Check, Result, Status
+from draftlane.tuning.selftest.workload import SelftestArgs, default_sizes
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from draftlane.cluster.status import Depth, LaneStatus, PolicyStatus
 from draftlane.errors import DraftlaneError, UsageError
 from draftlane.speculation.methods import Method
 from draftlane.tuning.lanes import POLICY_SECONDS, LaneHandle
-from draftlane.tuning.sweep.target import BenchmarkTarget
+from draftlane.tuning.sweep.run import BenchmarkTarget
 
 log = logging.getLogger(__name__)
 

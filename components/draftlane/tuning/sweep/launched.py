@@ -1,8 +1,8 @@
 """The servers that a sweep starts itself: one with no drafter, and one for each drafter."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -16,10 +16,8 @@ from draftlane.planning.args import EngineArgs
 from draftlane.planning.config import PreflightResult
 from draftlane.planning.hardware import GIB, Hardware
 from draftlane.speculation.methods import Speculation
-from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving
-from draftlane.tuning.lanes import LaneHandle, only_lane
-from draftlane.tuning.sweep.run import SweepConfig
-from draftlane.tuning.sweep.target import BenchmarkTarget
+from draftlane.tuning.child_server import IDLE_TOOL_PARSER, refuse_frontend_flags, serving_lane
+from draftlane.tuning.sweep.run import BenchmarkTarget, SweepConfig
 
 log = logging.getLogger(__name__)
 
@@ -39,24 +37,49 @@ def launched_targets(
     refuse_unshared_flags(engine)
     preflight = get_backend(engine.engine).check(engine.without_drafter())
     needs_parser = config.has_tools and preflight.config.tool_call_parser in (None, "none")
-    targets = _Targets(
-        engine,
-        deepest=max((depth for depth in config.depths if depth != "auto"), default=0),
-        tool_call_parser=IDLE_TOOL_PARSER if needs_parser else engine.tool_call_parser,
-        as_served=as_served,
-        repeats_prompts=not config.recorded,
-    )
+    parser = IDLE_TOOL_PARSER if needs_parser else engine.tool_call_parser
+    deepest = max((depth for depth in config.depths if depth != "auto"), default=0)
+    plain = engine.without_drafter()
+    open_plain = partial(serving_lane, replace(plain, tool_call_parser=parser))
+    targets = [BenchmarkTarget("off", 0, open_plain, partial(_serve_command, plain))]
+
+    def add(args: EngineArgs) -> Speculation | None:
+        """It is measured with flags that may differ from those of the command that is recommended for it."""
+        planned = get_backend(args.engine).plan(args)
+        speculation = planned.speculation
+        if speculation is None:
+            return None
+        if speculation.mixes_ngram and not (args.mix_ngram or as_served):  # That is a target of its own.
+            return add(replace(args, mix_ngram=False))
+        if speculation.max_depth < deepest and args.max_depth is None:
+            return add(replace(args, max_depth=deepest))
+        measured = replace(args, tool_call_parser=parser)
+        if speculation.ngram and not config.recorded:
+            # A sweep repeats its prompts, and a drafter must not draft each answer from an earlier trial's.
+            measured = replace(measured, ngram_memory=0)
+        variant = MIXED if speculation.mixes_ngram else ""
+        target = BenchmarkTarget(
+            name=f"{args.speculate or args.speculative_config} {variant}".strip(),
+            ceiling=speculation.max_depth,
+            open=partial(serving_lane, measured),
+            command=partial(_serve_command, args),
+            context_length=planned.drafter_context,
+            variant=variant,
+        )
+        targets.append(target)
+        return speculation
+
     for drafter in dict.fromkeys(drafters or preflight.candidates):
         args = _with_drafter(engine, drafter)
         with _left_out_on_error(drafter, is_required=bool(drafters)):
-            speculation = targets.add(args)
+            speculation = add(args)
             if speculation and speculation.method.has_weights and (engine.mix_ngram or not drafters):
                 with _left_out_on_error(f"{drafter} {MIXED}", is_required=bool(drafters)):
-                    targets.add(replace(args, mix_ngram=True))
-    if engine.mix_ngram and not any(target.variant for target in targets.found):
+                    add(replace(args, mix_ngram=True))
+    if engine.mix_ngram and not any(target.variant for target in targets):
         raise UsageError("No model drafter here can take --mix-ngram. Name one with --speculate, or drop it.")
-    side_by_side = engine.engine == "sim" or _fit_together(len(targets.found), preflight)
-    return targets.found, replace(config, side_by_side=side_by_side)
+    side_by_side = engine.engine == "sim" or _fit_together(len(targets), preflight)
+    return targets, replace(config, side_by_side=side_by_side)
 
 
 def refuse_unshared_flags(engine: EngineArgs) -> None:
@@ -71,53 +94,6 @@ def refuse_unshared_flags(engine: EngineArgs) -> None:
             raise UsageError(
                 f"--{name} would give the baseline a drafter too. `tune` takes its JSON as --speculate."
             )
-
-
-class _Targets:
-    """Each is measured with flags that may differ from those of the command that is recommended for it."""
-
-    def __init__(
-        self,
-        engine: EngineArgs,
-        deepest: int,
-        tool_call_parser: str | None,
-        as_served: bool,
-        repeats_prompts: bool,
-    ) -> None:
-        self._deepest = deepest
-        self._tool_call_parser = tool_call_parser
-        self._as_served = as_served
-        self._repeats_prompts = repeats_prompts
-        plain = engine.without_drafter()
-        self.found = [BenchmarkTarget("off", 0, self._opener(plain), partial(_serve_command, plain))]
-
-    def add(self, args: EngineArgs) -> Speculation | None:
-        """Unless `args` has a ceiling, it is raised to the deepest depth of the sweep."""
-        config = get_backend(args.engine).plan(args)
-        speculation = config.speculation
-        if speculation is None:
-            return None
-        if speculation.mixes_ngram and not (
-            args.mix_ngram or self._as_served
-        ):  # That is a target of its own.
-            return self.add(replace(args, mix_ngram=False))
-        if speculation.max_depth < self._deepest and args.max_depth is None:
-            return self.add(replace(args, max_depth=self._deepest))
-        keeps_memory = speculation.ngram and not self._repeats_prompts
-        variant = MIXED if speculation.mixes_ngram else ""
-        target = BenchmarkTarget(
-            name=f"{args.speculate or args.speculative_config} {variant}".strip(),
-            ceiling=speculation.max_depth,
-            open=self._opener(args if keeps_memory else _without_memory(args, speculation)),
-            command=partial(_serve_command, args),
-            context_length=config.drafter_context,
-            variant=variant,
-        )
-        self.found.append(target)
-        return speculation
-
-    def _opener(self, args: EngineArgs) -> Callable[[], AbstractAsyncContextManager[LaneHandle]]:
-        return partial(_open, replace(args, tool_call_parser=self._tool_call_parser))
 
 
 @contextmanager
@@ -136,17 +112,6 @@ def _with_drafter(engine: EngineArgs, drafter: str) -> EngineArgs:
     if drafter.lstrip().startswith("{"):
         return replace(engine, speculative_config=drafter, mix_ngram=None)
     return replace(engine, speculate=drafter, mix_ngram=None)
-
-
-def _without_memory(args: EngineArgs, speculation: Speculation) -> EngineArgs:
-    """A sweep repeats its prompts, and a drafter must not draft each answer from an earlier trial's."""
-    return replace(args, ngram_memory=0) if speculation.ngram else args
-
-
-@asynccontextmanager
-async def _open(args: EngineArgs) -> AsyncIterator[LaneHandle]:
-    async with serving(args.model, args.to_flags()) as client:
-        yield await only_lane(client)
 
 
 def _serve_command(args: EngineArgs, depth: Depth | None) -> list[str]:

@@ -6,9 +6,8 @@ import shlex
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -17,17 +16,32 @@ from draftlane.cluster.status import Depth, LaneStatus
 from draftlane.errors import UsageError
 from draftlane.speculation.governor.modes import Mode
 from draftlane.tuning.context_fit import prompts_that_fit
-from draftlane.tuning.lanes import LaneHandle
+from draftlane.tuning.lanes import LaneHandle, request_fields
 from draftlane.tuning.load import Trial, run_trial
 from draftlane.tuning.progress import Progress
 from draftlane.tuning.sweep.figures import figures
 from draftlane.tuning.sweep.plan import Arm, PlannedTrial, SweepPlan, default_depths
 from draftlane.tuning.sweep.row import PLAIN, Row
-from draftlane.tuning.sweep.target import BenchmarkTarget
 
 log = logging.getLogger(__name__)
 
 WARM_UP_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class BenchmarkTarget:
+    """A server that the sweep starts itself, or a lane of a running deployment."""
+
+    name: str
+    ceiling: int
+    """0 without a drafter."""
+    open: Callable[[], AbstractAsyncContextManager[LaneHandle]]
+    command: Callable[[Depth | None], list[str]]
+    """What an operator would type to serve this way."""
+    context_length: int | None = None
+    """Where it may be below the baseline's."""
+    variant: str = ""
+    """What sets it apart from the usual way to run its drafter."""
 
 
 @dataclass(frozen=True)
@@ -153,21 +167,14 @@ class Sweep:
         """At the highest load, with the longest prompts."""
         count = max(self._plan.concurrencies)
         longest = sorted(self._plan.prompts, key=lambda prompt: -len(str(prompt.messages)))[:count]
-        options = self._options(lane) | {"max_tokens": WARM_UP_TOKENS}
+        options = request_fields(lane.status, WARM_UP_TOKENS, self._config.temperature)
         await run_trial(lane.client, longest, count, options, salted=True)
 
     async def _measure(self, trial: PlannedTrial, lane: LaneHandle) -> None:
         prompts = self._plan.prompts_of(trial)
-        result = await run_trial(lane.client, prompts, trial.concurrency, self._options(lane), salted=True)
+        options = request_fields(lane.status, self._config.max_tokens, self._config.temperature)
+        result = await run_trial(lane.client, prompts, trial.concurrency, options, salted=True)
         self._trials[trial.arm, trial.concurrency][trial.round] = result
-
-    def _options(self, lane: LaneHandle) -> dict[str, Any]:
-        return {
-            "model": lane.status.model,
-            "max_tokens": self._config.max_tokens,
-            "temperature": self._config.temperature,
-            "speculation": {"report": True, "lane": lane.status.lane},
-        }
 
     def _row(self, arm: Arm, concurrency: int) -> Row:
         lane = self._lanes[arm.target]

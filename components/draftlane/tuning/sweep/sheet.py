@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from draftlane.tuning.sweep.row import FORMAT_VERSION, PLAIN, Row
-from draftlane.tuning.text import BadRecord, decode
+from draftlane.tuning.text import BadRecord, csv_rows, decode
 
 _NEEDED = ("target", "method", "n", "output_tok_s", "baseline_tok_s")
 _TEXT = {name for name, field in Row.model_fields.items() if field.annotation is str}
@@ -81,22 +81,16 @@ def _decimal_mark(records: list[dict[str, str]]) -> str | None:
 def _records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
     lines = io.StringIO(text).readlines()
     start, delimiter, names = _header(lines)
-    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-    place = f"line {start + 2}"
-    try:
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            if any(_holds_rows(cell, delimiter, names) for cell in cells):
-                raise BadRecord(place, "a quote is not closed, so one cell runs over the next rows; close it")
-            if any(cells[len(names) :]):
-                if (delimiter, names[-1]) != (";", "per_position"):
-                    raise BadRecord(place, f"more cells than the header's {len(names)}; check its quotes")
-                cells[len(names) - 1 :] = [";".join(cells[len(names) - 1 :])]
-            if any(cells) and list(map(_name, cells[: len(names)])) != names:
-                yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
-            place = f"line {start + 2 + rows.line_num}"
-    except csv.Error as error:
-        raise BadRecord(place, f'bad quoting ({error}); close the quote, and double each " within') from None
+    for place, row, _ in csv_rows(lines, start + 1, delimiter):
+        cells = [cell.strip() for cell in row]
+        if any(_holds_rows(cell, delimiter, names) for cell in cells):
+            raise BadRecord(place, "a quote is not closed, so one cell runs over the next rows; close it")
+        if any(cells[len(names) :]):
+            if (delimiter, names[-1]) != (";", "per_position"):
+                raise BadRecord(place, f"more cells than the header's {len(names)}; check its quotes")
+            cells[len(names) - 1 :] = [";".join(cells[len(names) - 1 :])]
+        if any(cells) and list(map(_name, cells[: len(names)])) != names:
+            yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
 
 
 def _holds_rows(cell: str, delimiter: str, names: list[str]) -> bool:
