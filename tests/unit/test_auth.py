@@ -1,5 +1,6 @@
 import pytest
 
+from draftlane.cli.main import read
 from draftlane.cli.secrets import split
 from draftlane.errors import UsageError
 from draftlane.frontend.http.auth import Access
@@ -7,6 +8,11 @@ from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.teams.team import Team
 
 SEARCH = Team("search")
+
+
+def without_secrets(argv):
+    _, line = read(argv)
+    return split(argv[0], line)
 
 
 def status(check, headers):
@@ -83,16 +89,16 @@ def test_the_metrics_key_must_be_no_other(other):
     ("line", "kept", "keys"),
     [
         ("serve M --api-key a b -tp 2", "serve M -tp 2", "a\nb"),
-        ("serve --api-key a M", "serve M", "a"),
-        ("serve --api-key a b M --depth 2", "serve M --depth 2", "a\nb"),
-        ("serve --model M --api-key a b", "serve --model M", "a\nb"),
+        ("serve --api-key a org/m", "serve org/m", "a"),
+        ("serve --api-key a b org/m --depth 2", "serve org/m --depth 2", "a\nb"),
+        ("serve --model M --api-key a b", "serve M", "a\nb"),
         ("frontend --api-key a b", "frontend", "a\nb"),
     ],
 )
 def test_several_keys_all_leave_the_arguments(line, kept, keys):
-    assert split(line.split()) == (kept.split(), {"DRAFTLANE_API_KEY": keys})
+    assert without_secrets(line.split()) == (kept.split(), {"DRAFTLANE_API_KEY": keys})
 
 
 @pytest.mark.parametrize("command", ["status", "policy", "plan", "selftest", "tune"])
 def test_a_clients_key_leaves_the_arguments(command):
-    assert split([command, "--api-key", "a"]) == ([command], {"DRAFTLANE_ADMIN_KEY": "a"})
+    assert without_secrets([command, "--api-key", "a"]) == ([command], {"DRAFTLANE_ADMIN_KEY": "a"})
