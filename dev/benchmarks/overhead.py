@@ -37,7 +37,7 @@ FLAGS += ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reason
 OURS = (*FLAGS, "--speculate", "off")
 TOOLS = [{"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}]
 TOKENS = 256
-REQUESTS = {1: 6, 64: 192, 256: 512}
+REQUESTS = {1: 8, 64: 192, 256: 512}
 """In one trial, by the number of users."""
 _numbers = itertools.count()
 

@@ -91,12 +91,22 @@ def test_a_light_team_passes_a_flood_and_only_the_flood_gets_429s(front):
     with ExitStack() as stack:
         flood(stack, front, "b", 16, max_tokens=400)
         wait_for(lambda: sum(load(front, "batch")) == 16, "the flood")
-        flood(stack, front, "b", 1)
         assert answer(front, COMPLETIONS, headers=bearer("c"), **SHORT | {"model": "other"})["choices"]
         status, headers, _ = post(front, COMPLETIONS, bearer("c"), **SHORT)
         assert (status, load(front, "batch")[1] > 4) == (200, True)
         assert float(access_line(front, headers["x-request-id"])["queue_ms"]) > 0
     assert teams(front)["chat"]["refused"] == 0
+
+
+def test_the_flood_gives_up_its_newest_requests_to_the_other_teams(front):
+    refused = teams(front).get("batch", {}).get("refused", 0)
+    with ExitStack() as stack:
+        flood(stack, front, "b", 16)
+        wait_for(lambda: load(front, "batch") == (3, 13), "the flood")
+        for count in range(1, 8):  # More than the reserve holds.
+            flood(stack, front, "c", 1)
+            wait_for(lambda count=count: teams(front)["batch"]["refused"] == refused + count, "a refusal")
+        assert (load(front, "batch"), load(front, "chat")) == ((3, 6), (0, 7))
 
 
 def test_the_queue_shows_as_the_workers_and_a_new_worker_takes_it_up(cluster, front):

@@ -108,6 +108,40 @@ def test_priority_comes_before_shares_and_a_request_can_step_back():
     assert sorted(tickets, key=fleet.waits.get) == [tickets[place] for place in (2, 3, 0, 1)]
 
 
+def test_a_request_that_waits_far_back_earns_its_team_no_credit():
+    fleet, sly = Fleet(), Team("sly")
+    fleet.ask(sly, 50, priority=9)
+    for _ in range(2000):
+        fleet.ask(BATCH, 50)
+    fleet.step(3000)
+    for _ in range(1000):
+        fleet.ask(sly, 50)
+    asked = fleet.ask(CHAT, 50)
+    fleet.step(200)
+    assert fleet.waits[asked] < 120
+
+
+def test_a_flood_in_another_lane_does_not_set_a_newcomer_back():
+    fleet = Fleet()
+    for number in range(1000):
+        fleet.ask(BATCH, 50)
+        fleet.queues[0].add(elsewhere := Ticket(Team("fast"), "m", ("other",), -1, number, 1, 1))
+        assert fleet.queues[0].admit_next(lambda team: team is BATCH) is elsewhere
+        fleet.queues[0].charge(elsewhere, 10**6)
+    fleet.step(100)
+    asked = fleet.ask(CHAT, 50)
+    fleet.step(200)
+    assert fleet.waits[asked] < 120
+
+
+def test_many_choices_count_as_many_requests():
+    queue = FairQueue()
+    queue.rooms["lane"].update([worker(256)], 0, [])
+    for number in range(32):
+        queue.add(Ticket(BATCH, "m", ("lane",), 0, number, 128, 1))
+    assert len(list(iter(lambda: queue.admit_next(lambda team: False), None))) == 1
+
+
 def test_a_request_for_a_full_lane_holds_up_none_for_another_and_leaves_no_trace():
     queue = FairQueue()
     queue.rooms["full"] = Room(slots=0, standby=0)

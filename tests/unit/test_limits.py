@@ -61,23 +61,33 @@ def refusal(action):
 
 
 def test_the_limiter_counts_what_a_body_becomes_and_gives_it_back():
-    limiter = ConcurrencyLimiter(9, 1000 * HELD_PER_BODY_BYTE, Peers().counter)
+    shed = []
+    limiter = ConcurrencyLimiter(
+        9, 1000 * HELD_PER_BODY_BYTE, Peers().counter, lambda name, error: shed.append(name)
+    )
     for _ in range(2):
         with limiter.acquire(Team()) as first, limiter.acquire(Team()) as second:
             first.charge(1000)
             assert refusal(lambda: second.charge(1)) == (429, "max_held_bytes")
             assert refusal(lambda: first.charge_answer(tokens=1, logprobs=100)) == (413, "max_held_bytes")
+        first.charge_answer(tokens=1, logprobs=1000)
     assert limiter.in_flight == 0
 
 
 def test_only_a_team_that_is_over_its_share_is_refused():
-    limiter, batch, chat = ConcurrencyLimiter(40, 1, Peers().counter), Team("batch"), Team("chat")
+    shed = []
+    limiter, batch, chat = (
+        ConcurrencyLimiter(40, 1, Peers().counter, lambda name, error: shed.append(name)),
+        Team("batch"),
+        Team("chat"),
+    )
     with ExitStack() as held:
         for team, count in ((batch, 40), (chat, 11)):
             for _ in range(count):
                 held.enter_context(limiter.acquire(team))
             assert refusal(limiter.acquire(batch).__enter__) == (429, "max_requests")
         assert refusal(limiter.acquire(chat).__enter__) == (429, "max_requests")  # The reserve is used up.
+    assert shed == ["batch"] * 11  # Had the flood had requests that wait, these would have refilled it.
 
 
 def test_secrets_leave_the_arguments():

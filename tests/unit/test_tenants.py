@@ -60,5 +60,7 @@ def test_a_models_aliases_come_with_it_and_its_adapters_do_not():
 def test_a_named_key_sees_no_series_of_another_name():
     own, other = b'a{field="x",key_name="R\\"D"} 1\n', b'a{field="key_name=\\"R\\\\\\"D\\"",key_name="b"} 1\n'
     shared = b"# TYPE a counter\nb 1\n"
-    assert seen_by('R"D', shared + own + other + b'a{key_name=""} 1\n') == shared + own
+    assert (
+        seen_by('R"D', shared + own + other + b'a{key_name=""} 1\na_worker_last_b{c="d"} 1\n') == shared + own
+    )
     assert seen_by("", own + other) == own + other

@@ -77,6 +77,8 @@ class Inference:
             except ApiError as error:
                 retry = retries.without_lanes(error, self._registry.has_worker(model))
                 continue
+            if images := route.lanes[0].images:
+                await fetch_images(request.images, images, self._limits, slot.charge)
             async with self._wait_for_room(exchange, request, route) as (lane, turn):
                 others = [other for other in route.lanes if other is not lane]
                 has_longer_lane = any(other.context_length > lane.context_length for other in others)
@@ -92,8 +94,7 @@ class Inference:
                     turn=turn,
                 )
                 try:
-                    await self._answer(exchange, attempt)
-                    return attempt.choices
+                    return await self._answer(exchange, attempt)
                 except ApiError as error:
                     if exchange.started:
                         raise
@@ -130,15 +131,13 @@ class Inference:
             await self._dispatcher.record(request.features, lane, route)
             yield lane, turn
 
-    async def _answer(self, exchange: Exchange, attempt: Attempt) -> None:
+    async def _answer(self, exchange: Exchange, attempt: Attempt) -> list[Choice]:
         """None of the client's headers go along: some would let it pin a rank or jump the queue."""
         request, lane = attempt.request, attempt.lane
         serving = self._loader.by_lane.get(lane.address)
         if serving is None:
             raise no_worker()
         request.check_max_tokens(lane)
-        if lane.images is not None:
-            await fetch_images(request.images, lane.images, self._limits, attempt.slot.charge)
         # The client reads the workers' streams in tasks of this group. So their errors end the block, and do
         # not pass through vLLM's code, which would log them and write an event of its own.
         async with task_group() as readers:
@@ -152,6 +151,8 @@ class Inference:
                 await exchange.respond(answer)
             else:
                 await _stream(exchange, answer)
+            client.close()
+        return [choice for outputs in client.outputs for choice in outputs.as_written()]
 
     async def reachable_lanes(self) -> set[str]:
         """The addresses of the lanes to which it can send a request now."""

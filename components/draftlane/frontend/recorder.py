@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import BoundedSemaphore
 from typing import Any
 from uuid import uuid4
 
@@ -23,8 +22,8 @@ from draftlane.frontend.teams.team import Tenant
 
 log = logging.getLogger(__name__)
 
-MAX_PENDING = 256
-"""If the disk is this many requests behind, the next ones are left out."""
+MAX_PENDING_BYTES = 2**26
+"""If the disk is this far behind, the next requests are left out."""
 _IDENTITIES = ("user", "safety_identifier", "cache_salt", "prompt_cache_key")
 _SAMPLE_STEPS = 2**20
 
@@ -47,9 +46,10 @@ class RecordSettings:
 class Recorder:
     def __init__(self, settings: RecordSettings) -> None:
         self._settings = settings
-        self._path = self._new_path()
+        self._path = settings.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}.jsonl"
         self._writer = ThreadPoolExecutor(1, "record")
-        self._pending = BoundedSemaphore(MAX_PENDING)
+        self._queued_bytes = self._handled_bytes = 0
+        """Each has one thread that adds to it."""
         self.problem = ""
         """Why the last request was left out, if it was."""
 
@@ -70,15 +70,17 @@ class Recorder:
             request={},
             response=RecordedResponse(list(choices), Usage(record.prompt_tokens, record.completion_tokens)),
         )
-        if self._pending.acquire(blocking=False):
-            self._writer.submit(self._write, recorded, body)
+        if self._queued_bytes - self._handled_bytes < MAX_PENDING_BYTES:
+            size = len(body) + sum(len(choice.text) for choice in choices)
+            self._queued_bytes += size
+            self._writer.submit(self._write, recorded, body, size)
         else:
             self._note("the disk is too slow. Lower --record-sample")
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _write(self, recorded: RecordedRequest, body: bytes) -> None:
+    def _write(self, recorded: RecordedRequest, body: bytes, queued_bytes: int) -> None:
         try:
             recorded.request = _without_identities(msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8)))
             line = msgspec.json.encode(recorded) + b"\n"
@@ -91,7 +93,7 @@ class Recorder:
         except (OSError, msgspec.MsgspecError) as error:
             self._note(str(error))
         finally:
-            self._pending.release()
+            self._handled_bytes += queued_bytes
 
     def _append(self, line: bytes) -> None:
         """The file is opened each time, so it can be moved away. A line that does not fit is taken back."""
@@ -101,9 +103,6 @@ class Recorder:
                 with suppress(OSError):
                     file.truncate(end)
                 raise OSError("the disk is full")
-
-    def _new_path(self) -> Path:
-        return self._settings.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}.jsonl"
 
     def _note(self, cause: str) -> None:
         problem = cause and f"Requests are not being recorded in {self._settings.folder}: {cause}."

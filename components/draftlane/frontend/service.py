@@ -111,7 +111,7 @@ async def run_frontend(
     await dispatcher.start()
     admission = Admission(cluster.bus, watcher.registry, lambda: reloader.access.teams)
     held_bytes = limits.max_held_bytes or default_held_bytes(peers.count)
-    limiter = ConcurrencyLimiter(limits.max_requests, held_bytes, peers.counter)
+    limiter = ConcurrencyLimiter(limits.max_requests, held_bytes, peers.counter, admission.shed)
     recorder = Recorder(record) if record else None
     loader = ServingLoader(is_embedded=cluster.leases is None)
     inference = Inference(watcher.registry, dispatcher, admission, loader, pipeline, limits, access, recorder)

@@ -29,11 +29,13 @@ def add_routed(own: RouteCounts, encoded: Iterable[bytes]) -> RouteCounts:
 
 
 def seen_by(team: str, metrics: bytes) -> bytes:
-    """A named key is not shown the series of other names."""
+    """A named key is not shown the series of other names, nor those of a worker's last request."""
     if not team:
         return metrics
     escaped = team.replace("\\", "\\\\").replace('"', '\\"').encode()
-    lines = metrics.splitlines(keepends=True)
+    lines = (
+        line for line in metrics.splitlines(keepends=True) if b"_worker_last_" not in line.split(b"{")[0]
+    )
     return b"".join(line for line in lines if dict(_LABEL.findall(line)).get(b"key_name", escaped) == escaped)
 
 

@@ -47,6 +47,7 @@ class RequestRecord:
     """The latest of each stream."""
     spans: "RequestTrace | None" = None
     """Only with `--otlp-traces-endpoint`."""
+    _cached: int = 0
 
     @property
     def key_name(self) -> str | None:
@@ -80,12 +81,13 @@ class RequestRecord:
         if trace is not None:
             if self.spans:
                 self.spans.on_worker(trace)
+            before = self.traces.get(trace.stream)
             self.traces[trace.stream] = trace
             if trace.worker not in self.workers:
                 self.workers.append(trace.worker)
             # The choices of one prompt can each be a stream, and each find that prompt in the cache.
-            cached = sum(each.cached_prompt_tokens for each in self.traces.values())
-            self.cached_prompt_tokens = min(cached, self.prompt_tokens or cached)
+            self._cached += trace.cached_prompt_tokens - (before.cached_prompt_tokens if before else 0)
+            self.cached_prompt_tokens = min(self._cached, self.prompt_tokens or self._cached)
 
     @property
     def age_seconds(self) -> float:

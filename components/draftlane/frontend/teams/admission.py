@@ -11,6 +11,7 @@ from uuid import uuid4
 from draftlane.cluster.bus import Bus
 from draftlane.cluster.messages import REPORT_SECONDS
 from draftlane.cluster.queues import BACKLOGS, QUEUES, Backlog, QueueReport, TeamUsage
+from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.registry import LaneRegistry
 from draftlane.frontend.teams.fair_queue import FairQueue, Ticket
 from draftlane.frontend.teams.ledger import Ledger
@@ -28,20 +29,23 @@ class Turn:
 
     ticket: Ticket
     _admission: "Admission"
-    is_admitted: asyncio.Event
+    has_waited: asyncio.Event
     tokens: int = 0
     charged: int = 0
+    refusal: ApiError | None = None
 
     @property
     def lane(self) -> str:
         assert self.ticket.lane is not None
         return self.ticket.lane
 
-    def on_tokens(self, total: int) -> None:
-        """With all that it has used, its prompts included."""
+    def count(self, total: int) -> None:
+        """With all the tokens that it has used, its prompts included."""
         self.tokens = total
         if total > self.charged:
             self._admission.charge(self, total)
+
+    def on_output(self) -> None:
         if not self.ticket.has_started:
             self._admission.on_first_token(self)
 
@@ -73,7 +77,9 @@ class Admission:
         self._queue.add(ticket)
         try:
             self._admit()
-            await turn.is_admitted.wait()
+            await turn.has_waited.wait()
+            if turn.refusal:
+                raise turn.refusal
             yield turn
         finally:
             if self._waiting.pop(ticket, None):
@@ -81,8 +87,15 @@ class Admission:
             self.charge(turn, turn.tokens)
             usage.requests += ticket.has_started
             usage.tokens += turn.tokens
-            self._queue.remove(ticket)
+            if not turn.refusal:
+                self._queue.remove(ticket)
             self._admit()
+
+    def shed(self, team: str, refusal: ApiError) -> None:
+        """Refuses that team's newest waiting request, if it has one."""
+        if ticket := self._queue.newest_of(team):
+            self._queue.remove(ticket)
+            self._end_wait(ticket).refusal = refusal
 
     def charge(self, turn: Turn, total: int) -> None:
         self._queue.charge(turn.ticket, total - turn.charged)
@@ -118,10 +131,14 @@ class Admission:
 
     def _admit(self) -> None:
         while ticket := self._queue.admit_next(lambda team: self.ledger.seconds_in_debt(team) > 0):
-            turn = self._waiting.pop(ticket)
-            self.ledger.own[ticket.team.name].waiting -= 1
-            self.charge(turn, ticket.prompt_bytes // BYTES_PER_TOKEN + ticket.choices * ADVANCE_TOKENS)
-            turn.is_admitted.set()
+            advance = ticket.prompt_bytes // BYTES_PER_TOKEN + ticket.choices * ADVANCE_TOKENS
+            self.charge(self._end_wait(ticket), advance)
+
+    def _end_wait(self, ticket: Ticket) -> Turn:
+        turn = self._waiting.pop(ticket)
+        self.ledger.own[ticket.team.name].waiting -= 1
+        turn.has_waited.set()
+        return turn
 
     def _on_report(self, data: bytes) -> None:
         report = QueueReport.model_validate_json(data)

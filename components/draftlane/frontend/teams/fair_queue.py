@@ -39,44 +39,46 @@ class FairQueue:
         self._lines: dict[tuple[str, tuple[str, ...]], list[Ticket]] = {}
         """By team and lanes, so that a request for a full lane holds up none for another."""
         self._service: defaultdict[tuple[str, str], float] = defaultdict(float)
-        """By model and team: its tokens over its share."""
+        """By lane and team: its tokens over its share."""
         self._clock: defaultdict[tuple[str, int], float] = defaultdict(float)
-        """By model and the team's priority: the most service that a team had as it was admitted."""
+        """By lane and the team's priority: the service of the team that was last admitted."""
 
     def waiting(self) -> Iterator[tuple[Ticket, int]]:
         """The first of each line, and the line's length."""
         return ((line[0], len(line)) for line in self._lines.values())
 
+    def newest_of(self, team: str) -> Ticket | None:
+        """The one of its waiting requests that would go last."""
+        lasts = (line[-1] for (name, _), line in self._lines.items() if name == team)
+        return max(lasts, key=_order, default=None)
+
     def add(self, ticket: Ticket) -> None:
-        line = self._lines.setdefault((ticket.team.name, ticket.lanes), [])
-        if not line:
-            now = self._clock[ticket.model, ticket.team.priority]
-            self._service[ticket.model, ticket.team.name] = max(self._service_of(ticket), now)
-        insort(line, ticket, key=_order)
+        insort(self._lines.setdefault((ticket.team.name, ticket.lanes), []), ticket, key=_order)
 
     def admit_next(self, is_held: Callable[[Team], bool]) -> Ticket | None:
         """Charge it before the next call."""
-        heads = [first for first, _ in self.waiting() if self._open_lane(first) and not is_held(first.team)]
-        if not heads:
+        heads = ((first, self._open_lane(first)) for first, _ in self.waiting() if not is_held(first.team))
+        ready = [(first, lane) for first, lane in heads if lane is not None]
+        if not ready:
             return None
-        ticket = min(heads, key=lambda head: (head.priority, self._service_of(head), head.arrived))
+        ticket, lane = min(ready, key=lambda each: (each[0].priority, self._start(*each), each[0].arrived))
         self._leave_line(ticket)
-        clock = ticket.model, ticket.team.priority
-        self._clock[clock] = max(self._clock[clock], self._service_of(ticket))
-        ticket.lane = self._open_lane(ticket)
-        room = self._room_of(ticket)
+        start = self._start(ticket, lane)
+        self._service[lane, ticket.team.name] = self._clock[lane, ticket.team.priority] = start
+        ticket.lane, room = lane, self.rooms[lane]
         room.choices += ticket.choices
-        room.unstarted += 1
+        room.unstarted += ticket.choices
         room.unstarted_bytes += ticket.prompt_bytes
         return ticket
 
     def charge(self, ticket: Ticket, tokens: int) -> None:
-        self._service[ticket.model, ticket.team.name] += tokens / ticket.team.share
+        if ticket.lane is not None:
+            self._service[ticket.lane, ticket.team.name] += tokens / ticket.team.share
 
     def on_first_token(self, ticket: Ticket) -> None:
         if not ticket.has_started:
             ticket.has_started, room = True, self._room_of(ticket)
-            room.unstarted -= 1
+            room.unstarted -= ticket.choices
             room.unstarted_bytes -= ticket.prompt_bytes
 
     def remove(self, ticket: Ticket) -> None:
@@ -93,8 +95,8 @@ class FairQueue:
         assert ticket.lane is not None
         return self.rooms[ticket.lane]
 
-    def _service_of(self, ticket: Ticket) -> float:
-        return self._service[ticket.model, ticket.team.name]
+    def _start(self, ticket: Ticket, lane: str) -> float:
+        return max(self._service[lane, ticket.team.name], self._clock[lane, ticket.team.priority])
 
     def _leave_line(self, ticket: Ticket) -> None:
         line = self._lines[ticket.team.name, ticket.lanes]

@@ -30,7 +30,7 @@ class Room:
     """The choices that other frontends have in the lane."""
     choices: int = 0
     unstarted: int = 0
-    """Requests that were sent, and have had no token."""
+    """Those of the requests that have had no token."""
     unstarted_bytes: int = 0
 
     @property

@@ -1,9 +1,8 @@
 """One try at answering a request, on one lane."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from draftlane.cluster.messages import CRASHED, PROMPT_TOKENS, Json, Lane, RequestReport
-from draftlane.cluster.recording import Choice
 from draftlane.frontend.admin.stream_metrics import StreamMetrics
 from draftlane.frontend.http.errors import ApiError
 from draftlane.frontend.http.limiter import Slot
@@ -27,7 +26,6 @@ class Attempt:
     slot: Slot
     turn: Turn | None
     """None for the routes that only count."""
-    choices: list[Choice] = field(default_factory=list)
     logprobs: int = 0
     """How many its answer holds."""
     prompt_logprobs: int = 0
@@ -35,11 +33,20 @@ class Attempt:
     cached_tokens: int = 0
     report: RequestReport | None = None
 
+    def on_prompt(self, tokens: int) -> None:
+        """It is charged even if the client leaves before the first token."""
+        if self.request.searches_beams and self.record.prompt_tokens:  # vLLM sends it again at each step.
+            return
+        self.record.on_prompt(tokens)
+        if self.turn:
+            self.turn.count(self.record.prompt_tokens)
+
     def on_tokens(self, count: int, logprobs_each: int) -> None:
         record = self.record
         record.on_tokens(count)
         if self.turn:
-            self.turn.on_tokens(record.prompt_tokens + record.completion_tokens)
+            self.turn.count(record.prompt_tokens + record.completion_tokens)
+            self.turn.on_output()
         logprobs = count * logprobs_each if self.request.holds_whole_answer else 0
         self.slot.charge_answer(count, logprobs)
         self.logprobs += logprobs

@@ -26,6 +26,6 @@ async def chunks(events: AsyncGenerator[Any, None], client: LaneClient, text: Te
                 yield "".join(held).encode(), False
                 held.clear()
                 if text and text.learn(event):
-                    while (more := await client.outputs.next_text()) is not None:
+                    while (more := await client.outputs[0].next_text()) is not None:
                         yield text.chunk(more), False
     yield answers.last_events(held, client.attempt).encode(), True

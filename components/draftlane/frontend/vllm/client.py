@@ -41,13 +41,19 @@ class LaneClient:
         """Done when the first one has been rendered."""
         self.has_output = False
         self._running = 0
-        self.outputs: Outputs
-        """Of the latest prompt."""
+        self.outputs: list[Outputs] = []
+        """Of each prompt. Those of beam search, which has one for each beam and step, are not kept."""
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def has_ended(self) -> bool:
         """vLLM has had the last token."""
         return self.has_output and not self._running
+
+    def close(self) -> None:
+        """vLLM ends a stream early if its parser fails. The workers must not go on with it."""
+        for task in self._tasks:
+            task.cancel()
 
     def check_admission(self, n: int = 1, request_id: str | None = None) -> None:
         """The frontend's limiter has done that."""
@@ -83,11 +89,14 @@ class LaneClient:
                 await self._pacer.wait(len(prompt["prompt_token_ids"]))
                 self._prepare(prompt["prompt_token_ids"], params)
                 request = wire.token_request(self.attempt, prompt, params, **options)
-                self.outputs = Outputs(request_id, prompt, params, self._serving.renderer.tokenizer)
-                opened.set_result(self.outputs)
-                await self._read(request, self.outputs)
+                outputs = Outputs(request_id, prompt, params, self._serving.renderer.tokenizer)
+                if not self.attempt.request.searches_beams:
+                    self.outputs.append(outputs)
+                opened.set_result(outputs)
+                await self._read(request, outputs)
 
-        self._readers.create_task(read())
+        self._tasks.add(task := self._readers.create_task(read()))
+        task.add_done_callback(self._tasks.discard)
         return await asyncio.shield(opened)
 
     def _prepare(self, tokens: list[int], params: Any) -> None:
@@ -115,7 +124,7 @@ class LaneClient:
     async def _read(self, request: Json, outputs: Outputs) -> None:
         """Feeds `outputs` until the answer ends. If its worker is lost, it goes on from the last token."""
         attempt, pauses = self.attempt, iter(resume_pauses(request))
-        attempt.record.on_prompt(len(request["token_ids"]))
+        attempt.on_prompt(len(request["token_ids"]))
         with attempt.metrics.stream(attempt.lane, attempt.record) as timer:
             while not outputs.has_ended:
                 rest = resumed(request, answer) if (answer := outputs.first_answer) else request
@@ -132,7 +141,6 @@ class LaneClient:
                         raise
                     await asyncio.sleep(pause)
         attempt.cached_tokens += outputs.cached_tokens
-        attempt.choices += outputs.as_written()
         outputs.close()
 
     async def _on_message(self, message: Json, outputs: Outputs) -> int:

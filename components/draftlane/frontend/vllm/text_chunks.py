@@ -18,7 +18,7 @@ _EVENTS_TRIED = 2
 
 def is_one_text(path: str, payload: Object) -> bool:
     is_one_choice = payload.get("n", 1) == 1 and len(prompts_in(payload)) == 1
-    return path in (CHAT, COMPLETIONS) and is_one_choice and not payload.get("echo")
+    return path in (CHAT, COMPLETIONS) and is_one_choice and not {"echo", "use_beam_search"} & payload.keys()
 
 
 class TextChunks:

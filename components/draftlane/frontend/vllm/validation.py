@@ -118,13 +118,18 @@ class Request:
         return not self.stream or self.path == RESPONSES
 
     @property
+    def searches_beams(self) -> bool:
+        return "use_beam_search" in self.payload
+
+    @property
     def size_class(self) -> int:
         """Each spans a factor of 4."""
         return self.body_bytes.bit_length() // 2
 
     def ticket(self, model: str, lanes: tuple[str, ...], arrived: float) -> Ticket:
         team, priority = self.tenant.caller.team, self.options.priority
-        return Ticket(team, model, lanes, priority, arrived, self.choices, self.prompt_bytes)
+        all_prompts = min(self.choices * self.prompt_bytes, self.body_bytes)
+        return Ticket(team, model, lanes, priority, arrived, self.choices, all_prompts)
 
     def check_size(self, context_length: int, limits: Limits) -> None:
         """Tokenizing takes a hundred times a prompt's size in memory, only for it to be refused."""
