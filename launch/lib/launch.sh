@@ -51,7 +51,7 @@ Options:
   --dry-run                 print each command with its environment, and run none
   -h, --help
 
-TLS flags and limits go to the frontend: see `draftlane frontend --help`.
+TLS flags, limits and --remote-prefill go to the frontend: see `draftlane frontend --help`.
 Every other flag goes to the worker: see `draftlane worker --help`.
 
 NATS and etcd are used where $NATS_SERVER and $ETCD_ENDPOINTS point, or on their usual local ports. One that

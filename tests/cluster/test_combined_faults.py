@@ -5,12 +5,11 @@ import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import psutil
 import pytest
 
-from tests.support.api import COMPLETIONS, post
+from tests.support.api import COMPLETIONS, answer, post
 from tests.support.processes import Cluster, http, wait_for
 from tests.support.traffic import Traffic
 
@@ -64,17 +63,33 @@ def test_streams_get_past_many_dead_workers_that_are_still_listed():
         assert not load.failures()
 
 
-def test_a_standby_passes_requests_to_a_live_prefill_worker(tmp_path):
+def test_a_prompt_waits_for_a_busy_prefill_worker_only_under_always_or_with_moriio(tmp_path):
     """While that worker is busy, the pipeline prefers the standbys. Their template is not its own."""
     (template := tmp_path / "chat.jinja").write_text("{{ messages[0].content }}")
-    with Cluster() as cluster:
-        front = cluster.front = cluster.frontend()
-        (decode,) = cluster.simulated("m", 1, "--role", "decode", "--chat-template", template)
-        prefill = cluster.prefill("m", "--sim-step-ms", "300")
+
+    def places(front, model):
+        def ask(token):
+            body = {"prompt": [token] * 9, "max_tokens": 1, "speculation": {"report": True}}
+            return answer(front, COMPLETIONS, model=model, **body)["speculation"]["prefill"]
+
         with ThreadPoolExecutor(16) as pool:
-            assert list(pool.map(partial(transferred, front), range(16))) == [9] * 16
-        assert "Rejected incompatible" not in front.log
-        assert (prefill.stop(), decode.stop()) == (0, 0)
+            return set(pool.map(ask, range(16)))
+
+    with Cluster() as cluster:
+        auto, always = cluster.frontend(), cluster.frontend("--remote-prefill", "always")
+        cluster.front, workers = auto, []
+        for connector in ("nixl", "moriio"):
+            flags = ("--connector", connector)
+            workers += cluster.simulated(
+                connector, 1, "--role", "decode", "--chat-template", template, *flags
+            )
+            workers.append(cluster.prefill(connector, "--sim-step-ms", "300", *flags))
+        cluster.wait_for_workers(always, 2)
+        assert places(always, "nixl") == {"remote"}
+        assert places(auto, "nixl") == {"remote", "local"}
+        assert places(auto, "moriio") == {"remote"}
+        assert "Rejected incompatible" not in auto.log
+        assert [worker.stop() for worker in workers] == [0] * 4
 
 
 def fill_etcd(cluster):

@@ -46,6 +46,7 @@ def test_the_report_counts_every_step(server, stream):
         "mean_accepted_length": 2.75,
         "per_position": [0.75, 0.5, 0.5, 0, 0, 0],
         "by_source": {"ngram": {"drafted": 12, "accepted": 7}, "engine": {"drafted": 0, "accepted": 0}},
+        "prefill": "local",
         "transferred_prompt_tokens": 0,
     }
 

@@ -28,7 +28,9 @@ GRAMMARS = "v1/structured_output/__init__.py"
 RUNNER_V1, RUNNER_V2 = "v1/worker/gpu_model_runner.py", "v1/worker/gpu/model_runner.py"
 GRAPHS = "v1/worker/gpu/cudagraph_utils.py"
 SPECULATOR = "v1/worker/gpu/spec_decode/speculator.py"
-MORIIO = "distributed/kv_transfer/kv_connector/v1/moriio/moriio_connector.py"
+CONNECTORS = "distributed/kv_transfer/kv_connector/v1"
+OFFLOAD_EVENTS = f"{CONNECTORS}/offloading/events.py"
+MORIIO = f"{CONNECTORS}/moriio/moriio_connector.py"
 OPENAI, APIS = "entrypoints/openai", ("chat_completion", "completion", "responses")
 CHAT, RESPONSES = f"{OPENAI}/chat_completion/serving.py", f"{OPENAI}/responses/serving.py"
 MESSAGES, PARSER = "entrypoints/anthropic/serving.py", "parser/abstract_parser.py"
@@ -131,6 +133,23 @@ CONTRACTS = {
         ("v1/sample/sampler.py", "logitsprocs.argmax_invariant"),
         ("v1/sample/sampler.py", "logitsprocs.non_argmax_invariant"),
     ),
+    "driver/offloading.py": [
+        ("config/vllm.py:_post_init_kv_transfer_config", "self.cache_config.kv_offloading_size) is None"),
+        (
+            "config/vllm.py:_post_init_kv_transfer_config",
+            '"cpu_bytes_to_use": kv_offloading_size * (1 << 30)',
+        ),
+        (f"{CONNECTORS}/multi_connector.py", "if to_return[0] == 0 and toks > 0:"),
+        ("v1/kv_offload/base.py", '.get("self_describing_kv_events"'),
+        ("v1/kv_offload/tiering/fs/manager.py", "if enable_kv_events:"),
+    ],
+    "patches/offload_events.py": [
+        (f"{OFFLOAD_EVENTS}:_build_event_metadata", "extra_keys=None"),
+        (f"{OFFLOAD_EVENTS}:_take_stored_event", "extra_keys=to_event_extra_keys(meta.extra_keys)"),
+        ("v1/core/kv_cache_utils.py", '("cache_salt", request.cache_salt)'),
+        (OFFLOAD_EVENTS, "self._build_event_metadata(req, group_config, chunk_idx)"),
+        *on_gpus((f"{OFFLOAD_EVENTS}:on_new_request", "self._request_contexts[request.request_id] =")),
+    ],
     "patches/moriio.py": on_gpus(
         (MORIIO, "self._moriio_handshake,"),
         (MORIIO, "self._read_blocks_for_req("),

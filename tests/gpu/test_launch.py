@@ -35,10 +35,14 @@ def test_the_readmes_launch_answers_the_readmes_request(machine, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["eagle3", "ngram"])
-def test_a_split_pair_transfers_kv_and_drafts(method, machine, tmp_path):
+def test_a_split_pair_offloads_and_transfers_kv_and_drafts(method, machine, tmp_path):
     pair = write_pair(method, tmp_path)
     flags = ("--hardware", "cuda", "--model", pair.target, "--speculate", pair.speculate, "--depth", "3")
-    machine.launch(ROOT / "launch/disagg_spec_decoding.sh", *flags, *TINY, seconds=START_SECONDS)
+    flags += ("--kv-offloading-size", "0.25", "--kv-offloading-dir", tmp_path / "kv")
+    flags += ("--remote-prefill", "always")
+    launcher, _ = machine.launch(
+        ROOT / "launch/disagg_spec_decoding.sh", *flags, *TINY, seconds=START_SECONDS
+    )
     drafted, _ = complete_together(machine.url)
 
     def transferred():
@@ -48,3 +52,5 @@ def test_a_split_pair_transfers_kv_and_drafts(method, machine, tmp_path):
     assert drafted > 0
     assert_runs_on_graphs(machine.url)
     wait_for(lambda: transferred() >= len(PROMPTS[-1]), "the decode worker to count the KV that it received")
+    wait_for(lambda: any((tmp_path / "kv").rglob("*.bin")), "blocks on disk")
+    press_ctrl_c(launcher, seconds=120)

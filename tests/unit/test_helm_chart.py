@@ -332,3 +332,18 @@ def test_a_wrong_value_is_named(values, cause):
     assert result.returncode != 0
     assert re.search(cause, result.stderr), result.stderr
     assert "sesame" not in result.stderr
+
+
+def test_a_group_offloads_kv_to_shared_memory_and_a_claim():
+    lane = (
+        "lanes: [{name: a, model: m, prefill: {kvOffloading: {size: 200, existingClaim: nvme}}, decode: {}}]"
+    )
+    objects = render(lane)
+    flags = container(objects, "a-prefill")["args"]
+    mounts = {each["mountPath"]: each["name"] for each in container(objects, "a-prefill")["volumeMounts"]}
+    volumes = {each.pop("name"): each for each in pod(objects, "a-prefill")["volumes"]}
+    assert volumes[mounts["/kv-offloading"]] == {"persistentVolumeClaim": {"claimName": "nvme"}}
+    assert {"--kv-offloading-size=200", "--kv-offloading-dir=/kv-offloading"} <= set(flags)
+    assert volumes["shm"] == {"emptyDir": {"medium": "Memory"}}
+    assert "offloading" not in str(pod(objects, "a-decode"))
+    assert "Give it a size too" in helm("template", "r", values=lane.replace("size: 200, ", "")).stderr

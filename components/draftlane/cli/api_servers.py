@@ -49,10 +49,13 @@ class Launch:
     @asynccontextmanager
     async def run(self, peers: Peers, reloader: Reloader) -> AsyncIterator[tuple[Cluster, Frontend]]:
         record, traces = record_settings(self.args), self.args.otlp_traces_endpoint
+        may_prefill_locally = self.args.remote_prefill == "auto"
         connection = join(self.servers, self.args.request_plane) if self.servers else embed(peers.folder)
         async with (
             connection as cluster,
-            run_frontend(cluster, self.listener, reloader, self.limits, record, traces, peers) as frontend,
+            run_frontend(
+                cluster, self.listener, reloader, self.limits, record, traces, may_prefill_locally, peers
+            ) as frontend,
         ):
             yield cluster, frontend
 

@@ -65,7 +65,7 @@ def add_memory_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_share_memory(parser)
     parser.add_argument(
         "--ngram-state",
-        type=_state_folder,
+        type=_writable_folder,
         metavar="DIR",
         help="keep the n-gram drafter's memory, which holds users' answers, across restarts. "
         "Workers can share the folder",
@@ -103,6 +103,12 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--connector", choices=_CONNECTORS, help="what carries KV from prefill to decode; default: nixl"
     )
+    group.add_argument(
+        "--kv-offloading-dir",
+        type=_writable_folder,
+        metavar="DIR",
+        help="with vLLM's --kv-offloading-size, also keep KV on disk. Nothing there is ever deleted",
+    )
     group.add_argument("--skip-check", action="store_true", help="start even if `draftlane check` objects")
     parser.set_defaults(engine=None, ngram_state=None, share_memory="user")
 
@@ -137,6 +143,7 @@ def target_args(args: argparse.Namespace, engine_flags: Flags) -> EngineArgs:
         reasoning_parser=args.reasoning_parser,
         role=Role(args.role),
         connector=_CONNECTORS.get(args.connector),
+        kv_offloading_dir=args.kv_offloading_dir,
         skip_check=args.skip_check,
     )
 
@@ -159,8 +166,8 @@ def _saved_template(text: str) -> Path:
     return path
 
 
-def _state_folder(text: str) -> Path:
-    """It is made when the drafter starts."""
+def _writable_folder(text: str) -> Path:
+    """It is made when the engine starts."""
     if not text.strip():
         raise argparse.ArgumentTypeError("it is empty; name a folder")
     folder = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)

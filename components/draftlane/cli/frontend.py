@@ -78,6 +78,12 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="processes that share the port, the limits and the metrics; default: 1",
     )
+    group.add_argument(
+        "--remote-prefill",
+        choices=("auto", "always"),
+        default="auto",
+        help="auto (the default) skips a prefill worker that is busy, or if the history is cached on decode",
+    )
     options.add_share_memory(parser)
     group = parser.add_argument_group("recording")
     group.add_argument("--record", type=Path, metavar="DIR", help="write requests and their answers there")

@@ -27,7 +27,7 @@ _COUNTERS = {
     "vllm:num_preemptions": "Requests taken out of the batch for lack of KV cache",
     "vllm:request_success": "Choices that have ended",
     "vllm:prefix_cache_hits": "Prompt tokens found in the cache",
-    "vllm:external_prefix_cache_hits": "Prompt tokens received as KV",
+    "vllm:external_prefix_cache_hits": "Prompt tokens received as KV, or loaded from where it was offloaded",
     "vllm:generation_tokens": "Tokens generated",
     "vllm:spec_decode_num_drafts": "Decode steps that verified a draft",
     "vllm:spec_decode_num_draft_tokens": "Draft tokens verified",
@@ -35,6 +35,7 @@ _COUNTERS = {
     "vllm:spec_decode_num_accepted_tokens_per_pos": "Draft tokens accepted at each position",
     "draftlane_draft_tokens": "Draft tokens verified, by the drafter that proposed them",
     "draftlane_accepted_tokens": "Draft tokens accepted, by the drafter that proposed them",
+    "draftlane_prefills": "Requests, by where the prompt ran: on this worker or on a prefill worker",
     "draftlane_decode_steps": "Decode steps, with or without a draft",
 }
 _GAUGES = {
@@ -72,6 +73,8 @@ def _engine_samples(stats: EngineStats) -> Iterator[Sample]:
     if stats.requests is not None:
         for reason, count in stats.requests.finished.items():
             yield "vllm:request_success", count, {"finished_reason": reason}
+        for place, count in stats.requests.prefills.items():
+            yield "draftlane_prefills", count, {"where": place}
     if stats.governor is not None:
         yield from _governor_samples(stats.governor)
 

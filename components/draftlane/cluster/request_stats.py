@@ -74,6 +74,8 @@ class Histogram:
 class RequestStats:
     finished: dict[str, int] = field(default_factory=lambda: dict.fromkeys(FINISH_REASONS, 0))
     """Choices, by the reason for their end."""
+    prefills: dict[str, int] = field(default_factory=lambda: {"local": 0, "remote": 0})
+    """Requests, by whether a prefill worker ran the prompt."""
     histograms: dict[str, Histogram] = field(
         default_factory=lambda: {name: Histogram() for name in HISTOGRAMS}
     )

@@ -48,6 +48,7 @@ def build_config(
         reasoning_parser=reasoning_parser,
         role=args.role,
         connector=args.connector,
+        kv_offloading_dir=args.kv_offloading_dir,
         **settled,
     )
 

@@ -97,6 +97,7 @@ async def run_frontend(
     limits: Limits,
     record: RecordSettings | None,
     traces_endpoint: str | None,
+    may_prefill_locally: bool,
     peers: Peers,
 ) -> AsyncIterator[Frontend]:
     from draftlane.frontend.inference import Inference
@@ -105,7 +106,7 @@ async def run_frontend(
     from draftlane.frontend.vllm.tracing import exporting
 
     access = reloader.access
-    pipeline = Pipeline(limits.max_body_bytes)
+    pipeline = Pipeline(limits.max_body_bytes, may_prefill_locally)
     watcher = ClusterWatcher(cluster.bus)
     dispatcher = Dispatcher(cluster.bus)
     await dispatcher.start()

@@ -46,6 +46,7 @@ FRONTEND_FLAGS = {
     "--max-held-bytes",
     "--share-memory",
     "--otlp-traces-endpoint",
+    "--remote-prefill",
     "--record",
     "--record-sample",
     "--record-max-size",
@@ -67,6 +68,7 @@ _SHARED_WITH_WORKER = {"--hardware", "--engine", "--served-model-name", "--lane"
 WORKER_FLAGS = {
     "--acceptance-window",
     "--connector",
+    "--kv-offloading-dir",
     "--probe-host",
     "--probe-port",
     "--shared-namespace",

@@ -75,7 +75,7 @@ class _Frontend:
         """Sends a request, and returns how many of its prompt's tokens came as KV from a prefill worker."""
         request = {
             "model": self.model,
-            "prompt": uuid4().hex,  # It is in nobody's prefix cache.
+            "prompt": uuid4().hex,  # It is in nobody's prefix cache, so an idle prefill worker gets it.
             "max_tokens": 2,
             "speculation": {"report": True, "lane": lane},
         }

@@ -37,6 +37,7 @@ class EngineArgs:
     reasoning_parser: str | None = None
     role: Role = Role.AGG
     connector: Connector | None = None
+    kv_offloading_dir: Path | None = None
     skip_check: bool = False
 
     def __post_init__(self) -> None:
@@ -76,6 +77,7 @@ class EngineArgs:
             chat_template=self.chat_template,
             connector=self.connector.name.lower() if self.connector else None,
             hardware=self.hardware,
+            kv_offloading_dir=self.kv_offloading_dir,
             reasoning_parser=self.reasoning_parser,
             role=None if self.role is Role.AGG else self.role,
             skip_check=self.skip_check,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from draftlane.planning.adapters import Adapter
@@ -43,6 +44,7 @@ class EngineConfig:
     role: Role = Role.AGG
     connector: Connector | None = None
     """The one that `--connector` named."""
+    kv_offloading_dir: Path | None = None
 
     def nominal_context(self, fitted: int) -> int:
         """The length that stands for a served context in a lane's name, and in the pairing of two workers.

@@ -11,6 +11,7 @@ from draftlane.engines.base import EngineInfo
 from draftlane.engines.tokenizer import speaks_harmony
 from draftlane.engines.vllm.command_line import parser_names, server_flags
 from draftlane.planning.config import EngineConfig
+from draftlane.planning.kv_format import Connector
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class ModelRegistration:
     config: WorkerConfig
     engine: EngineInfo
     drafter_digest: str | None = None
+
+    @property
+    def needs_remote_prefill(self) -> bool:
+        """With MoRI-IO, a prompt goes to a prefill worker whenever there is one."""
+        return self.engine.kv is not None and self.engine.kv.connector is Connector.MORIIO
 
     def lane(self) -> Lane:
         identity, plan = self.identity, self.plan

@@ -33,6 +33,8 @@ class RequestMeter:
     def on_output(self, output: EngineOutput, now: float) -> None:
         if self._request.keep_kv:
             return
+        if output.tokens and not self._choices:
+            self._stats.prefills["local" if self._request.handoff is None else "remote"] += 1
         choice = self._choices.get(output.index)
         if output.tokens and choice is None:
             choice = self._choices[output.index] = _Choice(now, now, len(output.tokens))

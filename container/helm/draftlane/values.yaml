@@ -42,6 +42,8 @@ worker:
   forwarderResources:
     requests: {cpu: 1, memory: 512Mi}
   sharedMemory: 16Gi
+  # Keeps this many GiB of evicted KV in the pod's memory, so add them to `resources`. With a claim, also on that disk.
+  kvOffloading: {size: 0, existingClaim: ""}
   probePort: 9090
   # How long a worker may take to download and load its model, and to finish its requests when it stops.
   startupSeconds: 3600

@@ -6,12 +6,13 @@ import pytest
 
 from draftlane.engines.vllm.command_line.reader import read_flags
 from draftlane.engines.vllm.plan.checks import check
-from draftlane.engines.vllm.plan.transfer_flags import FLAG, with_transfer_config
+from draftlane.engines.vllm.plan.transfer_flags import FLAG, refuse_lost_offloading, with_transfer_config
 from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.kv_format import Connector, Role
 from draftlane.planning.speculative_args import SpeculativeArgs
 from draftlane.speculation.methods import Method
-from tests.unit.planning.specimens import CUDA, MI300X, chosen, dspark, eagle3, hybrid, model
+from tests.unit.planning.specimens import CPU, CUDA, MI300X, chosen, dspark, eagle3, hybrid, model
 
 EXTRA = f"--{FLAG}.kv_connector_extra_config"
 DENSE, CHUNKED = model(), model(attention_chunk_size=8192)
@@ -125,3 +126,31 @@ def test_check_refuses_each_limit_of_moriio_and_only_for_moriio(field, case):
 )
 def test_check_passes_what_moriio_can_do(case):
     assert errors(context_of(**case)) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "more", "fix"),
+    [
+        ("", {"kv_offloading_dir": "/kv"}, "add --kv-offloading-size"),
+        ("--kv-offloading-size 0", {}, "above 0"),
+        ("--kv-offloading-size nan", {}, "above 0"),
+        ("--kv-offloading-size 8 --kv-offloading-backend lmcache", {"role": Role.DECODE}, "only native"),
+        (
+            "--kv-offloading-size 8 --kv-offloading-backend lmcache",
+            {"kv_offloading_dir": "/kv"},
+            "only native",
+        ),
+    ],
+)
+def test_offloading_never_drops_the_disk_or_the_transfer_silently(flags, more, fix):
+    with pytest.raises(UsageError, match=fix):
+        refuse_lost_offloading(EngineArgs("m", engine_flags=read_flags(flags.split()), **more))
+
+
+@pytest.mark.parametrize(
+    ("connector", "on", "is_refused"),
+    [(Connector.NIXL, CUDA, False), (Connector.NIXL, CPU, True), (Connector.MORIIO, MI300X, True)],
+)
+def test_a_decode_worker_offloads_from_a_gpu_beside_nixl(connector, on, is_refused):
+    findings = check(context_of("--kv-offloading-size 8", connector=connector, on=on))
+    assert any("--kv-offloading-size" in str(finding) for finding in findings) == is_refused

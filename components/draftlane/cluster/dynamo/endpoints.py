@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[Json, Context], AsyncIterator[Any]]
 
+MAY_PREFILL_LOCALLY = "draftlane-may-prefill-locally"
+"""The annotation on the requests of a frontend with `--remote-prefill auto`."""
+
 _WARNING_SECONDS = 60
 
 

@@ -50,6 +50,7 @@ def _refuse_unused(args: EngineArgs, flags: Flags) -> None:
         "--speculative-config": args.speculative_config is not None,
         "--ngram-memory": args.ngram_memory is not None,
         "--ngram-state": args.ngram_state is not None,
+        "--kv-offloading-dir": args.kv_offloading_dir is not None,
         "--mix-ngram": args.mix_ngram is True,
         "--no-mix-ngram": args.mix_ngram is False,
     }

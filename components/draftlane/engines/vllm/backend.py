@@ -20,7 +20,11 @@ from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.engines.vllm.plan.installed import find_software
 from draftlane.engines.vllm.plan.memory import weights_per_device
 from draftlane.engines.vllm.plan.resolve import resolve
-from draftlane.engines.vllm.plan.transfer_flags import transfer_env, with_transfer_config
+from draftlane.engines.vllm.plan.transfer_flags import (
+    refuse_lost_offloading,
+    transfer_env,
+    with_transfer_config,
+)
 from draftlane.errors import DraftlaneError
 from draftlane.planning import recipes
 from draftlane.planning.args import EngineArgs
@@ -87,6 +91,7 @@ def _gather_and_resolve(args: EngineArgs) -> tuple[CheckContext, str]:
     """With `--skip-check`, only a model that is missing or withheld still stops the launch."""
     flags = args.engine_flags
     server_flags.refuse_unserved(flags)
+    refuse_lost_offloading(args)
     requested = read_speculative_args(args, flags)
     flags = flags.without(*server_flags.DRAFTER)
     flags = with_transfer_config(flags, args.role, args.connector)

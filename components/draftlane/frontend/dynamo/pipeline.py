@@ -18,6 +18,7 @@ from dynamo import llm
 from dynamo._core import Context, ModelDeploymentCard, PythonAsyncEngine
 from dynamo.llm.exceptions import InvalidArgument
 
+from draftlane.cluster.dynamo.endpoints import MAY_PREFILL_LOCALLY
 from draftlane.cluster.dynamo.runtime import RuntimeEnded, Session
 from draftlane.cluster.messages import NAMESPACE_PREFIX, Json
 from draftlane.cluster.settings import LOOPBACK, free_ports
@@ -46,14 +47,16 @@ class _Service:
     """This and `cards` are by the lane's address."""
     streams: int = 0
 
-    async def serve(self) -> None:
+    async def serve(self, may_prefill_locally: bool) -> None:
         runtime = self.session.runtime
+        # This skips the prefill worker for a cached history. A standby does so when that worker is busy.
+        routing = llm.KvRouterConfig(conditional_disagg_enabled=may_prefill_locally)
         arguments = llm.EntrypointArgs(
             llm.EngineType.Dynamic,
             http_host=LOOPBACK,
             http_port=self.port,
             namespace_prefix=NAMESPACE_PREFIX,
-            router_config=llm.RouterConfig(llm.RouterMode.KV, llm.KvRouterConfig()),
+            router_config=llm.RouterConfig(llm.RouterMode.KV, routing),
             migration_limit=MIGRATION_LIMIT,
             chat_engine_factory=self._on_first_worker,
         )
@@ -76,9 +79,10 @@ class _Service:
 class Pipeline:
     """It follows the frontend from one session of Dynamo's runtime to the next."""
 
-    def __init__(self, max_body_bytes: int) -> None:
+    def __init__(self, max_body_bytes: int, may_prefill_locally: bool) -> None:
         # A token id takes more bytes than its text.
         os.environ.setdefault("DYN_TCP_MAX_MESSAGE_SIZE", str(max(4 * max_body_bytes, 2**25)))
+        self._may_prefill_locally = may_prefill_locally
         self._service: _Service | None = None
         self._draining: set[asyncio.Task[None]] = set()
 
@@ -87,7 +91,7 @@ class Pipeline:
         """New requests go through this session. Leaving waits for the streams that it still carries."""
         async with aiohttp.ClientSession() as http:
             service = _Service(session, free_ports(), http)
-            async with background(service.serve()):
+            async with background(service.serve(self._may_prefill_locally)):
                 while not await service.get("/v1/models"):
                     await asyncio.sleep(0.02)
                 self._service = service
@@ -115,6 +119,8 @@ class Pipeline:
         service = self._service
         if service is None or address not in service.engines:
             raise no_worker()
+        if self._may_prefill_locally:
+            request = {**request, "annotations": [*request["annotations"], MAY_PREFILL_LOCALLY]}
         unfinished = request["sampling_options"].get("n") or 1
         context = service.session.new_context()
         try:

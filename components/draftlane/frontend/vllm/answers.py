@@ -69,6 +69,7 @@ def _add_reports(body: Object, attempt: Attempt) -> None:
             "lane": attempt.lane.name,
             "method": attempt.lane.method,
             **report.spec_decode.summary(),
+            "prefill": "remote" if report.transferred_prompt_tokens else "local",
             "transferred_prompt_tokens": report.transferred_prompt_tokens,
         }
     if not usage:

@@ -89,7 +89,7 @@ class SplitCluster:
                 worker_env.pop("CUDA_VISIBLE_DEVICES", None)
             command = ["worker", engine.model, *flags, *share.flags]
             await _start_component(command, worker_env, supervisor, logs / f"{role}.log")
-        command = ["frontend", "--http-port", str(first_port + 2)]
+        command = ["frontend", "--remote-prefill", "always", "--http-port", str(first_port + 2)]
         await _start_component(command, env, supervisor, logs / "frontend.log")
 
         url = f"http://{LOOPBACK}:{first_port + 2}"

@@ -1,6 +1,15 @@
 """The model card from which a frontend builds its pipeline to this worker."""
 
-from dynamo.llm import ModelInput, ModelRuntimeConfig, ModelType, WorkerType, register_model
+from dynamo.llm import (
+    KvRouterConfig,
+    ModelInput,
+    ModelRuntimeConfig,
+    ModelType,
+    RouterConfig,
+    RouterMode,
+    WorkerType,
+    register_model,
+)
 from dynamo.runtime import Endpoint
 
 from draftlane.cluster.dynamo import parsers
@@ -44,6 +53,8 @@ async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistra
         config.tool_call_parser, config.reasoning_parser = parsers.for_model_card(
             plan.tool_call_parser, plan.reasoning_parser
         )
+    # A card's routing replaces the frontend's, which may skip the prefill worker.
+    is_always_remote = role is Role.DECODE and model.needs_remote_prefill
     await register_model(
         ModelInput.Tokens,
         model_type,
@@ -54,5 +65,6 @@ async def publish_model_card(endpoint: Endpoint, name: str, model: ModelRegistra
         needs=_REQUIRED_PEERS[role],
         kv_cache_block_size=engine.block_size,
         runtime_config=config,
+        router_config=RouterConfig(RouterMode.KV, KvRouterConfig()) if is_always_remote else None,
         custom_template_path=str(template) if template else None,
     )

@@ -4,6 +4,9 @@ While etcd lists a prefill worker, the pipeline sends each request there first, 
 A migration cannot wait for an eviction, and without NATS or etcd none comes. So each decode worker that can
 prefill is also listed as a prefill worker. It computes nothing in that role: it forwards the request to a
 real one, or else answers with no hand-off, which makes a decode worker run the prompt itself.
+
+The pipeline also picks a standby when the real workers have much more to do than this prompt. Under
+`--remote-prefill auto` the prompt then does not wait for them.
 """
 
 import asyncio
@@ -14,7 +17,7 @@ from functools import partial
 
 from dynamo.runtime import Client, Context
 
-from draftlane.cluster.dynamo.endpoints import serve_to_cluster
+from draftlane.cluster.dynamo.endpoints import MAY_PREFILL_LOCALLY, serve_to_cluster
 from draftlane.cluster.dynamo.runtime import Session
 from draftlane.cluster.messages import Json, Lane
 from draftlane.cluster.tasks import background
@@ -42,6 +45,8 @@ async def join_as_standby(
 
     def generate(payload: Json, context: Context) -> Stream:
         real_workers = set(prefill.instance_ids()) - set(decode.instance_ids()) - {session.lease}
+        if MAY_PREFILL_LOCALLY in (payload.get("annotations") or ()) and not model.needs_remote_prefill:
+            real_workers.clear()
         return in_flight.track(_forward(prefill, list(real_workers), payload, context))
 
     async with background(serve_to_cluster(session, endpoint, generate)):

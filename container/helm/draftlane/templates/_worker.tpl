@@ -24,6 +24,12 @@
 {{- if include "draftlane.keepsNgramState" . }}
 - --ngram-state={{ .root.Values.ngramState.existingClaim | empty | ternary "/cache/ngram-state" "/ngram-state" }}/{{ include "draftlane.name" .root }}
 {{- end }}
+{{- if .settings.kvOffloading.size }}
+- --kv-offloading-size={{ toJson .settings.kvOffloading.size }}
+{{- if .settings.kvOffloading.existingClaim }}
+- --kv-offloading-dir=/kv-offloading
+{{- end }}
+{{- end }}
 {{- include "draftlane.engineArgs" (dict "gpus" .settings.gpus "args" .args) }}
 {{- else }}
 - --engine=dynamo
@@ -87,6 +93,9 @@ volumeMounts:
   - {name: cache, mountPath: /cache}
   {{- if .root.Values.ngramState.existingClaim }}
   - {name: ngram-state, mountPath: /ngram-state}
+  {{- end }}
+  {{- if and .settings.kvOffloading.size .settings.kvOffloading.existingClaim }}
+  - {name: kv-offloading, mountPath: /kv-offloading}
   {{- end }}
   {{- range .settings.volumeMounts }}
   - {{ toJson . }}

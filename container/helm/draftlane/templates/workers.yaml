@@ -13,6 +13,12 @@
 {{- $taken := dict "--lane" "name" "--role" "prefill` and `decode" "--weight" "weight" }}
 {{- if $isVllm }}{{ $_ := set $taken "--speculate" "speculate" }}{{ end }}
 {{- include "draftlane.checkGroup" (dict "where" $group.where "settings" $settings "args" $group.args "taken" $taken) }}
+{{- if and $settings.kvOffloading.size (not $isVllm) }}
+  {{- fail (printf "%s has kvOffloading, which only vLLM takes. Set its size to 0 there" $group.where) }}
+{{- end }}
+{{- if and (dig $role "kvOffloading" "existingClaim" "" $lane) (not $settings.kvOffloading.size) }}
+  {{- fail (printf "%s has kvOffloading.existingClaim. Give it a size too" $group.where) }}
+{{- end }}
 {{- if ne $role "aggregated" }}{{ include "draftlane.addRdma" $group }}{{ end }}
 {{- if $settings.gpus }}{{ include "draftlane.addDevices" (list $settings $.Values.gpuResource $settings.gpus) }}{{ end }}
 ---
@@ -44,7 +50,15 @@ spec:
           {{- include "draftlane.workerMounts" $group | nindent 10 }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- if $settings.kvOffloading.size }}
+        {{- /* Offloaded KV is in /dev/shm too, which then only the pod's memory limits. */}}
+        - {name: shm, emptyDir: {medium: Memory}}
+        {{- with $settings.kvOffloading.existingClaim }}
+        - {name: kv-offloading, persistentVolumeClaim: {claimName: {{ toJson . }}}}
+        {{- end }}
+        {{- else }}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ toJson $settings.sharedMemory }}}}
+        {{- end }}
         - name: cache
           {{- include "draftlane.cacheVolume" $ | nindent 10 }}
         {{- with $.Values.ngramState.existingClaim }}

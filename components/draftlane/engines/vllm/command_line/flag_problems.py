@@ -21,6 +21,7 @@ _OURS = (
     "--mix-ngram",
     "--no-mix-ngram",
     "--hardware",
+    "--kv-offloading-dir",
 )
 _RETIRED = {
     "--disable-frontend-multiprocessing": "drop it",

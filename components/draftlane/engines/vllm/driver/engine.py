@@ -33,7 +33,14 @@ from draftlane.engines.base import (
 )
 from draftlane.engines.tokenizer import tokenizer_folder
 from draftlane.engines.vllm.core import setup_report
-from draftlane.engines.vllm.driver import convert, images, sampler_limits, structured_output, transfer
+from draftlane.engines.vllm.driver import (
+    convert,
+    images,
+    offloading,
+    sampler_limits,
+    structured_output,
+    transfer,
+)
 from draftlane.engines.vllm.driver.adapters import load_adapter, lora_requests
 from draftlane.engines.vllm.driver.arguments import engine_arguments, needs_cpu_sampler_patch
 from draftlane.engines.vllm.driver.governor_client import GovernorClient
@@ -82,6 +89,7 @@ class VllmEngine:
             await self._governor.start()
         if self._config.role is not Role.AGG:
             transfer.configure(arguments, self._config)
+        offloading.configure(arguments, self._config)
         return arguments
 
     async def start(self) -> EngineInfo:

@@ -8,6 +8,7 @@ from vllm.platforms import current_platform
 
 from draftlane.cluster.settings import LOOPBACK, free_ports, node_address
 from draftlane.engines.base import EngineRequest
+from draftlane.engines.vllm.driver.offloading import transfer_connector
 from draftlane.engines.vllm.plan.transfer_flags import FP8_KV_MODELS
 from draftlane.planning.config import EngineConfig
 from draftlane.planning.hardware import Hardware
@@ -57,7 +58,7 @@ def kv_format(plan: EngineConfig, config: Any, block_size: int) -> KvFormat:
     return describe_kv(
         plan.hardware,
         plan.speculation,
-        connector=Connector(config.kv_transfer_config.kv_connector),
+        connector=Connector(transfer_connector(config.kv_transfer_config)),
         engine=f"vllm {vllm.__version__}",
         model=model.model,
         revision=model.revision,

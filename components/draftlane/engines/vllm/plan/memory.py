@@ -63,10 +63,14 @@ def is_kv_exact(context: CheckContext) -> bool:
     """Every layer attends to the whole context, and no setting that the estimate ignores is in use."""
     target, flags = context.served, context.flags
     has_window = target.get("sliding_window") and target.get("use_sliding_window") is not False
-    is_adjusted = any("offload" in flag.name or flag.name in _CHANGE_THE_KV_SIZE for flag in flags)
+    is_adjusted = offloads_weights(context) or any(flag.name in _CHANGE_THE_KV_SIZE for flag in flags)
     has_usual_dtype = flags.text("kv-cache-dtype") in (None, "auto", "bfloat16", "float16", "fp8")
     is_plain = target.model_type in _FULL_ATTENTION_TYPES and not (has_window or target.quantization)
     return is_plain and has_usual_dtype and not is_adjusted and not context.drafts_blocks
+
+
+def offloads_weights(context: CheckContext) -> bool:
+    return any("offload" in flag.name and not flag.name.startswith("kv-") for flag in context.flags)
 
 
 def share_of_gpu(context: CheckContext) -> float:

@@ -1,15 +1,21 @@
 """The flags and defaults that make a worker one side of a KV transfer."""
 
 import json
+import math
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.errors import UsageError
+from draftlane.planning.args import EngineArgs
 from draftlane.planning.flags import Flag, Flags
 from draftlane.planning.kv_format import Connector, Role
 
 FLAG = "kv-transfer-config"
+OFFLOADING = "OffloadingConnector"
+OFFLOADING_OPTIONS = "offloading"
+"""Beside another connector, its options go under this key of `kv_connector_extra_config`."""
 STATE_LAYOUT = "VLLM_SSM_CONV_STATE_LAYOUT"
 FP8_KV_MODELS = ("deepseek_v4", "deepseek_v41")
 """On ROCm these have one attention backend, their own, and it takes no other KV type."""
@@ -36,6 +42,30 @@ def with_transfer_config(flags: Flags, role: Role, connector: Connector | None) 
     else:
         config.setdefault("kv_load_failure_policy", "recompute")  # A lost prefill worker costs only time.
     return flags.without(FLAG) + Flags((Flag.of(FLAG, json.dumps(config)),))
+
+
+def offloads_natively(flags: Flags) -> bool:
+    """`--kv-offloading-size` stands for `OffloadingConnector`, and not for one of vLLM's other two."""
+    is_simple = os.environ.get("VLLM_USE_SIMPLE_KV_OFFLOAD", "0") != "0"
+    is_native = flags.text("kv-offloading-backend") in (None, "native") and not is_simple
+    return is_native and "kv-offloading-size" in flags
+
+
+def refuse_lost_offloading(args: EngineArgs) -> None:
+    """Even with `--skip-check`, since vLLM would start without the disk, or without the transfer."""
+    flags = args.engine_flags
+    size = flags.number("kv-offloading-size")
+    if size is None and args.kv_offloading_dir:
+        raise UsageError("KV reaches --kv-offloading-dir through the host's memory; add --kv-offloading-size")
+    if size is None:
+        return
+    if not 0 < size < math.inf:
+        raise UsageError(f"--kv-offloading-size is {size:g}; give a number of GiB above 0, or drop it")
+    if not offloads_natively(flags) and (args.role is not Role.AGG or args.kv_offloading_dir):
+        raise UsageError(
+            "only native offloading goes with --role or --kv-offloading-dir; "
+            "drop --kv-offloading-backend, and unset VLLM_USE_SIMPLE_KV_OFFLOAD"
+        )
 
 
 def is_disaggregated(flags: Flags) -> bool:

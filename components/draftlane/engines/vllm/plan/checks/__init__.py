@@ -91,6 +91,7 @@ RULES: list[Rule] = [
     connectors.state_layout,
     connectors.moriio_suits_settings,
     connectors.moriio_suits_model,
+    connectors.can_offload,
     connectors.same_drafter_on_both_sides,
 ]
 

@@ -3,8 +3,14 @@
 import math
 
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.engines.vllm.plan.transfer_flags import STATE_LAYOUT, transfer_env
+from draftlane.engines.vllm.plan.transfer_flags import (
+    OFFLOADING_OPTIONS,
+    STATE_LAYOUT,
+    offloads_natively,
+    transfer_env,
+)
 from draftlane.planning.finding import Findings, error, note
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 
 _FLAG = "kv-transfer-config"
@@ -78,6 +84,21 @@ def _has_cache_groups(context: CheckContext) -> bool:
     allowed = context.env.get("VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE") != "0"
     has_head = context.draft_source is not None and context.method is not Method.DRAFT
     return allowed and not has_head and not context.flags.switch(_ONE_CACHE)
+
+
+def can_offload(context: CheckContext) -> Findings:
+    if not offloads_natively(context.flags):
+        return
+    config = context.flags.mapping(_FLAG)
+    extra = config.get("kv_connector_extra_config") or {}
+    if context.hardware is Hardware.CPU and "spec_module_path" not in extra.get(OFFLOADING_OPTIONS, extra):
+        problem = "vLLM offloads only from a GPU, and a CPU's cache is in the host's memory already"
+        yield error("--kv-offloading-size", problem, "drop it, and raise --kv-cache-memory-bytes")
+    if _connector(context) == _MORIIO and config.get("kv_role") == "kv_consumer":
+        problem = f"with {_MORIIO} every prompt comes from a prefill worker, so nothing would be loaded again"
+        yield error(
+            "--kv-offloading-size", problem, "give it only to prefill workers, or use --connector nixl"
+        )
 
 
 def same_drafter_on_both_sides(context: CheckContext) -> Findings:

@@ -50,7 +50,7 @@ def enough_devices(context: CheckContext) -> Findings:
 
 def enough_memory(context: CheckContext) -> Findings:
     weights, device = memory.weights_per_device(context), context.devices.memory
-    if not weights or not device or any("offload" in flag.name for flag in context.flags):
+    if not weights or not device or memory.offloads_weights(context):
         return
     problem = f"the weights take about {weights / GIB:.1f} GiB"
     if context.hardware is Hardware.CPU:
