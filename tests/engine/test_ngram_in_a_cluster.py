@@ -36,7 +36,7 @@ def test_a_prediction_is_drafted_on_a_decode_worker_and_again_after_a_migration(
     pair = write_pair(method, tmp_path)
     flags = (*FLAGS, "--speculate", pair.speculate)
     with Cluster(DRAFTLANE_STALL_SECONDS="60") as cluster, ExitStack() as stack:
-        front = cluster.frontend()
+        front = cluster.frontend("--remote-prefill", "always")
         _, *decoders = (
             cluster.worker(*flags, "--role", role, model=pair.target, env={"OMP_NUM_THREADS": "1", **env})
             for role in ("prefill", "decode", "decode")

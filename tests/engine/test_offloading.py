@@ -1,8 +1,10 @@
 """vLLM's offloading connector on each role, with an EAGLE-3 drafter and a cache of twelve blocks."""
 
 import random
+from pathlib import Path
 from uuid import uuid4
 
+import psutil
 import pytest
 
 from tests.support.api import COMPLETIONS, answer
@@ -89,6 +91,9 @@ def test_an_aggregated_worker_loads_what_it_evicted_and_after_a_restart_what_is_
     from_memory = ask(cluster, "agg", history(10))
     wait_for(lambda: loaded(cluster, "agg") >= RELOADED, "the worker to count what it loaded")
 
+    processes = psutil.Process(cluster.roles["agg"].popen.pid).children(recursive=True)
+    maps = "".join(Path(f"/proc/{each.pid}/maps").read_text() for each in processes).splitlines()
+    assert {line.endswith("(deleted)") for line in maps if "vllm_offload_" in line} == {True}
     assert cluster.roles["agg"].stop() == 0
     cluster.roles["agg"] = cluster.start("agg")
     wait_for(lambda: cluster.roles["agg"].worker_id, "the new worker", 600)

@@ -140,6 +140,7 @@ CONTRACTS = {
             '"cpu_bytes_to_use": kv_offloading_size * (1 << 30)',
         ),
         (f"{CONNECTORS}/multi_connector.py", "if to_return[0] == 0 and toks > 0:"),
+        ("v1/kv_offload/cpu/shared_offload_region.py", "/dev/shm/vllm_offload_{engine_id}"),
         ("v1/kv_offload/base.py", '.get("self_describing_kv_events"'),
         ("v1/kv_offload/tiering/fs/manager.py", "if enable_kv_events:"),
     ],

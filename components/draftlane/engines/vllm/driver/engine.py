@@ -103,6 +103,8 @@ class VllmEngine:
         except (ValueError, RuntimeError, OSError, VLLMClientError) as error:
             log.debug("vLLM's traceback", exc_info=True)
             raise DraftlaneError(f"vLLM could not start: {error}") from None
+        finally:
+            offloading.unlink_shared_memory(arguments, self._config)
         if needs_cpu_sampler_patch(self._config):
             await self._llm.collective_rpc("patch_cpu_sampler")
         vllm_config = self._llm.vllm_config

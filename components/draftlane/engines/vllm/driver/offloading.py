@@ -5,6 +5,7 @@ In vLLM, `--kv-offloading-size` replaces any other connector. Here both go in a 
 
 import hashlib
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import vllm
@@ -55,6 +56,14 @@ def _with_offloading(config: Any, options: dict[str, Any]) -> Any:
             "connectors": [first, offloading | {"kv_connector_extra_config": options}]
         },
     )
+
+
+def unlink_shared_memory(arguments: Any, plan: EngineConfig) -> None:
+    """Call it once the engine has loaded. With a disk tier, a crash would leave the whole size in use."""
+    config = arguments.kv_transfer_config
+    if plan.kv_offloading_dir and "async_init" not in str(config):  # That option opens the files later.
+        for path in Path("/dev/shm").glob(f"vllm_offload_{config.engine_id}*"):
+            path.unlink(missing_ok=True)
 
 
 def transfer_connector(config: Any) -> str:
