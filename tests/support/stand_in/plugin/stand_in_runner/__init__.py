@@ -15,8 +15,9 @@ def register():
 
 
 def _patch(module):
-    from stand_in_runner.runner import patch
     from vllm.distributed.device_communicators import cuda_wrapper
+
+    from stand_in_runner.runner import patch
 
     # vLLM would open the real runtime by its path, past the preloaded library. This name is the stand-in's.
     cuda_wrapper.find_loaded_library = lambda _: "libcudart.so"
