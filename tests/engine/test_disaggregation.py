@@ -146,7 +146,8 @@ class TestPair:
             body = {"prompt": [100 + number] * 100, "max_tokens": 900, "stream": number % 2 == 0}
             with unread_request(cluster.front, COMPLETIONS, **body, **split):
                 time.sleep(one_prefill * number / 6)
-        assert post(cluster.front, COMPLETIONS, prompt=[200] * 100, max_tokens=1000, **split)[0] == 400
+        only_decode_refuses = {"prompt": [200] * 100, "allowed_token_ids": [10**6]}
+        assert post(cluster.front, COMPLETIONS, **only_decode_refuses, **split)[0] == 400
         time.sleep(1)  # For reports that postdate all of this.
         # NIXL's own lease is 30 s.
         wait_for(lambda: holding() == [(0, 0, 0)] * 2, "idle workers", seconds=20)
