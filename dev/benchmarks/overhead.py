@@ -35,6 +35,8 @@ FLAGS = (
 FLAGS += ("--max-num-seqs", "256", "--kv-cache-memory-bytes", "256M", "--gpu-memory-utilization", "0.1")
 FLAGS += ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3")
 OURS = (*FLAGS, "--speculate", "off")
+QUIET = "--disable-uvicorn-access-log"
+"""As for vLLM's server."""
 TOOLS = [{"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}]
 TOKENS = 256
 REQUESTS = {1: 8, 64: 192, 256: 512}
@@ -106,9 +108,9 @@ async def main(args: argparse.Namespace) -> None:
     eager = ("--enforce-eager",) if args.enforce_eager else ()
     async with AsyncExitStack() as stack:
         vllm = await stack.enter_async_context(vllm_server(model, (*FLAGS, *eager)))
-        serve = await stack.enter_async_context(draftlane_server(model, (*OURS, *eager)))
+        serve = await stack.enter_async_context(draftlane_server(model, (*OURS, *eager, QUIET)))
         with fleet.cluster() as cluster:
-            front = cluster.frontend()
+            front = cluster.frontend(QUIET)
             cluster.worker(*OURS, *eager, model=model)
             cluster.wait_for_workers(front, 1)
             report = await compare({"vllm": vllm.url, "serve": serve.url, "frontend": front.url}, args.rounds)

@@ -64,6 +64,10 @@ CONTRACTS = {
     "each_process.py": [("utils/system_utils.py", "multiprocessing.get_context(")],
     "driver/convert.py": [("v1/engine/input_processor.py", "params.verify(")],
     "driver/structured_output.py": [(GRAMMARS, "structured_outputs._backend")],
+    "driver/engine.py": [
+        ("v1/metrics/loggers.py", "self.stat_loggers.append(PrometheusStatLogger("),
+        ("v1/engine/output_processor.py", "request_id=req_state.external_req_id"),
+    ],
     "driver/headless.py": [("entrypoints/cli/serve.py:run_headless", "engine_args.create_engine_config(")],
     "plan/graphs.py": on_gpus(
         ("config/vllm.py", "speculative_config.num_speculative_tokens_per_batch_size,"),

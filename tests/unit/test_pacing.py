@@ -16,10 +16,14 @@ STEP_SECONDS = 0.01
 def pauses(monkeypatch):
     taken = []
 
-    async def sleep(seconds):
+    def call_later(seconds, wake):
         taken.append(seconds)
+        return asyncio.get_running_loop().call_soon(wake)
 
-    monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(sleep=sleep))
+    loop = SimpleNamespace(call_later=call_later)
+    monkeypatch.setattr(
+        pacing, "asyncio", SimpleNamespace(Event=asyncio.Event, get_running_loop=lambda: loop)
+    )
     return taken
 
 
@@ -30,8 +34,8 @@ async def results(count):
 
 
 async def begin(pacer, stack, streams):
-    for _ in range(streams):
-        await anext(await stack.enter_async_context(aclosing(pacer.pace(results(2)))))
+    for number in range(streams):
+        await anext(await stack.enter_async_context(aclosing(pacer.pace(number, results(2)))))
 
 
 @pytest.mark.parametrize(
@@ -44,10 +48,20 @@ async def test_a_stream_pauses_between_its_outputs_for_as_long_as_the_load_asks(
         await begin(pacer, stack, streams - 1)
         assert not pauses
 
-        steps = [steps async for _, steps in pacer.pace(results(3))]
+        steps = [steps async for _, steps in pacer.pace("last", results(3))]
 
     assert pauses == ([seconds] * 2 if seconds else [])
     assert steps == [1, *[round(seconds / STEP_SECONDS) if seconds else 1] * 2]
+
+
+async def test_the_last_output_does_not_wait_for_the_pause(monkeypatch):
+    monkeypatch.setattr(pacing, "pause_seconds", lambda streams: 10**6)
+    pacer = Pacer(lambda: 0)
+    async with aclosing(pacer.pace("only", results(2))) as paced:
+        await anext(paced)
+        asyncio.get_running_loop().call_soon(pacer.on_finished, "only")
+        last, _ = await asyncio.wait_for(anext(paced), 60)
+    assert last.finished
 
 
 async def test_streams_that_were_left_no_longer_count(pauses):
@@ -55,5 +69,5 @@ async def test_streams_that_were_left_no_longer_count(pauses):
     async with AsyncExitStack() as stack:
         await begin(pacer, stack, 100)
 
-    assert len([each async for each in pacer.pace(results(3))]) == 3
+    assert len([each async for each in pacer.pace("last", results(3))]) == 3
     assert not pauses

@@ -81,7 +81,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def prepare(args: argparse.Namespace, flags: Flags) -> tuple["Engine", EngineConfig, "WorkerConfig"]:
     """Everything that can be refused before joining a cluster. No weights are loaded yet."""
     backend = get_backend(args.engine)
-    config = backend.plan(engine_options.engine_args(args, flags))
+    config = replace(backend.plan(engine_options.engine_args(args, flags)), has_peers=args.command != "serve")
     name, *aliases = served_names(args, config)
     log.info("%s", config.why)
     engine = backend.create_engine(config)

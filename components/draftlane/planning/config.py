@@ -41,6 +41,8 @@ class EngineConfig:
     """The model's own context, where the engine will shorten it if it does not fit the GPU."""
     auto_candidates: Sequence[str] = ()
     """The drafters that `auto` chose among, as values of `--speculate`. Empty if the operator chose."""
+    has_peers: bool = True
+    """Requests may be routed between it and other workers, by what each has cached."""
     role: Role = Role.AGG
     connector: Connector | None = None
     """The one that `--connector` named."""

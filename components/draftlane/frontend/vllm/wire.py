@@ -11,7 +11,7 @@ from draftlane.cluster.inputs import taints
 from draftlane.cluster.messages import AVOID_STANDBYS, OPEN_ENDED, Json
 from draftlane.frontend.vllm.attempt import Attempt
 
-UNSTREAMED_PIECE_TOKENS = 64
+UNSTREAMED_PIECE_TOKENS = 256
 """A worker sends such an answer in pieces too, so that it can be counted, and moved to another worker."""
 
 _FROM_GENERATION_CONFIG = (
@@ -96,7 +96,7 @@ def stop_tokens(params: Any) -> set[int]:
 def _other_sampling(params: Any, is_streamed: bool) -> dict[str, Any]:
     sampling = {name: getattr(params, name) for name in _OTHER_SAMPLING if getattr(params, name) is not None}
     if not is_streamed:
-        sampling["stream_interval"] = UNSTREAMED_PIECE_TOKENS
+        sampling["stream_interval"] = UNSTREAMED_PIECE_TOKENS // (1 + abs(params.num_logprobs or 0)) or 1
     if params.min_tokens:  # In Dynamo's own field, a migration would lower it.
         sampling["min_tokens"] = params.min_tokens
     if params.structured_outputs is not None:  # There, it would rule a migration out.

@@ -26,7 +26,11 @@ def engine_arguments(config: EngineConfig, directory: Path) -> Any:
     parse = parse_server_flags if config.api_flags else _parse_engine_flags
     arguments = AsyncEngineArgs.from_cli_args(parse(config))
     # vLLM can give data-parallel ranks an address each only over TCP on every interface.
-    if arguments.data_parallel_size == 1 and arguments.enable_prefix_caching is not False:
+    if (
+        config.has_peers
+        and arguments.data_parallel_size == 1
+        and arguments.enable_prefix_caching is not False
+    ):
         arguments.kv_events_config = KVEventsConfig(
             enable_kv_cache_events=True, publisher="zmq", endpoint=f"ipc://{directory}/kv-events"
         )

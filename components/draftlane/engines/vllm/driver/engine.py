@@ -19,6 +19,7 @@ from vllm.sampling_params import SamplingParams
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine import exceptions as vllm_errors
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.loggers import PrometheusStatLogger
 
 from draftlane.child_cleanup import kill_descendants
 from draftlane.cluster.messages import QUEUE_FULL, EngineStats
@@ -45,7 +46,6 @@ from draftlane.engines.vllm.driver.adapters import load_adapter, lora_requests
 from draftlane.engines.vllm.driver.arguments import engine_arguments, needs_cpu_sampler_patch
 from draftlane.engines.vllm.driver.governor_client import GovernorClient
 from draftlane.engines.vllm.driver.headless import run_headless
-from draftlane.engines.vllm.driver.pacing import Pacer
 from draftlane.engines.vllm.driver.stall import StallWatch, work_of_children
 from draftlane.engines.vllm.driver.start_watch import StartWatch
 from draftlane.engines.vllm.driver.stats import StatLogger
@@ -70,7 +70,6 @@ class VllmEngine:
         self._config = config
         self._sockets = TemporaryDirectory(prefix="draftlane-")
         self._stat_logger = StatLogger()
-        self._pacer = Pacer(self._stat_logger.steps)
         self._stall = StallWatch(stall_seconds())
         self._llm: Any = None
         self._vocab_size = 0
@@ -148,7 +147,11 @@ class VllmEngine:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         vllm_config = self._vllm_config(arguments)
         self._vocab_size = vllm_config.model_config.get_vocab_size()
-        return AsyncLLM.from_vllm_config(vllm_config, stat_loggers=[lambda *_: self._stat_logger])
+        llm = AsyncLLM.from_vllm_config(vllm_config, stat_loggers=[lambda *_: self._stat_logger])
+        # vLLM adds one for Prometheus, which works at every step for a registry that nothing reads.
+        loggers = llm.logger_manager.stat_loggers
+        loggers[:] = [each for each in loggers if type(each) is not PrometheusStatLogger]
+        return llm
 
     def _vllm_config(self, arguments: Any, headless: bool = False) -> Any:
         # Without the context, a large GPU gets an eighth of the batch limits that `vllm serve` gives it.
@@ -178,7 +181,7 @@ class VllmEngine:
         else:
             cap = defaults.get("max_tokens")
         events = vllm_config.kv_events_config if vllm_config.cache_config.enable_prefix_caching else None
-        if events is None:
+        if events is None and self._config.has_peers:
             log.info("No KV events without prefix caching or with data parallelism; routing is by load alone")
         block_size = await self._attention_block_size()
         context_length = min(model.max_model_len, self._config.drafter_context or model.max_model_len)
@@ -253,7 +256,10 @@ class VllmEngine:
                 trace_headers=request.trace_headers,
                 **request.reasoning,
             )
-            async with aclosing(results), aclosing(self._pacer.pace(results)) as paced:
+            async with (
+                aclosing(results),
+                aclosing(self._stat_logger.pacer.pace(request.id, results)) as paced,
+            ):
                 async for result, steps in paced:
                     for completion in result.outputs:
                         if completion.finish_reason == "error":

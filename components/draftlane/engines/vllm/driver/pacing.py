@@ -20,20 +20,30 @@ def pause_seconds(streams: int) -> float:
 class Pacer:
     def __init__(self, engine_steps: Callable[[], int]) -> None:
         self._engine_steps = engine_steps
-        self._streams = 0
-        """Those that have begun. A queued request sends nothing."""
+        self._is_due: dict[str, asyncio.Event] = {}
+        """By request, of the streams that have begun. A queued request sends nothing."""
 
-    async def pace(self, results: AsyncIterator[Any]) -> AsyncGenerator[tuple[Any, int], None]:
+    def on_finished(self, request_id: str) -> None:
+        """The last output is not held back."""
+        if request_id in self._is_due:
+            self._is_due[request_id].set()
+
+    async def pace(
+        self, request_id: str, results: AsyncIterator[Any]
+    ) -> AsyncGenerator[tuple[Any, int], None]:
         """Each `RequestOutput`, and the number of steps that it holds. The first is never held back."""
-        last_step = None
+        is_due, last_step = asyncio.Event(), None
         try:
             async for result in results:
                 step = self._engine_steps()
                 if last_step is None:
-                    self._streams, last_step = self._streams + 1, step
+                    self._is_due[request_id], last_step = is_due, step
                 steps, last_step = max(step - last_step, 1), step
                 yield result, steps
-                if not result.finished and (seconds := pause_seconds(self._streams)):
-                    await asyncio.sleep(seconds)
+                if not result.finished and (seconds := pause_seconds(len(self._is_due))):
+                    timer = asyncio.get_running_loop().call_later(seconds, is_due.set)
+                    await is_due.wait()
+                    timer.cancel()
+                    is_due.clear()
         finally:
-            self._streams -= last_step is not None
+            self._is_due.pop(request_id, None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from draftlane.cluster.messages import EngineStats
+from draftlane.engines.vllm.driver.pacing import Pacer
 from draftlane.engines.vllm.ngram import counts
 from draftlane.speculation.depth import GovernorState
 from draftlane.speculation.stats import SpecDecodeStats
@@ -12,6 +13,7 @@ class StatLogger:
     """A vLLM stat logger. One instance serves all data-parallel ranks."""
 
     def __init__(self) -> None:
+        self.pacer = Pacer(self._steps_taken)
         self._latest: dict[int, Any] = {}
         self.records = 0
         self.reset()
@@ -21,7 +23,7 @@ class StatLogger:
         self._transferred_prompt_tokens = self._steps = self._drafts = self._preemptions = 0
         self._drafting = SpecDecodeStats()
 
-    def steps(self) -> int:
+    def _steps_taken(self) -> int:
         """How many the mean data-parallel rank has taken."""
         return self.records // max(len(self._latest), 1)
 
@@ -30,6 +32,8 @@ class StatLogger:
         for stats in (iteration_stats, scheduler_stats):  # vLLM 0.35 moved the count to the second.
             self._preemptions += getattr(stats, "num_preempted_reqs", 0)
         if iteration_stats is not None:
+            for finished in iteration_stats.finished_requests:
+                self.pacer.on_finished(finished.request_id)
             self._prompt_tokens += iteration_stats.prompt_token_stats.total
             self._cached_prompt_tokens += iteration_stats.prompt_token_stats.local_cache_hit
             self._transferred_prompt_tokens += iteration_stats.prompt_token_stats.external_kv_transfer
