@@ -96,8 +96,8 @@ async def replay(url: str, sessions: Sequence[Sequence[Turn]]) -> list[fleet.Rep
         return replies
 
     async with fleet.session() as client:
-        for session in sessions:
-            await send(session[0])
+        first_turns = [await send(session[0]) for session in sessions]
+        say(f"The first turns took {sum(reply.seconds for reply in first_turns):.0f} s")
         answered = await asyncio.gather(*(follow_up(session[1:]) for session in sessions))
     return [reply for replies in answered for reply in replies]
 
@@ -123,9 +123,11 @@ async def measure(args: argparse.Namespace, sessions: list[list[Turn]]) -> dict[
     with fleet.cluster() as cluster:
         fronts = {ALWAYS: cluster.frontend("--remote-prefill", "always"), AUTO: cluster.frontend()}
         split = (*flags, *offloading_flags(OFFLOADED_GIB, is_split=True), "--speculate", "ngram")
-        cluster.worker(*split, "--role", "prefill", model=args.model)
+        # On shared cores, each worker's OpenMP threads would spin while the other's need to run.
+        half = {"OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // 2, 1))}
+        cluster.worker(*split, "--role", "prefill", model=args.model, env=half)
         # The two arms share the pair, so the second must not draft from the first's answers.
-        cluster.worker(*split, "--role", "decode", "--ngram-memory", "0", model=args.model)
+        cluster.worker(*split, "--role", "decode", "--ngram-memory", "0", model=args.model, env=half)
         for arm, front in fronts.items():
             say(f"Running {arm}")
             cluster.wait_for_workers(front, 1)
