@@ -10,8 +10,7 @@ from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.flags import Flags
 from draftlane.planning.hardware import Devices, Hardware
-from draftlane.planning.model_pair import ModelPair
-from draftlane.speculation.methods import Method
+from draftlane.speculation.methods import Method, Speculation
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,16 @@ class Software:
 
 
 @dataclass(frozen=True)
-class CheckContext(ModelPair):
+class CheckContext:
+    target: Checkpoint
+    """As on disk."""
     devices: Devices
     flags: Flags = field(default_factory=Flags)
     env: Mapping[str, str] = field(default_factory=dict)
     software: Software = field(default_factory=Software)
+    speculation: Speculation | None = None
+    drafter: Checkpoint | None = None
+    """None for lookup drafters, those that ship inside the target, and methods that are not checked."""
     ngram_obstacle: str | None = None
     """The setting that keeps Draftlane's n-gram drafter out, so that vLLM's or a model drafts alone."""
     fits_context: bool = False
@@ -50,7 +54,45 @@ class CheckContext(ModelPair):
 
     @property
     def served(self) -> Checkpoint:
+        """The target, after `--hf-overrides`."""
         return self.target.overridden(self.flags.mapping("hf-overrides"))
+
+    @property
+    def models(self) -> list[Checkpoint]:
+        return [self.served, self.drafter] if self.drafter else [self.served]
+
+    @property
+    def method(self) -> Method | None:
+        return self.speculation.method if self.speculation else None
+
+    @property
+    def options(self) -> Mapping[str, object]:
+        return self.speculation.options if self.speculation else {}
+
+    @property
+    def draft_source(self) -> Checkpoint | None:
+        """The checkpoint that the drafter's weights come from, which may be the target's."""
+        if self.method is None or not (self.method.has_weights and self.method.is_checked):
+            return None
+        return self.drafter or self.target
+
+    @property
+    def head(self) -> Checkpoint | None:
+        """The drafter, if it is a separate one that builds on the target's hidden states."""
+        if self.drafter is None or self.method is Method.DRAFT:
+            return None
+        if self.method is Method.MTP or drafters.trained_method(self.drafter) in (self.method, None):
+            return self.drafter
+        return None
+
+    @property
+    def aux_head(self) -> Checkpoint | None:
+        """The head, if its method reads the hidden states of several of the target's layers."""
+        return self.head if self.method and self.method.reads_aux_layers else None
+
+    @property
+    def drafts_blocks(self) -> bool:
+        return self.method is not None and self.method.drafts_blocks
 
     @property
     def vllm(self) -> Capabilities:

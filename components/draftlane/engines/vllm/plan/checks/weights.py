@@ -5,17 +5,17 @@ import re
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.finding import Findings, error
-from draftlane.planning.model_pair import ModelPair
+from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.speculation.methods import Method
 
 _FIRST_NUMBER = re.compile(r"\.(\d+)\.")
 _FETCH_AGAIN = "fetch the whole checkpoint again, config and weights from one revision"
 
 
-def every_layer(pair: ModelPair) -> Findings:
-    for model in pair.models:
+def every_layer(context: CheckContext) -> Findings:
+    for model in context.models:
         # An MTP checkpoint has its model's config, and only the layers that come after that model's.
-        is_mtp = model is pair.drafter and pair.method is Method.MTP
+        is_mtp = model is context.drafter and context.method is Method.MTP
         if is_mtp or not model.tensors or not model.layers:
             continue
         matches = [_FIRST_NUMBER.search(name) for name in model.tensors]
@@ -26,8 +26,8 @@ def every_layer(pair: ModelPair) -> Findings:
             yield error("num_hidden_layers", problem, _FETCH_AGAIN)
 
 
-def embedding_shape(pair: ModelPair) -> Findings:
-    for model in pair.models:
+def embedding_shape(context: CheckContext) -> Findings:
+    for model in context.models:
         promised = (model.vocab_size, model.hidden_size)
         for name in ("model.embed_tokens.weight", "embed_tokens.weight"):
             tensor = (model.tensors or {}).get(name)
@@ -36,9 +36,9 @@ def embedding_shape(pair: ModelPair) -> Findings:
                 yield error(name, problem, _FETCH_AGAIN)
 
 
-def head_tensors(pair: ModelPair) -> Findings:
+def head_tensors(context: CheckContext) -> Findings:
     """A drafter's missing tensor may stay as it was allocated, and then no draft is ever accepted."""
-    head = pair.aux_head
+    head = context.aux_head
     if not (head and head.tensors):
         return
     for needed, reason in _needed_tensors(head).items():
@@ -64,9 +64,9 @@ def _needed_tensors(head: Checkpoint) -> dict[str, str]:
     return needed
 
 
-def native_dspark(pair: ModelPair) -> Findings:
-    target = pair.target
-    if pair.method is not Method.DSPARK or pair.drafter is not None or not target.config:
+def native_dspark(context: CheckContext) -> Findings:
+    target = context.target
+    if context.method is not Method.DSPARK or context.drafter is not None or not target.config:
         return
     is_promised = target.get("dspark_block_size") or target.get("dspark_target_layer_ids")
     is_held = any("markov" in name for name in target.tensors or ())

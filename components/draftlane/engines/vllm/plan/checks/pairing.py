@@ -2,13 +2,13 @@
 
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.finding import Findings, error, warning
-from draftlane.planning.model_pair import ModelPair
+from draftlane.engines.vllm.plan.context import CheckContext
 
 OTHER_DRAFTER = "use a drafter that was trained for this target"
 
 
-def target_is_a_model(pair: ModelPair) -> Findings:
-    target, method = pair.target, drafters.trained_method(pair.target)
+def target_is_a_model(context: CheckContext) -> Findings:
+    target, method = context.target, drafters.trained_method(context.target)
     # A model may ship a drafter inside it, and then still has layers of its own.
     has_own_layers = any(name.startswith("model.layers.") for name in target.tensors or ())
     is_head = method is not None and method.reads_aux_layers and not has_own_layers
@@ -20,18 +20,18 @@ def target_is_a_model(pair: ModelPair) -> Findings:
         )
 
 
-def lookup_on_hybrid(pair: ModelPair) -> Findings:
-    if pair.method and not pair.method.has_weights and pair.served.is_hybrid:
+def lookup_on_hybrid(context: CheckContext) -> Findings:
+    if context.method and not context.method.has_weights and context.served.is_hybrid:
         yield warning(
             "--speculate",
-            f"{pair.target.name} has recurrent layers, whose state lookup drafting is reported to corrupt",
-            f"run `draftlane verify` before you rely on {pair.method}, or use mtp or off",
+            f"{context.target.name} has recurrent layers, whose state lookup drafting is reported to corrupt",
+            f"run `draftlane verify` before you rely on {context.method}, or use mtp or off",
         )
 
 
-def hidden_size(pair: ModelPair) -> Findings:
-    expected = drafters.target_width(pair.head) if pair.head else None
-    actual = pair.served.hidden_size
+def hidden_size(context: CheckContext) -> Findings:
+    expected = drafters.target_width(context.head) if context.head else None
+    actual = context.served.hidden_size
     if expected is None or not actual:
         return
     field, width = expected
@@ -39,8 +39,8 @@ def hidden_size(pair: ModelPair) -> Findings:
         yield error(field, f"the drafter expects {width:,}, and the target has {actual:,}", OTHER_DRAFTER)
 
 
-def aux_layers_exist(pair: ModelPair) -> Findings:
-    head, layers = pair.aux_head, pair.served.layers
+def aux_layers_exist(context: CheckContext) -> Findings:
+    head, layers = context.aux_head, context.served.layers
     if not (head and layers and drafters.uses_aux_layers(head)):
         return
     aux = drafters.aux_layers(head)
@@ -50,12 +50,12 @@ def aux_layers_exist(pair: ModelPair) -> Findings:
         yield error(aux.field, problem, OTHER_DRAFTER)
 
 
-def trained_on_as_many_layers(pair: ModelPair) -> Findings:
+def trained_on_as_many_layers(context: CheckContext) -> Findings:
     """Neighbouring models can agree in width and vocabulary, and then only this tells them apart."""
-    aux = drafters.aux_layers(pair.head) if pair.head else None
-    if pair.head is None or aux is None:
+    aux = drafters.aux_layers(context.head) if context.head else None
+    if context.head is None or aux is None:
         return
-    trained, layers = pair.head.integer("num_target_layers"), pair.served.layers
+    trained, layers = context.head.integer("num_target_layers"), context.served.layers
     if not trained or not layers or aux.missing_from(layers):
         return
     # Some trainers put the number of aux layers in this field.
@@ -64,9 +64,9 @@ def trained_on_as_many_layers(pair: ModelPair) -> Findings:
         yield warning("num_target_layers", problem, f"expect few accepted drafts, or {OTHER_DRAFTER}")
 
 
-def fusion_width(pair: ModelPair) -> Findings:
+def fusion_width(context: CheckContext) -> Findings:
     """`fc` takes the hidden states of all aux layers, side by side."""
-    head = pair.aux_head
+    head = context.aux_head
     if not (head and head.tensors and drafters.uses_aux_layers(head)):
         return
     fc, expected, aux = head.tensors.get("fc.weight"), drafters.target_width(head), drafters.aux_layers(head)
@@ -82,9 +82,9 @@ def fusion_width(pair: ModelPair) -> Findings:
         )
 
 
-def mask_token(pair: ModelPair) -> Findings:
-    head = pair.head
-    is_parallel = pair.drafts_blocks or pair.options.get("parallel_drafting")
+def mask_token(context: CheckContext) -> Findings:
+    head = context.head
+    is_parallel = context.drafts_blocks or context.options.get("parallel_drafting")
     if not (head and head.config and is_parallel):
         return
     fix = "set the id that the drafter was trained with in its config.json"
@@ -97,10 +97,10 @@ def mask_token(pair: ModelPair) -> Findings:
         yield error(field, f"it is {token:,}, outside the vocabulary of {head.vocab_size:,}", fix)
 
 
-def block_size(pair: ModelPair) -> Findings:
+def block_size(context: CheckContext) -> Findings:
     """A depth below the block is sound. One above it runs, but from masks that were never trained."""
-    speculation, source = pair.speculation, pair.draft_source
-    if not (speculation and source and pair.drafts_blocks):
+    speculation, source = context.speculation, context.draft_source
+    if not (speculation and source and context.drafts_blocks):
         return
     trained = drafters.block_depth(source, speculation.method)
     if trained and speculation.max_depth > trained:
