@@ -10,7 +10,6 @@ from draftlane.engines.vllm.command_line.flag_problems import flag_problems
 from draftlane.engines.vllm.command_line.flag_table import table_of
 from draftlane.engines.vllm.command_line.lora_modules import read_adapters
 from draftlane.engines.vllm.plan import capabilities
-from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.launcher.nats_etcd import KINDS
 from draftlane.launcher.options import NARGS, SECRETS, Options
 from draftlane.launcher.output import say, show_command
@@ -74,5 +73,5 @@ def _without_login(urls: str) -> str:
 
 def _hardware_variables(options: Options) -> dict[str, str]:
     """The worker sets these itself, unless the operator has."""
-    defaults = default_env(options.hardware, recipes.find(options.model))
+    defaults = recipes.default_env(options.hardware, recipes.find(options.model))
     return {name: os.environ.get(name, value) for name, value in defaults.items()}

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import resources
 from pathlib import PurePath
 
+from draftlane.planning.hardware import Hardware
 from draftlane.speculation.methods import Method
 
 
@@ -72,6 +73,15 @@ def targets() -> tuple[Target, ...]:
 
 def find(model: str) -> Target | None:
     return next((target for target in targets() if any(_is_named(model, n) for n in target.names)), None)
+
+
+def default_env(hardware: Hardware, published: Target | None) -> dict[str, str]:
+    """A recipe that was measured on AMD GPUs stays as it was, with AITER's kernels or without."""
+    if not hardware.is_rocm:
+        return {}
+    if published and published.ran_on_rocm:
+        return dict(published.rocm_env)
+    return {"VLLM_ROCM_USE_AITER": "1"}
 
 
 def _is_named(model: str, hub_name: str) -> bool:

@@ -16,7 +16,6 @@ from draftlane.engines.vllm.plan.checks.loading import unread_drafters
 from draftlane.engines.vllm.plan.checks.ngram import falls_back
 from draftlane.engines.vllm.plan.checks.release import known_version
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.engines.vllm.plan.installed import find_software
 from draftlane.engines.vllm.plan.memory import weights_per_device
 from draftlane.engines.vllm.plan.resolve import resolve
@@ -60,7 +59,7 @@ class VllmBackend(Backend):
             model=context.target.name,
             hardware=context.hardware,
             flags=context.flags,
-            env=default_env(context.hardware, published) | transfer_env(context),
+            env=recipes.default_env(context.hardware, published) | transfer_env(context),
             drafter_context=context.drafter_context,
             drafter_overrides=context.drafter_overrides,
             full_context=context.max_model_len if context.fits_context else None,

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.engines.vllm.plan.hardware_env import default_env
 from draftlane.engines.vllm.plan.memory import context_surely_fits, kv_bytes_per_token, weights_per_device
 from draftlane.engines.vllm.plan.transfer_flags import with_pairable_defaults
 from draftlane.planning.hardware import GIB, MIB, Hardware
-from draftlane.planning.recipes import Recipe, Target
+from draftlane.planning.recipes import Recipe, Target, default_env
 
 _ASK_FOR_IMAGES = (
     "allowed-local-media-path",

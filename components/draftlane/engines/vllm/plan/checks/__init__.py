@@ -17,12 +17,13 @@ from draftlane.engines.vllm.plan.checks import (
     lora,
     ngram,
     options,
+    pairing,
     platform,
     quantization,
     release,
+    weights,
 )
 from draftlane.engines.vllm.plan.context import CheckContext
-from draftlane.planning.checks import pairing, weights
 from draftlane.planning.finding import Finding, Findings, Severity
 
 Rule = Callable[[CheckContext], Findings]

@@ -4,6 +4,7 @@ import math
 
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.engines.vllm.plan.transfer_flags import (
+    FLAG,
     OFFLOADING_OPTIONS,
     STATE_LAYOUT,
     offloads_natively,
@@ -11,16 +12,16 @@ from draftlane.engines.vllm.plan.transfer_flags import (
 )
 from draftlane.planning.finding import Findings, error, note
 from draftlane.planning.hardware import Hardware
+from draftlane.planning.kv_format import Connector
 from draftlane.speculation.methods import Method
 
-_FLAG = "kv-transfer-config"
-_MORIIO = "MoRIIOConnector"
+_MORIIO = Connector.MORIIO
 _MORIIO_TIMEOUTS = ("transfer_timeout", "defer_timeout", "recv_abort_timeout")
 _ONE_CACHE = "disable-hybrid-kv-cache-manager"
 
 
 def _connector(context: CheckContext) -> object:
-    return context.flags.mapping(_FLAG).get("kv_connector")
+    return context.flags.mapping(FLAG).get("kv_connector")
 
 
 def suits_hardware(context: CheckContext) -> Findings:
@@ -43,7 +44,7 @@ def state_layout(context: CheckContext) -> Findings:
 def moriio_suits_settings(context: CheckContext) -> Findings:
     if _connector(context) != _MORIIO:
         return
-    extra = context.flags.mapping(_FLAG).get("kv_connector_extra_config")
+    extra = context.flags.mapping(FLAG).get("kv_connector_extra_config")
     extra = extra if isinstance(extra, dict) else {}
     if str(extra.get("read_mode")).lower().strip() not in ("true", "1"):
         problem = f"in WRITE mode {_MORIIO} needs the decode worker to be chosen before prefill starts"
@@ -89,7 +90,7 @@ def _has_cache_groups(context: CheckContext) -> bool:
 def can_offload(context: CheckContext) -> Findings:
     if not offloads_natively(context.flags):
         return
-    config = context.flags.mapping(_FLAG)
+    config = context.flags.mapping(FLAG)
     extra = config.get("kv_connector_extra_config") or {}
     if context.hardware is Hardware.CPU and "spec_module_path" not in extra.get(OFFLOADING_OPTIONS, extra):
         problem = "vLLM offloads only from a GPU, and a CPU's cache is in the host's memory already"
@@ -102,6 +103,6 @@ def can_offload(context: CheckContext) -> Findings:
 
 
 def same_drafter_on_both_sides(context: CheckContext) -> Findings:
-    if context.draft_source and context.flags.mapping(_FLAG).get("kv_role") in ("kv_producer", "kv_consumer"):
+    if context.draft_source and context.flags.mapping(FLAG).get("kv_role") in ("kv_producer", "kv_consumer"):
         problem = f"the KV cache of the {context.method} drafter travels with the target's"
         yield note("kv_role", problem, "give prefill and decode workers the same --speculate")

@@ -1,8 +1,8 @@
 """Can vLLM load these checkpoints as a pair?"""
 
+from draftlane.engines.vllm.plan.checks.pairing import OTHER_DRAFTER
 from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import drafters, mtp
-from draftlane.engines.vllm.plan.checks.pairing import OTHER_DRAFTER
 from draftlane.planning.finding import Findings, error, note, warning
 from draftlane.speculation.methods import Method
 

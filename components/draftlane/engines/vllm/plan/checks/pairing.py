@@ -1,8 +1,8 @@
 """Was the drafter made for this target, and for this depth?"""
 
+from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.finding import Findings, error, warning
-from draftlane.engines.vllm.plan.context import CheckContext
 
 OTHER_DRAFTER = "use a drafter that was trained for this target"
 

@@ -2,10 +2,10 @@
 
 import re
 
+from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.planning.checkpoints import drafters
 from draftlane.planning.checkpoints.checkpoint import Checkpoint
 from draftlane.planning.finding import Findings, error
-from draftlane.engines.vllm.plan.context import CheckContext
 from draftlane.speculation.methods import Method
 
 _FIRST_NUMBER = re.compile(r"\.(\d+)\.")
