@@ -109,7 +109,8 @@ UNHEARD_OF = [
 def test_what_only_the_installed_vllm_may_know_reaches_it(install, tmp_path, config, version, skip_check):
     install(version)
     config = config | {"num_speculative_tokens": 3}
-    assert plan_for_a_gpu(tmp_path, config, skip_check=skip_check) == config
+    no_shared_memory = {"suffix_decoding_max_cached_requests": 0} if config["method"] == "suffix" else {}
+    assert plan_for_a_gpu(tmp_path, config, skip_check=skip_check) == config | no_shared_memory
 
 
 @pytest.mark.parametrize("config", UNHEARD_OF)

@@ -396,6 +396,10 @@ FAULTY = {
         Case("ngram", flags="--logits-processors a:B", on=CPU),
         "error --logits-processors",
     ),
+    "offloading from a CPU": (
+        Case("off", flags="--kv-offloading-size 4", on=CPU),
+        "error --kv-offloading-size",
+    ),
     "stages on V1": (Case("ngram", flags="-pp 2", on=CPU), "error --pipeline-parallel-size"),
     "adapters that would share a suffix tree": (
         Case("suffix", flags="--enable-lora --lora-modules a=acme/lora"),
