@@ -4,6 +4,15 @@
 
 `cuda/` replaces the CUDA libraries, and `plugin/` makes up the tokens. So it shows whether the host's code
 works and how long that takes, and nothing about a model's output or a GPU's speed.
+
+- Kernels are compiled for the H100. A launch fails if it has no code for that card, and else does nothing.
+- Each process has 80 GB of memory, and fails beyond that. Copies of up to 1 MiB happen.
+- Waiting for the device during a graph's capture fails, as on a real one. A replay does nothing.
+- Events measure the host's time.
+- A request writes its `trace_decode_token_ids`, and then repeats its prompt. Sampling options and grammars
+  have no effect. A draft that the host made is accepted as far as it equals that answer, and no other is.
+
+Every process gets `DRAFTLANE_STAND_IN_GPU=1`, so that a benchmark can say where it ran.
 """
 
 import os
