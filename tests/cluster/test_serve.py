@@ -214,7 +214,7 @@ def test_a_key_guards_all_but_health_and_the_log_holds_neither_key_nor_prompt():
         assert server.stop() == 0
         assert "the-key" not in server.log
         assert "secret" not in server.log
-        expected = ("is gone", "request_id=", "takes request")
+        expected = ("Draining on", "is gone", "request_id=", "takes request")
         for line in server.log.removeprefix(logged).splitlines():
             assert any(words in line for words in expected), line
 

@@ -14,7 +14,7 @@ import pytest
 from tests.support.checkpoints import METHODS, write_pair
 from tests.support.checkpoints.tokenizer import END, START
 from tests.support.checkpoints.weights import ALPHABET
-from tests.support.processes import http, serve, wait_for
+from tests.support.processes import Cluster, http, wait_for
 
 PROMPTS = (
     "Hello",
@@ -108,7 +108,10 @@ def test_method_drafts_and_leaves_the_output_unchanged(method, flags, folder):
 
     if method == "suffix":
         flags = ("--share-memory", "all")
-    with serve(pair.target, "--speculate", pair.speculate, *FLAGS, *flags, env=pair.env) as server:
+    with Cluster() as cluster:  # Under `serve`, nothing is routed by the cache.
+        server = cluster.frontend()
+        cluster.worker("--speculate", pair.speculate, *FLAGS, *flags, model=pair.target, env=pair.env)
+        cluster.wait_for_workers(server, 1)
         governed = ask_together(server)
         mode = server.workers()[0]["governor"]["mode"]
         # The governor may find that drafting does not pay, so the counts are taken at a pinned depth.
