@@ -69,7 +69,7 @@ class Slot:
     def charge(self, body_bytes: int) -> None:
         self._take(HELD_PER_BODY_BYTE * body_bytes, is_urgent=False)
 
-    def charge_answer(self, tokens: int, logprobs: int) -> None:
+    def charge_answer(self, tokens: int = 0, logprobs: int = 0) -> None:
         self._uncharged += HELD_PER_TOKEN * tokens + HELD_PER_LOGPROB * logprobs
         if self._uncharged >= _LEAST_CHARGE:
             size, self._uncharged = self._uncharged, 0

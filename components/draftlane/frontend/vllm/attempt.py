@@ -27,7 +27,7 @@ class Attempt:
     turn: Turn | None
     """None for the routes that only count."""
     logprobs: int = 0
-    """How many its answer holds."""
+    """How many its answer holds, or is expected to."""
     prompt_logprobs: int = 0
     """How many it has asked for."""
     cached_tokens: int = 0
@@ -47,15 +47,17 @@ class Attempt:
         if self.turn:
             self.turn.count(record.prompt_tokens + record.completion_tokens)
             self.turn.on_output()
-        logprobs = count * logprobs_each if self.request.holds_whole_answer else 0
-        self.slot.charge_answer(count, logprobs)
-        self.logprobs += logprobs
-        self.check_logprobs(self.logprobs)
+        self.slot.charge_answer(tokens=count)
+        if logprobs_each and self.request.holds_whole_answer:
+            self.hold_logprobs(record.completion_tokens * logprobs_each)
 
-    def check_logprobs(self, count: int) -> None:
-        if count > (limit := self.limits.max_answer_logprobs):
+    def hold_logprobs(self, total: int) -> None:
+        if total > (limit := self.limits.max_answer_logprobs):
             problem = f"The answer would hold more than {limit} logprobs. Stream it, or ask for fewer"
             raise ApiError.over_limit(400, problem, "max_answer_logprobs", "logprobs")
+        if total > self.logprobs:
+            self.slot.charge_answer(logprobs=total - self.logprobs)
+            self.logprobs = total
 
     def on_engine_data(self, engine_data: Json) -> None:
         if CRASHED in engine_data:

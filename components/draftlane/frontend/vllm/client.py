@@ -111,7 +111,7 @@ class LaneClient:
         params.update_from_generation_config(generation_config, renderer.get_eos_token_id())
         request = attempt.request
         if request.holds_whole_answer and request.choices > 1:  # One choice may well end before its limit.
-            attempt.check_logprobs(
+            attempt.hold_logprobs(
                 request.choices * (request.features.max_tokens or 1) * logprobs_each(params)
             )
         if params.prompt_logprobs is not None:
