@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="new, or of a run to go on with"
     )
-    parser.add_argument("--minutes", type=options.amount, metavar="N", help=f"in all; {default('minutes')}")
+    parser.add_argument("--minutes", type=options.amount, metavar="N", help=f"in all, but a few at least; {default('minutes')}")
     workload.add_files(parser, "--held-out", "prompts to measure on (default: some of --prompts)")
     options.add_count(parser, "--max-tokens", f"of each answer; {default('max_tokens')}")
     options.add_temperature(parser)
@@ -80,7 +80,8 @@ def _as_text(result: TrainResult) -> str:
     gain = card.gain_over_init(rows)
     pays = any(row.speedup and row.speedup > 1 for row in rows if row.n)
     if not pays or (gain is not None and gain <= 1):
-        verdict += " It does not pay yet: give a new run more --minutes, or more prompts."
+        peer = "the drafter that it began as" if pays else "plain decoding"
+        verdict += f" It is no faster than {peer} yet: give a new run more --minutes, or more prompts."
     how = f"To serve it:\n\n  {card.serve_line(rows)}"
     if gain is not None:
         how += f"\n\nTo try it on 5% of a running cluster's traffic:\n\n  {card.canary_line(rows)}"

@@ -127,7 +127,10 @@ def _nothing_pays(rows: Sequence[Row], closest: Arm) -> Advice:
     summary = f"Nothing beats {first.baseline}. The closest is {first.label}, at {_mean(closest):.2f} times."
     loads = [load for load, own in _loads(closest).items() if _is_worth_it(own)]
     if _mean(closest) > 1:
-        summary += " That is within the noise; more prompts or rounds may settle it."
+        summary = (
+            f"No gain is proven. The best is {first.label}, at {_mean(closest):.2f} times {first.baseline}. "
+            "That is within the noise; more prompts or rounds may settle it."
+        )
     elif loads:
         summary += f" It pays only at a concurrency of {' and '.join(map(str, loads))}."
     plain = next((row.command for row in rows if row.method == PLAIN), "")
