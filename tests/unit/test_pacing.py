@@ -55,21 +55,13 @@ async def test_a_stream_pauses_between_its_outputs_for_as_long_as_the_load_asks(
 
 
 async def test_the_last_output_does_not_wait_for_the_pause(monkeypatch):
-    monkeypatch.setattr(pacing, "pause_seconds", lambda *_: 10**6)
+    monkeypatch.setattr(pacing, "pause_seconds", lambda streams: 10**6)
     pacer = Pacer(lambda: 0)
     async with aclosing(pacer.pace("only", results(2))) as paced:
         await anext(paced)
         asyncio.get_running_loop().call_soon(pacer.on_finished, "only")
         last, _ = await asyncio.wait_for(anext(paced), 60)
     assert last.finished
-
-
-def test_a_busy_process_sends_fewer_messages_until_it_has_time_again():
-    rate = MESSAGES_PER_SECOND
-    for cpu_share, seconds in ((1.0, LONGEST_PAUSE), (0.3, 60 / MESSAGES_PER_SECOND)):
-        for _ in range(30):
-            rate = pacing.next_rate(rate, cpu_share)
-        assert pacing.pause_seconds(60, rate) == seconds
 
 
 async def test_streams_that_were_left_no_longer_count(pauses):

@@ -5,25 +5,16 @@ A loop that is always busy also makes every new request wait at each of its many
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 MESSAGES_PER_SECOND = 1500
 LEAST_STREAMS = 16
 LONGEST_PAUSE = 0.1
-BUSY_SHARE = 0.6
-"""Of a core. A process that uses more sends fewer messages than `MESSAGES_PER_SECOND`."""
-_WINDOW_SECONDS = 0.1
 
 
-def pause_seconds(streams: int, rate: float) -> float:
-    return min(streams / rate, LONGEST_PAUSE) if streams >= LEAST_STREAMS else 0.0
-
-
-def next_rate(rate: float, cpu_share: float) -> float:
-    rate *= 0.8 if cpu_share > BUSY_SHARE else 1.1
-    return min(max(rate, LEAST_STREAMS / LONGEST_PAUSE), MESSAGES_PER_SECOND)
+def pause_seconds(streams: int) -> float:
+    return min(streams / MESSAGES_PER_SECOND, LONGEST_PAUSE) if streams >= LEAST_STREAMS else 0.0
 
 
 class Pacer:
@@ -31,14 +22,6 @@ class Pacer:
         self._engine_steps = engine_steps
         self._is_due: dict[str, asyncio.Event] = {}
         """By request, of the streams that have begun. A queued request sends nothing."""
-        self._rate: float = MESSAGES_PER_SECOND
-        self._window = time.monotonic(), time.process_time()
-
-    def on_step(self) -> None:
-        began, cpu_before = self._window
-        if (seconds := time.monotonic() - began) > _WINDOW_SECONDS:
-            self._window = began + seconds, time.process_time()
-            self._rate = next_rate(self._rate, (self._window[1] - cpu_before) / seconds)
 
     def on_finished(self, request_id: str) -> None:
         """The last output is not held back."""
@@ -57,7 +40,7 @@ class Pacer:
                     self._is_due[request_id], last_step = is_due, step
                 steps, last_step = max(step - last_step, 1), step
                 yield result, steps
-                if not result.finished and (seconds := pause_seconds(len(self._is_due), self._rate)):
+                if not result.finished and (seconds := pause_seconds(len(self._is_due))):
                     timer = asyncio.get_running_loop().call_later(seconds, is_due.set)
                     await is_due.wait()
                     timer.cancel()

@@ -29,7 +29,6 @@ class StatLogger:
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, engine_idx: int = 0, **_: Any) -> None:
         self.records += 1
-        self.pacer.on_step()
         for stats in (iteration_stats, scheduler_stats):  # vLLM 0.35 moved the count to the second.
             self._preemptions += getattr(stats, "num_preempted_reqs", 0)
         if iteration_stats is not None:
