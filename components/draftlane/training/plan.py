@@ -60,7 +60,7 @@ ON_A_CPU = Scale(
     draft_vocabulary=4096,
     block_layers=1,
     ttt_steps=2,
-    fine_tuning_rate=3e-4,
+    fine_tuning_rate=7e-4,  # As from nothing. At 3e-4, a few hundred steps left it behind a new head.
 )
 ON_A_GPU = Scale(
     minutes=120,
