@@ -32,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="new, or of a run to go on with"
     )
-    parser.add_argument("--minutes", type=options.amount, metavar="N", help=f"in all, but a few at least; {default('minutes')}")
+    parser.add_argument(
+        "--minutes",
+        type=options.amount,
+        metavar="N",
+        help=f"in all, but a few at least; {default('minutes')}",
+    )
     workload.add_files(parser, "--held-out", "prompts to measure on (default: some of --prompts)")
     options.add_count(parser, "--max-tokens", f"of each answer; {default('max_tokens')}")
     options.add_temperature(parser)
