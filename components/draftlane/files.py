@@ -1,6 +1,7 @@
-"""How commands write their results."""
+"""How Draftlane writes its files."""
 
 import itertools
+import os
 from pathlib import Path
 
 from draftlane.errors import UsageError
@@ -17,6 +18,11 @@ def replace(path: Path, text: str) -> None:
             draft.replace(path.resolve())
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Give -o another place.") from None
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener`, for a file that only its owner may read."""
+    return os.open(path, flags, 0o600)
 
 
 def unused(stem: str, suffix: str) -> Path:

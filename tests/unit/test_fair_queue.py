@@ -36,7 +36,7 @@ class Fleet:
         self.tokens, self.waits = Counter(), {}
 
     def ask(self, team, tokens, priority=None, frontend=0):
-        ticket = Ticket(team, "m", ("lane",), team.priority_of(priority), next(self._numbers), 1, 10)
+        ticket = Ticket(team, ("lane",), team.priority_of(priority), next(self._numbers), 1, 10)
         self._left[ticket], self._asked_at[ticket] = tokens, self.now
         self._queue_of[ticket] = self.queues[frontend]
         self.queues[frontend].add(ticket)
@@ -125,7 +125,7 @@ def test_a_flood_in_another_lane_does_not_set_a_newcomer_back():
     fleet = Fleet()
     for number in range(1000):
         fleet.ask(BATCH, 50)
-        fleet.queues[0].add(elsewhere := Ticket(Team("fast"), "m", ("other",), -1, number, 1, 1))
+        fleet.queues[0].add(elsewhere := Ticket(Team("fast"), ("other",), -1, number, 1, 1))
         assert fleet.queues[0].admit_next(lambda team: team is BATCH) is elsewhere
         fleet.queues[0].charge(elsewhere, 10**6)
     fleet.step(100)
@@ -138,14 +138,14 @@ def test_many_choices_count_as_many_requests():
     queue = FairQueue()
     queue.rooms["lane"].update([worker(256)], 0, [])
     for number in range(32):
-        queue.add(Ticket(BATCH, "m", ("lane",), 0, number, 128, 1))
+        queue.add(Ticket(BATCH, ("lane",), 0, number, 128, 1))
     assert len(list(iter(lambda: queue.admit_next(lambda team: False), None))) == 1
 
 
 def test_a_request_for_a_full_lane_holds_up_none_for_another_and_leaves_no_trace():
     queue = FairQueue()
     queue.rooms["full"] = Room(slots=0, standby=0)
-    stuck, free = (Ticket(CHAT, "m", lanes, 0, 0, 1, 1) for lanes in (("full",), ("full", "free")))
+    stuck, free = (Ticket(CHAT, lanes, 0, 0, 1, 1) for lanes in (("full",), ("full", "free")))
     queue.add(stuck)
     queue.add(free)
     assert (queue.admit_next(lambda team: False), free.lane) == (free, "free")

@@ -24,6 +24,10 @@ class TeamUsage:
     charged: int = 0
     """`tokens`, and what the requests under way are taken to need."""
 
+    @property
+    def running(self) -> int:
+        return self.in_flight - self.waiting
+
     def __add__(self, other: "TeamUsage") -> "TeamUsage":
         return TeamUsage(*map(add, astuple(self), astuple(other)))
 

@@ -80,5 +80,5 @@ class RequestStats:
         default_factory=lambda: {name: Histogram() for name in HISTOGRAMS}
     )
 
-    def observe(self, name: str, value: float) -> None:
-        self.histograms[name].observe(HISTOGRAMS[name][0], value)
+    def observe(self, name: str, value: float, times: int = 1) -> None:
+        self.histograms[name].observe(HISTOGRAMS[name][0], value, times)

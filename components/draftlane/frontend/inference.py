@@ -118,7 +118,7 @@ class Inference:
         async with AsyncExitStack() as stack:
             if request.route.generates:
                 lanes, before = {each.address: each for each in route.acceptable}, record.age_seconds
-                ticket = request.ticket(lane.model, tuple(lanes), record.arrived)
+                ticket = request.ticket(tuple(lanes), record.arrived)
                 record.on_queued()
                 turn = await stack.enter_async_context(self._admission.turn(ticket))
                 record.waited_seconds += record.age_seconds - before

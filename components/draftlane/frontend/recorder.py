@@ -15,6 +15,7 @@ from uuid import uuid4
 
 import msgspec
 
+from draftlane import files
 from draftlane.cluster.recording import Choice, RecordedRequest, RecordedResponse, Usage
 from draftlane.errors import UsageError
 from draftlane.frontend.http.exchange import Exchange
@@ -97,7 +98,7 @@ class Recorder:
 
     def _append(self, line: bytes) -> None:
         """The file is opened each time, so it can be moved away. A line that does not fit is taken back."""
-        with open(self._path, "ab", buffering=0, opener=_open_privately) as file:
+        with open(self._path, "ab", buffering=0, opener=files.private) as file:
             end = file.tell()
             if file.write(line) < len(line):
                 with suppress(OSError):
@@ -109,10 +110,6 @@ class Recorder:
         if problem and problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _without_identities(request: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from draftlane.client import Client
-from draftlane.errors import DraftlaneError, root_cause
+from draftlane.cluster.tasks import task_group
+from draftlane.errors import DraftlaneError
 from draftlane.speculation.stats import SpecDecodeStats
 from draftlane.tuning.prompts import Prompt
 
@@ -90,11 +91,8 @@ async def send_each(
             except DraftlaneError as error:
                 raise DraftlaneError(f"The prompt at {prompt.place} failed: {error}") from None
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(in_turn(prompt)) for prompt in prompts]
-    except ExceptionGroup as failures:
-        raise root_cause(failures) from None
+    async with task_group() as group:
+        tasks = [group.create_task(in_turn(prompt)) for prompt in prompts]
     return [task.result() for task in tasks]
 
 

@@ -41,8 +41,7 @@ class RequestMeter:
             self._stats.observe("time_to_first_token_seconds", now - self._arrived_at)
         elif output.tokens and choice is not None:
             step_seconds = (now - choice.last_token_at) / output.steps
-            for _ in range(output.steps):
-                self._stats.observe("inter_token_latency_seconds", step_seconds)
+            self._stats.observe("inter_token_latency_seconds", step_seconds, output.steps)
             choice.last_token_at = now
             choice.tokens += len(output.tokens)
         if output.finish_reason is not None:

@@ -46,7 +46,7 @@ class FleetMetrics:
         running = Gauge("draftlane_team_running_requests", "At all frontends", labels=["key_name"])
         waiting = Gauge("draftlane_team_waiting_requests", "In all frontends' queues", labels=["key_name"])
         for name, usage in self.teams.items():
-            running.add_metric([name], usage.in_flight - usage.waiting)
+            running.add_metric([name], usage.running)
             waiting.add_metric([name], usage.waiting)
         yield from (failing, running, waiting)
 

@@ -97,8 +97,7 @@ def status(watcher: ClusterWatcher, routed: RouteCounts, since: int | None) -> S
 
 
 def team_status(name: str, usage: TeamUsage) -> TeamStatus:
-    running = usage.in_flight - usage.waiting
-    return TeamStatus(name, running, usage.waiting, usage.requests, usage.tokens, usage.refused)
+    return TeamStatus(name, usage.running, usage.waiting, usage.requests, usage.tokens, usage.refused)
 
 
 def _routed_to(lane: Lane, routed: RouteCounts) -> dict[str, int]:

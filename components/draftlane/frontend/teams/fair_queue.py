@@ -20,7 +20,6 @@ _order = attrgetter("priority", "arrived")
 @dataclass(eq=False, slots=True)
 class Ticket:
     team: Team
-    model: str
     lanes: tuple[str, ...]
     """The addresses of those that it would take, the best first."""
     priority: int

@@ -126,10 +126,10 @@ class Request:
         """Each spans a factor of 4."""
         return self.body_bytes.bit_length() // 2
 
-    def ticket(self, model: str, lanes: tuple[str, ...], arrived: float) -> Ticket:
+    def ticket(self, lanes: tuple[str, ...], arrived: float) -> Ticket:
         team, priority = self.tenant.caller.team, self.options.priority
         all_prompts = min(self.choices * self.prompt_bytes, self.body_bytes)
-        return Ticket(team, model, lanes, priority, arrived, self.choices, all_prompts)
+        return Ticket(team, lanes, priority, arrived, self.choices, all_prompts)
 
     def check_size(self, context_length: int, limits: Limits) -> None:
         """Tokenizing takes a hundred times a prompt's size in memory, only for it to be refused."""

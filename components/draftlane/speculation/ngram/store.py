@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from draftlane import files
 from draftlane.speculation.ngram.state import Answers, State, UnusableState, Vocabulary, decode, encode
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class StateFile:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with open(self.path.with_suffix(".lock"), "w", opener=_private) as lock:
+        with open(self.path.with_suffix(".lock"), "w", opener=files.private) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
@@ -79,7 +80,7 @@ class StateFile:
     def _write(self, state: State) -> None:
         partial = self.path.with_suffix(".partial")
         try:
-            with open(partial, "wb", opener=_private) as file:
+            with open(partial, "wb", opener=files.private) as file:
                 file.writelines(encode(state, self._vocabulary))
                 file.flush()
                 os.fsync(file.fileno())
@@ -106,7 +107,3 @@ class Saver:
     def _run(self) -> None:
         while not self._closing.wait(SAVE_SECONDS):
             self._file.save(self._take_news())
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

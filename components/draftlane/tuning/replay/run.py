@@ -10,7 +10,8 @@ from uuid import uuid4
 
 from draftlane.client import HttpError
 from draftlane.cluster.recording import RecordedRequest
-from draftlane.errors import DraftlaneError, root_cause
+from draftlane.cluster.tasks import task_group
+from draftlane.errors import DraftlaneError
 from draftlane.tuning.lanes import LaneHandle
 from draftlane.tuning.load import RequestResult, Trial, stream
 from draftlane.tuning.notes import Notes
@@ -58,13 +59,10 @@ class Replay(Sweep):
         first, end = (number * len(everything) // rounds for number in (trial.round, trial.round + 1))
         offset = time.monotonic() - everything[first].arrived
         tasks = []
-        try:
-            async with asyncio.TaskGroup() as group:
-                for recorded in everything[first:end]:
-                    await asyncio.sleep(recorded.arrived + offset - time.monotonic())
-                    tasks.append(group.create_task(self._send(recorded, lane, self._salts[trial.arm])))
-        except ExceptionGroup as failures:
-            raise root_cause(failures) from None
+        async with task_group() as group:
+            for recorded in everything[first:end]:
+                await asyncio.sleep(recorded.arrived + offset - time.monotonic())
+                tasks.append(group.create_task(self._send(recorded, lane, self._salts[trial.arm])))
         if answers := tuple(filter(None, (task.result() for task in tasks))):
             result = Trial(answers, sum(answer.seconds for answer in answers))
             self._trials[trial.arm, trial.concurrency][trial.round] = result
